@@ -1,0 +1,171 @@
+//! The seam between the scheduler and the hardware: streams, events, memory and launches.
+//!
+//! Everything above this seam is shared by both backends. A backend only executes: it checks
+//! nothing that its caller can know, and it never panics.
+
+pub(crate) mod cuda;
+
+use crate::device::Device;
+use crate::error::Result;
+
+/// An in-order queue of work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stream(pub usize);
+
+/// A point in a stream. Never zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Event(pub usize);
+
+/// Loaded device code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Library(pub usize);
+
+/// The address of device memory or of pinned host memory, aligned to [`ALIGN`].
+pub(crate) type Address = u64;
+
+/// The alignment of all memory that a backend hands out.
+pub(crate) const ALIGN: usize = 256;
+
+/// How urgent a flow's work is, beside that of other flows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Yields to everything else.
+    Low,
+    /// The default.
+    #[default]
+    Normal,
+    /// Goes first, on the host and on the device.
+    High,
+}
+
+/// Where a copy goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// From pinned host memory to this device.
+    Up,
+    /// From this device to pinned host memory.
+    Down,
+    /// Within this device.
+    Local,
+    /// To this device from the one with this [`Driver::context`].
+    From(usize),
+}
+
+/// A kernel of a [`Library`], ready to launch.
+#[derive(Clone, Debug)]
+pub(crate) struct Function {
+    pub handle: usize,
+    /// The largest block that it can run, which `__launch_bounds__` and registers limit.
+    pub max_threads: u32,
+    /// The most dynamic shared memory that a launch may ask for. The kernel has opted in to it.
+    pub max_shared_memory: u32,
+    /// The size of each parameter, where the driver can tell.
+    pub parameter_sizes: Option<Vec<usize>>,
+}
+
+/// A kernel's Rust twin. It is handed the launch's argument words.
+pub type Twin = unsafe fn(&[u64]);
+
+/// What a launch runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Code {
+    /// A [`Function::handle`].
+    Device(usize),
+    Twin(Twin),
+}
+
+/// The shape of a launch, with every default filled in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Geometry {
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    pub cluster: Option<[u32; 3]>,
+    pub shared_memory: u32,
+    pub cooperative: bool,
+}
+
+/// One kernel launch.
+#[derive(Debug)]
+pub(crate) struct Launch<'a> {
+    pub code: Code,
+    pub geometry: Geometry,
+    /// The arguments, each padded to whole words.
+    pub words: &'a [u64],
+    /// For each CUDA parameter, the word at which it starts.
+    pub offsets: &'a [u16],
+}
+
+/// One opened device.
+///
+/// Any thread may call any method, and finds its current context as it left it. Only methods that
+/// say so can block. Dropping the driver releases the memory pool and then the context.
+///
+/// An error of kind `DeviceFault` means that the device is lost, and `OutOfMemory` that freeing
+/// memory may help.
+///
+/// # Safety of all `unsafe` methods
+/// Every handle was made by this driver and has not been destroyed. Only [`wait`](Self::wait) may
+/// be given an event of another device of the same backend.
+pub(crate) trait Driver: Send + Sync {
+    fn device(&self) -> &Device;
+
+    /// The `CUcontext`, or zero on the CPU.
+    fn context(&self) -> usize;
+
+    /// Runs `work` with the device current, which makes the calls inside it cheaper. The previous
+    /// context is restored even if `work` unwinds.
+    fn scoped(&self, work: &mut dyn FnMut());
+
+    fn create_stream(&self, priority: Priority) -> Result<Stream>;
+    /// The stream is idle, or the device has failed.
+    unsafe fn destroy_stream(&self, stream: Stream);
+    /// Blocks until the stream has nothing left to run, also when it returns an error.
+    unsafe fn synchronize(&self, stream: Stream) -> Result<()>;
+
+    fn create_event(&self) -> Result<Event>;
+    unsafe fn destroy_event(&self, event: Event);
+    unsafe fn record(&self, event: Event, stream: Stream) -> Result<()>;
+    /// Makes `stream` wait for what `event` last recorded.
+    unsafe fn wait(&self, stream: Stream, event: Event) -> Result<()>;
+    /// Whether what `event` last recorded has run. It disturbs nobody's stream capture.
+    unsafe fn query(&self, event: Event) -> Result<bool>;
+
+    /// Device memory that any stream may use at once. Slow when the pool has to grow.
+    fn allocate(&self, bytes: usize) -> Result<Address>;
+    /// No work that uses the memory is left. Can block.
+    unsafe fn free(&self, address: Address, bytes: usize);
+    /// Gives the pool's unused memory back to the system. Can block.
+    fn trim(&self);
+
+    /// Initialised host memory that every device can copy asynchronously. Blocks.
+    fn pin(&self, bytes: usize) -> Result<Address>;
+    /// No work that uses the memory is left. Blocks until running kernels end.
+    unsafe fn unpin(&self, address: Address, bytes: usize);
+
+    /// Both ranges stay allocated, and are otherwise unused, until the copy has run.
+    unsafe fn copy(
+        &self,
+        stream: Stream,
+        route: Route,
+        to: Address,
+        from: Address,
+        bytes: usize,
+    ) -> Result<()>;
+    /// The range stays allocated, and is otherwise unused, until it has been zeroed.
+    unsafe fn zero(&self, stream: Stream, address: Address, bytes: usize) -> Result<()>;
+
+    /// `image` is a whole cubin or fatbin, or PTX that ends in a NUL. Blocks until running kernels
+    /// end.
+    unsafe fn load(&self, image: &[u8]) -> Result<Library>;
+    /// None of its kernels is in flight. Blocks until running kernels end.
+    unsafe fn unload(&self, library: Library);
+    /// Finds a kernel by its linker name and loads it fully, so that no launch stalls. Blocks.
+    unsafe fn function(&self, library: Library, name: &str) -> Result<Option<Function>>;
+    /// The address and size of a `__constant__` or `__device__` variable. Blocks.
+    unsafe fn symbol(&self, library: Library, name: &str) -> Result<Option<(Address, usize)>>;
+
+    /// The words match the code's parameters, and the memory that they point to stays allocated,
+    /// with no conflicting use, until the kernel has run.
+    unsafe fn launch(&self, stream: Stream, launch: &Launch<'_>) -> Result<()>;
+}

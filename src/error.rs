@@ -1,0 +1,223 @@
+//! The crate's one error type.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// A result whose error is cutask's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What went wrong, in terms that a program can act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call breaks a rule: an aliased write, a bad grid, a shape that overflows.
+    InvalidInput,
+    /// Data was read before anything wrote it.
+    NoContents,
+    /// The GPU, device, library or executor that was asked for is not there.
+    Unavailable,
+    /// The place cannot run this task: it has no code for it, or lacks a feature.
+    Unsupported,
+    /// CUDA source did not compile, or an image did not load.
+    Compile,
+    /// A kernel's declaration disagrees with its CUDA code.
+    Signature,
+    /// Device, pinned or ordinary memory ran out.
+    OutOfMemory,
+    /// Too many tasks are waiting on the host.
+    Overloaded,
+    /// A driver call failed. The device is still usable.
+    Driver,
+    /// The device has failed and stays failed.
+    DeviceFault,
+    /// A task's closure returned an error or panicked.
+    Task,
+    /// The task's flow was cancelled, or its executor dropped it.
+    Cancelled,
+    /// A task waited for something that waits for the task itself.
+    Deadlock,
+    /// The runtime has been shut down.
+    Shutdown,
+}
+
+/// A refusal or a failure. It is one pointer wide and cheap to clone.
+///
+/// A task that fails because its input failed has the [kind](Self::kind) of the first cause, and
+/// quotes that cause in its message.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Arc<Inner>);
+
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    task: Option<Label>,
+    code: Option<u32>,
+    cause: Cause,
+    seen: AtomicBool,
+}
+
+enum Cause {
+    None,
+    Ours(Error),
+    Foreign(BoxError),
+}
+
+/// The name and call site of a task.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Label {
+    pub name: &'static str,
+    pub site: &'static Location<'static>,
+}
+
+impl Label {
+    #[track_caller]
+    pub fn here(name: &'static str) -> Self {
+        Self { name, site: Location::caller() }
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` at {}", self.name, self.site)
+    }
+}
+
+impl Error {
+    /// The class of the error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The `CUresult` behind the error, if the driver reported it.
+    pub fn driver_code(&self) -> Option<u32> {
+        self.chain().find_map(|error| error.0.code)
+    }
+
+    /// The name of the task that was refused or failed.
+    pub fn task(&self) -> Option<&str> {
+        self.0.task.map(|label| label.name)
+    }
+
+    /// Where that task was submitted.
+    pub fn call_site(&self) -> Option<&'static Location<'static>> {
+        self.0.task.map(|label| label.site)
+    }
+
+    /// The error that a task's closure returned, if it is an `E`.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        match &self.root().0.cause {
+            Cause::Foreign(error) => error.downcast_ref(),
+            _ => None,
+        }
+    }
+
+    fn build(kind: ErrorKind, message: String, task: Option<Label>, code: Option<u32>, cause: Cause) -> Self {
+        Self(Arc::new(Inner { kind, message, task, code, cause, seen: AtomicBool::new(false) }))
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self::build(kind, message.into(), None, None, Cause::None)
+    }
+
+    #[cold]
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    #[cold]
+    pub(crate) fn driver(kind: ErrorKind, code: u32, message: impl Into<String>) -> Self {
+        Self::build(kind, message.into(), None, Some(code), Cause::None)
+    }
+
+    /// An error that a user's closure returned.
+    #[cold]
+    pub(crate) fn from_user(error: BoxError) -> Self {
+        match error.downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(other) => Self::build(ErrorKind::Task, other.to_string(), None, None, Cause::Foreign(other)),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn from_panic(payload: Box<dyn std::any::Any + Send>) -> Self {
+        let text = payload
+            .downcast_ref::<&str>()
+            .copied()
+            .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+            .unwrap_or("no message");
+        Self::new(ErrorKind::Task, format!("it panicked: {text}"))
+    }
+
+    /// Puts `context` in front of the message.
+    #[cold]
+    pub(crate) fn context(self, context: impl Into<String>) -> Self {
+        self.reclassify(self.kind(), context)
+    }
+
+    /// Puts `context` in front of the message and changes the kind.
+    #[cold]
+    pub(crate) fn reclassify(&self, kind: ErrorKind, context: impl Into<String>) -> Self {
+        Self::build(kind, context.into(), None, None, Cause::Ours(self.clone()))
+    }
+
+    /// Names the task, and what happened to it: "was refused", "failed".
+    #[cold]
+    pub(crate) fn in_task(self, label: Label, what: &str) -> Self {
+        Self::build(self.kind(), format!("task {label} {what}"), Some(label), None, Cause::Ours(self))
+    }
+
+    /// Notes that the user was handed this error, so that shutdown does not report it again.
+    pub(crate) fn seen(self) -> Self {
+        self.root().0.seen.store(true, Ordering::Relaxed);
+        self
+    }
+
+    pub(crate) fn was_seen(&self) -> bool {
+        self.root().0.seen.load(Ordering::Relaxed)
+    }
+
+    fn chain(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |error| match &error.0.cause {
+            Cause::Ours(cause) => Some(cause),
+            _ => None,
+        })
+    }
+
+    fn root(&self) -> &Self {
+        self.chain().last().unwrap_or(self)
+    }
+}
+
+impl fmt::Display for Inner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        match &self.cause {
+            Cause::Ours(cause) => write!(f, ": {cause}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+// `main` prints its error with `Debug`, where a compiler log has to stay readable.
+impl fmt::Debug for Inner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Inner {
+    // The message already quotes every cause down to the user's own error.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match &self.cause {
+            Cause::None => None,
+            Cause::Ours(cause) => cause.source(),
+            Cause::Foreign(cause) => cause.source(),
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Kernels: their declarations, their code and their launches.
+
+pub(crate) mod signature;
