@@ -3,6 +3,7 @@
 mod backend;
 mod device;
 mod error;
+mod exit;
 mod kernel;
 mod order;
 
