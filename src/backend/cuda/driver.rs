@@ -1,0 +1,214 @@
+//! One opened GPU.
+
+use std::ffi::{c_int, c_void};
+use std::{mem, ptr};
+
+use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUmodule, CUstream};
+
+use super::abi::{self, code};
+use super::api::Api;
+use super::context::{Context, Current};
+use super::failure::Failure;
+use super::memory::{self, Allocator};
+use super::{launch, module};
+use crate::backend::{Address, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
+use crate::device::{Device, Feature};
+use crate::error::{ErrorKind, Result};
+
+pub(super) struct Cuda {
+    device: Device,
+    /// Stream priorities, of which the lower number is the more urgent.
+    least_priority: c_int,
+    greatest_priority: c_int,
+    allocator: Allocator,
+    context: Context,
+}
+
+impl Cuda {
+    pub fn open(api: &'static Api, handle: CUdevice, device: Device) -> Result<Self> {
+        let context = Context::retain(api, handle)?;
+        let current = context.enter_relaxed()?;
+        let (mut least_priority, mut greatest_priority) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { api.cuCtxGetStreamPriorityRange(&mut least_priority, &mut greatest_priority) }?;
+        let allocator = if device.supports(Feature::MemoryPools) {
+            Allocator::pooled(&current, handle)?
+        } else {
+            Allocator::Plain
+        };
+        drop(current);
+        Ok(Self { device, least_priority, greatest_priority, allocator, context })
+    }
+
+    /// Enters to ask whether work has run. A device on which that cannot be learned is lost.
+    #[inline]
+    fn enter_to_wait(&self) -> Result<Current<'_>> {
+        self.context
+            .enter_relaxed()
+            .map_err(|error| error.reclassify(ErrorKind::DeviceFault, "the GPU is lost"))
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        if let Ok(current) = self.context.enter_relaxed() {
+            mem::replace(&mut self.allocator, Allocator::Plain).destroy(&current);
+        }
+    }
+}
+
+impl Driver for Cuda {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn context(&self) -> usize {
+        self.context.handle() as usize
+    }
+
+    fn scoped(&self, work: &mut dyn FnMut()) {
+        // If entering fails, each call inside fails in the same way and reports it.
+        let _current = self.context.enter().map(Current::always_restoring);
+        work();
+    }
+
+    fn create_stream(&self, priority: Priority) -> Result<Stream> {
+        // CUDA's default is its least priority, which would leave no room for `Low`.
+        let priority = match priority {
+            Priority::Low => self.least_priority,
+            Priority::Normal => self.least_priority.saturating_sub(1).max(self.greatest_priority),
+            Priority::High => self.greatest_priority,
+        };
+        let current = self.context.enter_relaxed()?;
+        let mut stream = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { current.api.cuStreamCreateWithPriority(&mut stream, abi::STREAM_NON_BLOCKING, priority) }?;
+        Ok(Stream(stream as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: Stream) {
+        // SAFETY: the caller gives up a live stream.
+        self.context.release(|api| unsafe { api.cuStreamDestroy_v2(stream.0 as CUstream) });
+    }
+
+    unsafe fn synchronize(&self, stream: Stream) -> Result<()> {
+        let current = self.enter_to_wait()?;
+        // SAFETY: the caller vouches for the stream.
+        unsafe { current.api.cuStreamSynchronize(stream.0 as CUstream) }.map_err(Failure::into_fault)
+    }
+
+    fn create_event(&self) -> Result<Event> {
+        let current = self.context.enter_relaxed()?;
+        let mut event = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { current.api.cuEventCreate(&mut event, abi::EVENT_DISABLE_TIMING) }?;
+        Ok(Event(event as usize))
+    }
+
+    unsafe fn destroy_event(&self, event: Event) {
+        // SAFETY: the caller gives up a live event.
+        self.context.release(|api| unsafe { api.cuEventDestroy_v2(event.0 as CUevent) });
+    }
+
+    unsafe fn record(&self, event: Event, stream: Stream) -> Result<()> {
+        let current = self.context.enter()?;
+        // SAFETY: the caller vouches for both handles.
+        Ok(unsafe { current.api.cuEventRecord(event.0 as CUevent, stream.0 as CUstream) }?)
+    }
+
+    unsafe fn wait(&self, stream: Stream, event: Event) -> Result<()> {
+        let current = self.context.enter()?;
+        // SAFETY: the caller vouches for both handles, and the event may be of any context.
+        Ok(unsafe { current.api.cuStreamWaitEvent(stream.0 as CUstream, event.0 as CUevent, 0) }?)
+    }
+
+    unsafe fn query(&self, event: Event) -> Result<bool> {
+        let current = self.enter_to_wait()?;
+        // SAFETY: the caller vouches for the event.
+        match unsafe { current.api.cuEventQuery(event.0 as CUevent) } {
+            Ok(()) => Ok(true),
+            Err(failure) if failure.code == code::NOT_READY => Ok(false),
+            Err(failure) => Err(failure.into_fault()),
+        }
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Address> {
+        self.allocator.allocate(&self.context.enter_relaxed()?, bytes)
+    }
+
+    unsafe fn free(&self, address: Address, _bytes: usize) {
+        if let Ok(current) = self.context.enter_relaxed() {
+            // SAFETY: the caller gives up idle memory from `allocate`.
+            unsafe { self.allocator.free(&current, address) };
+        }
+    }
+
+    fn trim(&self) {
+        if let Ok(current) = self.context.enter_relaxed() {
+            self.allocator.trim(&current);
+        }
+    }
+
+    fn pin(&self, bytes: usize) -> Result<Address> {
+        memory::pin(&self.context.enter_relaxed()?, bytes)
+    }
+
+    unsafe fn unpin(&self, address: Address, _bytes: usize) {
+        // SAFETY: the caller gives up idle memory from `pin`.
+        self.context.release(|api| unsafe { api.cuMemFreeHost(address as *mut c_void) });
+    }
+
+    unsafe fn copy(
+        &self,
+        stream: Stream,
+        route: Route,
+        to: Address,
+        from: Address,
+        bytes: usize,
+    ) -> Result<()> {
+        let current = self.context.enter()?;
+        let (api, stream) = (current.api, stream.0 as CUstream);
+        // SAFETY: the caller vouches for the stream, and for both ranges until the copy has run.
+        Ok(unsafe {
+            match route {
+                Route::Up => api.cuMemcpyHtoDAsync_v2(to, from as *const c_void, bytes, stream),
+                Route::Down => api.cuMemcpyDtoHAsync_v2(to as *mut c_void, from, bytes, stream),
+                Route::Local => api.cuMemcpyDtoDAsync_v2(to, from, bytes, stream),
+                Route::From(source) => {
+                    api.cuMemcpyPeerAsync(to, self.context.handle(), from, source as CUcontext, bytes, stream)
+                }
+            }
+        }?)
+    }
+
+    unsafe fn zero(&self, stream: Stream, address: Address, bytes: usize) -> Result<()> {
+        let current = self.context.enter()?;
+        // SAFETY: the caller vouches for the stream, and for the range until it is zeroed.
+        Ok(unsafe { current.api.cuMemsetD8Async(address, 0, bytes, stream.0 as CUstream) }?)
+    }
+
+    unsafe fn load(&self, image: &[u8]) -> Result<Library> {
+        // SAFETY: the caller vouches for the image.
+        unsafe { module::load(&self.context.enter_relaxed()?, &self.device, image) }
+    }
+
+    unsafe fn unload(&self, library: Library) {
+        // SAFETY: the caller gives up a module none of whose kernels is in flight.
+        self.context.release(|api| unsafe { api.cuModuleUnload(library.0 as CUmodule) });
+    }
+
+    unsafe fn function(&self, library: Library, name: &str) -> Result<Option<Function>> {
+        // SAFETY: the caller vouches that this driver loaded the library.
+        unsafe { module::function(&self.context.enter_relaxed()?, &self.device, library, name) }
+    }
+
+    unsafe fn symbol(&self, library: Library, name: &str) -> Result<Option<(Address, usize)>> {
+        // SAFETY: the caller vouches that this driver loaded the library.
+        unsafe { module::symbol(&self.context.enter_relaxed()?, library, name) }
+    }
+
+    unsafe fn launch(&self, stream: Stream, launch: &Launch<'_>) -> Result<()> {
+        // SAFETY: the contract is the same.
+        unsafe { launch::launch(&self.context.enter()?, stream.0 as CUstream, launch) }
+    }
+}

@@ -1,0 +1,58 @@
+//! Kernel launches.
+
+use std::ffi::{c_uint, c_void};
+use std::ptr;
+
+use cudarc::driver::sys::{CUfunction, CUstream};
+use smallvec::SmallVec;
+
+use super::abi::{self, LaunchAttribute, LaunchConfig};
+use super::context::Current;
+use crate::backend::{Code, Geometry, Launch};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Only a kernel with more parameters than this allocates to launch.
+const INLINE_PARAMETERS: usize = 128;
+
+/// # Safety
+/// That of [`Driver::launch`](crate::backend::Driver::launch).
+#[inline]
+pub unsafe fn launch(current: &Current<'_>, stream: CUstream, launch: &Launch<'_>) -> Result<()> {
+    let Code::Device(function) = launch.code else {
+        return Err(Error::new(ErrorKind::Unsupported, "a GPU cannot run a kernel's Rust twin"));
+    };
+    let (api, function) = (current.api, function as CUfunction);
+    let Geometry { blocks, threads, cluster, shared_memory, cooperative } = launch.geometry;
+
+    let words = launch.words.as_ptr();
+    let mut pointers = SmallVec::<[*mut c_void; INLINE_PARAMETERS]>::new();
+    pointers.extend(launch.offsets.iter().map(|&word| words.wrapping_add(word.into()).cast_mut().cast()));
+    let (parameters, extra) = (pointers.as_mut_ptr(), ptr::null_mut());
+
+    if cluster.is_none() && !cooperative {
+        let ([x, y, z], [tx, ty, tz]) = (blocks, threads);
+        // SAFETY: the caller vouches for the handles and the words, which the driver only copies.
+        unsafe {
+            api.cuLaunchKernel(function, x, y, z, tx, ty, tz, shared_memory, stream, parameters, extra)
+        }?;
+        return Ok(());
+    }
+
+    let mut attributes = SmallVec::<[LaunchAttribute; 2]>::new();
+    if let Some(cluster) = cluster {
+        attributes.push(LaunchAttribute::new(abi::LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster));
+    }
+    if cooperative {
+        attributes.push(LaunchAttribute::new(abi::LAUNCH_ATTRIBUTE_COOPERATIVE, [1, 0, 0]));
+    }
+    let config = LaunchConfig {
+        blocks,
+        threads,
+        shared_memory,
+        stream,
+        attributes: attributes.as_ptr(),
+        attribute_count: attributes.len() as c_uint,
+    };
+    // SAFETY: as above, and the attributes outlive the call.
+    Ok(unsafe { api.cuLaunchKernelEx(&config, function, parameters, extra) }?)
+}
