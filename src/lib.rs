@@ -12,3 +12,4 @@ pub use backend::Priority;
 pub use device::{Backend, Device, Feature};
 pub use error::{Error, ErrorKind, Result};
 pub use probe::{Probe, Unavailable, device_count};
+pub use kernel::module::Module;

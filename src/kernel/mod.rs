@@ -1,3 +1,4 @@
 //! Kernels: their declarations, their code and their launches.
 
+pub(crate) mod module;
 pub(crate) mod signature;
