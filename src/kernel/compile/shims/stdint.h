@@ -1,0 +1,64 @@
+// Fixed-width integers. The types are those that CCCL declares, so that both can be included.
+#ifndef __CUTASK_STDINT_H
+#define __CUTASK_STDINT_H
+#include <limits.h>
+#include <stddef.h>
+
+#define __CUTASK_INTEGERS(name, type) \
+    typedef signed type int##name##_t; \
+    typedef unsigned type uint##name##_t; \
+    namespace std { using ::int##name##_t; using ::uint##name##_t; }
+__CUTASK_INTEGERS(8, char)
+__CUTASK_INTEGERS(16, short)
+__CUTASK_INTEGERS(32, int)
+__CUTASK_INTEGERS(64, long long)
+__CUTASK_INTEGERS(_least8, char)
+__CUTASK_INTEGERS(_least16, short)
+__CUTASK_INTEGERS(_least32, int)
+__CUTASK_INTEGERS(_least64, long long)
+__CUTASK_INTEGERS(_fast8, char)
+__CUTASK_INTEGERS(_fast16, short)
+__CUTASK_INTEGERS(_fast32, int)
+__CUTASK_INTEGERS(_fast64, long long)
+__CUTASK_INTEGERS(ptr, long long)
+__CUTASK_INTEGERS(max, long long)
+#undef __CUTASK_INTEGERS
+
+#ifndef INT32_MAX
+#define INT8_MIN SCHAR_MIN
+#define INT8_MAX SCHAR_MAX
+#define UINT8_MAX UCHAR_MAX
+#define INT16_MIN SHRT_MIN
+#define INT16_MAX SHRT_MAX
+#define UINT16_MAX USHRT_MAX
+#define INT32_MIN INT_MIN
+#define INT32_MAX INT_MAX
+#define UINT32_MAX UINT_MAX
+#define INT64_MIN LLONG_MIN
+#define INT64_MAX LLONG_MAX
+#define UINT64_MAX ULLONG_MAX
+#define INTPTR_MIN LLONG_MIN
+#define INTPTR_MAX LLONG_MAX
+#define UINTPTR_MAX ULLONG_MAX
+#define INTMAX_MIN LLONG_MIN
+#define INTMAX_MAX LLONG_MAX
+#define UINTMAX_MAX ULLONG_MAX
+#endif
+#ifndef SIZE_MAX
+#define SIZE_MAX ULONG_MAX
+#endif
+#ifndef PTRDIFF_MAX
+#define PTRDIFF_MIN LONG_MIN
+#define PTRDIFF_MAX LONG_MAX
+#endif
+#ifndef INT32_C
+#define INT8_C(x) x
+#define UINT8_C(x) x
+#define INT16_C(x) x
+#define UINT16_C(x) x
+#define INT32_C(x) x
+#define UINT32_C(x) x##U
+#define INT64_C(x) x##LL
+#define UINT64_C(x) x##ULL
+#endif
+#endif

@@ -1,0 +1,30 @@
+//! Tests of [`build`] as a whole.
+
+mod caching;
+mod images;
+mod signatures;
+mod sources;
+
+use super::*;
+use crate::order::Mode::{Overwrite, Read, Write};
+
+fn request<'a>(module: &'a Module, entry: &'a str, params: &'a [Param]) -> Request<'a> {
+    Request { module, entry, params, capability: (8, 0), driver_major: None, cache: None }
+}
+
+fn compile(module: impl Into<Module>, entry: &str, params: &[Param]) -> Result<Image> {
+    build(&request(&module.into(), entry, params))
+}
+
+fn scalar<T: 'static>(name: &'static str) -> Param {
+    Param::of::<T>(name, Role::Scalar)
+}
+
+#[track_caller]
+fn assert_fails<T>(result: Result<T>, kind: ErrorKind, parts: &[&str]) {
+    let error = result.err().expect("it should fail");
+    assert_eq!(error.kind(), kind, "{error}");
+    for part in parts {
+        assert!(error.to_string().contains(part), "{part:?} is not in: {error}");
+    }
+}
