@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// A result whose error is cutask's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+/// Any error that a task's closure can return.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What went wrong, in terms that a program can act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -138,10 +139,9 @@ impl Error {
     /// An error that a user's closure returned.
     #[cold]
     pub(crate) fn from_user(error: BoxError) -> Self {
-        match error.downcast::<Self>() {
-            Ok(ours) => *ours,
-            Err(other) => Self::build(ErrorKind::Task, other.to_string(), None, None, Cause::Foreign(other)),
-        }
+        let ours = error.downcast_ref::<Self>();
+        let (kind, code) = ours.map_or((ErrorKind::Task, None), |ours| (ours.kind(), ours.driver_code()));
+        Self::build(kind, error.to_string(), None, code, Cause::Foreign(error))
     }
 
     #[cold]

@@ -57,6 +57,22 @@ impl Drop for Guard {
     }
 }
 
+/// Runs `wait`, which blocks outside the driver, without holding back the process's exit.
+pub(crate) fn unguarded<T>(wait: impl FnOnce() -> T) -> T {
+    struct Resume(usize);
+    impl Drop for Resume {
+        fn drop(&mut self) {
+            std::mem::forget(guard());
+            DEPTH.set(self.0);
+        }
+    }
+    let _resume = Some(DEPTH.replace(0)).filter(|&depth| depth > 0).map(|depth| {
+        GUARDED_THREADS.fetch_sub(1, Ordering::SeqCst);
+        Resume(depth)
+    });
+    wait()
+}
+
 /// Makes exit wait for guards before it runs any handler that is registered so far.
 ///
 /// Handlers run last in, first out, so call this once after each library has initialised.

@@ -4,6 +4,7 @@
 //! nothing that its caller can know, and it never panics.
 
 pub(crate) mod cuda;
+pub(crate) mod host;
 
 use crate::device::Device;
 use crate::error::Result;

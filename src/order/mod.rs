@@ -1,4 +1,24 @@
 //! Who waits for whom. Nothing here touches a driver, a thread or a clock.
+//!
+//! Two tasks conflict when they use the same data and one of them writes it. Each piece of data
+//! orders its tasks in two stages:
+//!
+//! 1. On the host, a [`Queue`] gives tasks their turn in submission order. A device task keeps its
+//!    turn only until it has been issued, and a host task until it ends.
+//! 2. On the device, a [`History`] holds the [`Ticket`]s of issued tasks, which the next task's
+//!    stream has to wait for.
+//!
+//! [`Copies`] knows which places hold the current contents.
+
+mod copies;
+mod history;
+mod queue;
+mod ticket;
+
+pub(crate) use copies::{Copies, Lookup, Site, Source};
+pub(crate) use history::History;
+pub(crate) use queue::Queue;
+pub(crate) use ticket::{Ticket, Tickets};
 
 /// How a task uses one piece of data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,190 @@
+//! The CPU backend: devices with memory of their own, and in-order streams on worker threads.
+
+mod stream;
+
+use std::alloc::{self, Layout};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use self::stream::{Fault, Op, Point, Worker};
+use super::{ALIGN, Address, Code, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
+use crate::device::{Backend, Device, Feature};
+use crate::error::{Error, ErrorKind, Result};
+
+/// What a block can have on the largest GPUs, so that the CPU accepts whatever they do.
+const SHARED_MEMORY: u32 = 227 << 10;
+
+type HostEvent = Mutex<Option<Point>>;
+
+pub(crate) struct HostDriver {
+    device: Device,
+    fault: Fault,
+    /// Seeds each stream's random delays.
+    shuffle: Option<AtomicU64>,
+}
+
+impl HostDriver {
+    pub fn new(ordinal: usize, shuffle: Option<u64>) -> Self {
+        let device = Device {
+            backend: Backend::Host,
+            ordinal,
+            name: "CPU".into(),
+            compute_capability: None,
+            memory: physical_memory(),
+            processors: crate::threads::cores() as u32,
+            shared_memory: SHARED_MEMORY,
+            features: vec![Feature::CooperativeLaunch, Feature::ClusterLaunch],
+        };
+        let shuffle = shuffle.map(|seed| AtomicU64::new(seed.rotate_left(20) ^ ((ordinal as u64) << 10)));
+        Self { device, fault: Fault::default(), shuffle }
+    }
+}
+
+#[cfg(unix)]
+fn physical_memory() -> u64 {
+    // SAFETY: `sysconf` has no preconditions.
+    let [pages, size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    pages.max(0) as u64 * size.max(0) as u64
+}
+
+#[cfg(not(unix))]
+fn physical_memory() -> u64 {
+    0
+}
+
+/// # Safety
+/// `stream` came from `create_stream` and has not been destroyed.
+unsafe fn worker<'a>(stream: Stream) -> &'a Arc<Worker> {
+    // SAFETY: the handle is a live box, by the caller's promise.
+    unsafe { &*(stream.0 as *const Arc<Worker>) }
+}
+
+/// # Safety
+/// `event` came from `create_event` and has not been destroyed.
+unsafe fn point<'a>(event: Event) -> &'a HostEvent {
+    // SAFETY: the handle is a live box, by the caller's promise.
+    unsafe { &*(event.0 as *const HostEvent) }
+}
+
+fn layout(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes.max(1), ALIGN).ok()
+}
+
+fn no_device_code<T>() -> Result<T> {
+    Err(Error::new(ErrorKind::Unsupported, "the CPU cannot run CUDA code; give the kernel a `host` twin"))
+}
+
+impl Driver for HostDriver {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn context(&self) -> usize {
+        0
+    }
+
+    fn scoped(&self, work: &mut dyn FnMut()) {
+        work();
+    }
+
+    fn create_stream(&self, _: Priority) -> Result<Stream> {
+        let seed = self.shuffle.as_ref().map(|next| next.fetch_add(1, Ordering::Relaxed));
+        Ok(Stream(Box::into_raw(Box::new(Worker::new(Arc::clone(&self.fault), seed))) as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: Stream) {
+        // SAFETY: the handle is a live box that nobody uses again.
+        unsafe { Box::from_raw(stream.0 as *mut Arc<Worker>) }.close();
+    }
+
+    unsafe fn synchronize(&self, stream: Stream) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { worker(stream) }.end().block()
+    }
+
+    fn create_event(&self) -> Result<Event> {
+        Ok(Event(Box::into_raw(Box::<HostEvent>::default()) as usize))
+    }
+
+    unsafe fn destroy_event(&self, event: Event) {
+        // SAFETY: the handle is a live box that nobody uses again.
+        drop(unsafe { Box::from_raw(event.0 as *mut HostEvent) });
+    }
+
+    unsafe fn record(&self, event: Event, stream: Stream) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { *point(event).lock() = Some(worker(stream).end()) };
+        Ok(())
+    }
+
+    unsafe fn wait(&self, stream: Stream, event: Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        let (worker, point) = unsafe { (worker(stream), point(event).lock().clone()) };
+        point.map_or(Ok(()), |point| worker.push(Op::Wait(point)))
+    }
+
+    unsafe fn query(&self, event: Event) -> Result<bool> {
+        // SAFETY: the handle is live.
+        unsafe { point(event) }.lock().as_ref().map_or(Ok(true), Point::reached)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Address> {
+        // Zeroing touches every page, which the system would answer by killing the process.
+        let fits = self.device.memory == 0 || bytes as u64 <= self.device.memory;
+        // SAFETY: the layout's size is not zero. Twins see this memory as slices, so it is zeroed.
+        let memory = layout(bytes).filter(|_| fits).map(|layout| unsafe { alloc::alloc_zeroed(layout) });
+        memory.filter(|memory| !memory.is_null()).map(|memory| memory as Address).ok_or_else(|| {
+            Error::new(ErrorKind::OutOfMemory, format!("the system has no {bytes} bytes to give"))
+        })
+    }
+
+    unsafe fn free(&self, address: Address, bytes: usize) {
+        if let Some(layout) = layout(bytes) {
+            // SAFETY: `allocate` made it with this layout, and nothing uses it any more.
+            unsafe { alloc::dealloc(address as *mut u8, layout) };
+        }
+    }
+
+    fn trim(&self) {}
+
+    fn pin(&self, bytes: usize) -> Result<Address> {
+        self.allocate(bytes)
+    }
+
+    unsafe fn unpin(&self, address: Address, bytes: usize) {
+        // SAFETY: `pin` is `allocate`.
+        unsafe { self.free(address, bytes) }
+    }
+
+    unsafe fn copy(&self, stream: Stream, _: Route, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { worker(stream) }.push(Op::Copy { to, from, bytes })
+    }
+
+    unsafe fn zero(&self, stream: Stream, address: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the handle is live.
+        unsafe { worker(stream) }.push(Op::Zero { address, bytes })
+    }
+
+    unsafe fn load(&self, _: &[u8]) -> Result<Library> {
+        no_device_code()
+    }
+
+    unsafe fn unload(&self, _: Library) {}
+
+    unsafe fn function(&self, _: Library, _: &str) -> Result<Option<Function>> {
+        no_device_code()
+    }
+
+    unsafe fn symbol(&self, _: Library, _: &str) -> Result<Option<(Address, usize)>> {
+        no_device_code()
+    }
+
+    unsafe fn launch(&self, stream: Stream, launch: &Launch<'_>) -> Result<()> {
+        let Code::Twin(twin) = launch.code else { return no_device_code() };
+        // SAFETY: the handle is live.
+        unsafe { worker(stream) }.push(Op::Run(twin, launch.words.into()))
+    }
+}
