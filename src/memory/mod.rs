@@ -1,0 +1,136 @@
+//! Memory on the host and on devices, and the pools that it returns to.
+
+mod device;
+mod pinned;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+pub(crate) use device::DevicePool;
+use memmap2::MmapMut;
+pub(crate) use pinned::{CHUNK, PinnedPool};
+
+use crate::backend::{ALIGN, Address};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Up to this size, copying, zeroing or freeing host memory is quick enough for an executor thread.
+pub(crate) const SMALL: usize = 256 << 10;
+
+/// A block of memory. Dropping it gives it back, so no work may be using it then.
+pub(crate) struct Buffer {
+    address: Address,
+    /// What the block can hold, which may be more than was asked for.
+    capacity: usize,
+    owner: Owner,
+}
+
+enum Owner {
+    Heap { _storage: Box<dyn Any + Send + Sync> },
+    Device(Arc<DevicePool>),
+    Pinned(Arc<PinnedPool>),
+    Staging(Arc<PinnedPool>),
+}
+
+impl Buffer {
+    pub fn from_vec<T: Pod + Send + Sync>(mut vec: Vec<T>) -> Self {
+        let (address, capacity) = (vec.as_mut_ptr() as Address, size_of_val(vec.as_slice()));
+        Self { address, capacity, owner: Owner::Heap { _storage: Box::new(vec) } }
+    }
+
+    /// Zeroed ordinary memory. A large block's pages are not touched, so this is always quick.
+    pub fn zeroed(bytes: usize) -> Result<Self> {
+        if bytes <= SMALL {
+            let mut buffer = Self::from_vec(vec![0u8; bytes + ALIGN]);
+            buffer.address = buffer.address.next_multiple_of(ALIGN as Address);
+            buffer.capacity = bytes;
+            return Ok(buffer);
+        }
+        let mut pages = MmapMut::map_anon(bytes).map_err(|error| {
+            Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes on the host ({error})"))
+        })?;
+        // Only a hint: a download into small pages spends most of its time in page faults.
+        #[cfg(target_os = "linux")]
+        let _ = pages.advise(memmap2::Advice::HugePage);
+        let address = pages.as_mut_ptr() as Address;
+        Ok(Self { address, capacity: bytes, owner: Owner::Heap { _storage: Box::new(pages) } })
+    }
+
+    #[inline]
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// Whether it is ordinary host memory, which a device cannot copy by itself.
+    pub fn is_pageable(&self) -> bool {
+        matches!(self.owner, Owner::Heap { .. })
+    }
+
+    pub fn is_slow_to_drop(&self) -> bool {
+        self.is_pageable() && self.capacity > SMALL
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        match &self.owner {
+            Owner::Heap { .. } => {}
+            Owner::Device(pool) => pool.give_back(self.address, self.capacity),
+            Owner::Pinned(pool) => pool.give_back(self.address, self.capacity),
+            Owner::Staging(pool) => pool.give_back_staging(self.address),
+        }
+    }
+}
+
+/// Rounds a size up so that freed blocks fit later requests: to a power of two if it is small, and
+/// else by at most an eighth.
+fn size_class(bytes: usize) -> usize {
+    if bytes <= SMALL {
+        return bytes.next_power_of_two().max(ALIGN);
+    }
+    bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 3)).unwrap_or(bytes)
+}
+
+/// Free blocks by size class.
+#[derive(Default)]
+struct FreeList {
+    blocks: BTreeMap<usize, Vec<Address>>,
+    bytes: usize,
+}
+
+impl FreeList {
+    fn push(&mut self, address: Address, capacity: usize) {
+        self.blocks.entry(capacity).or_default().push(address);
+        self.bytes += capacity;
+    }
+
+    fn pop(&mut self, capacity: usize) -> Option<Address> {
+        let address = self.blocks.get_mut(&capacity)?.pop()?;
+        self.bytes -= capacity;
+        Some(address)
+    }
+
+    /// Takes out every block of at least `capacity` bytes.
+    fn drain_from(&mut self, capacity: usize) -> Vec<(Address, usize)> {
+        let taken = self.blocks.split_off(&capacity).into_iter();
+        let taken: Vec<_> =
+            taken.flat_map(|(size, blocks)| blocks.into_iter().map(move |at| (at, size))).collect();
+        self.bytes -= taken.iter().map(|&(_, size)| size).sum::<usize>();
+        taken
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn size_classes_cover_the_request_and_waste_little() {
+        assert_eq!([1, 256, 257, SMALL].map(size_class), [256, 256, 512, SMALL]);
+        for bytes in [SMALL + 1, 1 << 20, (1 << 20) + 1, 3_000_000_001, isize::MAX as usize] {
+            let class = size_class(bytes);
+            assert!(class >= bytes && class - bytes <= bytes / 8 && class.is_multiple_of(ALIGN), "{bytes}");
+        }
+    }
+}

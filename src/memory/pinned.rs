@@ -1,0 +1,151 @@
+//! Pinned host memory, which is slow to get and slower to give back, so it is kept.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Buffer, FreeList, Owner, SMALL, size_class};
+use crate::backend::{Address, Driver};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Small blocks are cut from slabs of this size.
+const SLAB: usize = 2 << 20;
+/// The most slab memory that is pinned without the user having asked for pinned data.
+const IMPLICIT: usize = 64 << 20;
+/// The size of a staging buffer.
+pub(crate) const CHUNK: usize = 2 << 20;
+
+pub(crate) struct PinnedPool {
+    limit: usize,
+    state: Mutex<State>,
+    driver: Arc<dyn Driver>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Bytes pinned or being pinned, staging buffers aside.
+    total: usize,
+    free: FreeList,
+    slabs: Vec<Address>,
+    /// What is left of the newest slab.
+    uncut: Range<Address>,
+    /// Outside the limit, so that ordinary data can always move. The copier threads bound them.
+    staging: Vec<Address>,
+}
+
+impl PinnedPool {
+    /// Blocks, to pin the first slab.
+    pub fn new(driver: Arc<dyn Driver>, limit: usize) -> Arc<Self> {
+        let pool = Arc::new(Self { limit, state: Mutex::default(), driver });
+        pool.replenish();
+        pool
+    }
+
+    /// A block with stale contents, if one can be had without blocking.
+    pub fn try_take(self: &Arc<Self>, bytes: usize) -> Option<Buffer> {
+        let capacity = size_class(bytes);
+        let mut state = self.state.lock();
+        let address = state.free.pop(capacity).or_else(|| {
+            let (start, end) = (state.uncut.start, state.uncut.start + capacity as Address);
+            (capacity <= SMALL && end <= state.uncut.end).then(|| {
+                state.uncut.start = end;
+                start
+            })
+        })?;
+        Some(self.own(address, capacity))
+    }
+
+    /// A block with stale contents. Blocks.
+    pub fn take(self: &Arc<Self>, bytes: usize) -> Result<Buffer> {
+        loop {
+            if let Some(buffer) = self.try_take(bytes) {
+                return Ok(buffer);
+            }
+            if bytes > SMALL {
+                let capacity = size_class(bytes);
+                return Ok(self.own(self.pin(capacity)?, capacity));
+            }
+            self.add_slab()?;
+        }
+    }
+
+    /// Adds a slab if small transfers are about to run out. Blocks.
+    pub fn replenish(&self) {
+        let state = self.state.lock();
+        let low = state.uncut.end - state.uncut.start < SMALL as Address;
+        let allowed = (state.slabs.len() + 1) * SLAB <= IMPLICIT.min(self.limit / 4);
+        drop(state);
+        if low && allowed {
+            // Without it, small transfers are staged like large ones.
+            let _ = self.add_slab();
+        }
+    }
+
+    /// A buffer of [`CHUNK`] bytes. Blocks.
+    pub fn take_staging(self: &Arc<Self>) -> Result<Buffer> {
+        let spare = self.state.lock().staging.pop();
+        let address = spare.map_or_else(|| self.driver.pin(CHUNK), Ok)?;
+        Ok(Buffer { address, capacity: CHUNK, owner: Owner::Staging(Arc::clone(self)) })
+    }
+
+    fn own(self: &Arc<Self>, address: Address, capacity: usize) -> Buffer {
+        Buffer { address, capacity, owner: Owner::Pinned(Arc::clone(self)) }
+    }
+
+    fn add_slab(&self) -> Result<()> {
+        let slab = self.pin(SLAB)?;
+        let mut state = self.state.lock();
+        state.slabs.push(slab);
+        state.uncut = slab..slab + SLAB as Address;
+        Ok(())
+    }
+
+    fn pin(&self, bytes: usize) -> Result<Address> {
+        let mut state = self.state.lock();
+        if bytes > self.limit - state.total {
+            let (total, limit) = (state.total, self.limit);
+            return Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!(
+                    "pinning {bytes} bytes beside the {total} already pinned would pass the limit of \
+                     {limit}; drop pinned data or raise `Builder::pinned_limit`"
+                ),
+            ));
+        }
+        state.total += bytes;
+        drop(state);
+        self.driver.pin(bytes).inspect_err(|_| self.state.lock().total -= bytes)
+    }
+
+    pub(super) fn give_back(&self, address: Address, capacity: usize) {
+        self.state.lock().free.push(address, capacity);
+    }
+
+    pub(super) fn give_back_staging(&self, address: Address) {
+        self.state.lock().staging.push(address);
+    }
+
+    /// Unpins every unused block that is not part of a slab. Blocks.
+    pub fn trim(&self) {
+        let mut state = self.state.lock();
+        let mut blocks = state.free.drain_from(SMALL + 1);
+        state.total -= blocks.iter().map(|&(_, size)| size).sum::<usize>();
+        blocks.extend(state.staging.drain(..).map(|address| (address, CHUNK)));
+        drop(state);
+        for (address, bytes) in blocks {
+            // SAFETY: a block is given back only when no work uses it, and has just left the pool.
+            unsafe { self.driver.unpin(address, bytes) };
+        }
+    }
+}
+
+impl Drop for PinnedPool {
+    fn drop(&mut self) {
+        self.trim();
+        for &slab in &self.state.get_mut().slabs {
+            // SAFETY: every block cut from it held the pool, so all are back.
+            unsafe { self.driver.unpin(slab, SLAB) };
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! One stream of a pool, with its events and its waiters.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::task::Waker;
+
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+
+use super::Haste;
+use crate::backend::{Event, Priority, Stream};
+use crate::error::Label;
+
+/// The lanes of one device.
+pub(crate) const LANES: usize = 21;
+
+/// The most work in flight on a lane. The driver blocks the 1,021st launch on a hardware queue, and
+/// puts several streams on one queue once more than eight are busy.
+pub(super) const DEPTH: u64 = 248;
+
+/// The size of a lane's event ring. It exceeds `DEPTH`, so only complete events are recorded again.
+const RING: usize = 256;
+
+/// What a lane is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Compute(Priority),
+    Upload,
+    Download,
+}
+
+impl Class {
+    /// In the order of their lanes, which is also that of urgency.
+    pub const ALL: [Self; 5] = [
+        Self::Compute(Priority::High),
+        Self::Upload,
+        Self::Download,
+        Self::Compute(Priority::Normal),
+        Self::Compute(Priority::Low),
+    ];
+
+    #[inline]
+    pub fn lanes(self) -> Range<usize> {
+        match self {
+            Self::Compute(Priority::High) => 0..4,
+            Self::Upload => 4..6,
+            Self::Download => 6..9,
+            Self::Compute(Priority::Normal) => 9..17,
+            Self::Compute(Priority::Low) => 17..LANES,
+        }
+    }
+
+    pub fn priority(self) -> Priority {
+        match self {
+            Self::Compute(priority) => priority,
+            Self::Upload | Self::Download => Priority::Normal,
+        }
+    }
+}
+
+pub(super) enum Waiter {
+    Task(Waker),
+    Call(Box<dyn FnOnce() + Send>, Haste),
+}
+
+impl Waiter {
+    pub fn is_prompt(&self) -> bool {
+        !matches!(self, Self::Call(_, Haste::Lazy))
+    }
+}
+
+/// A waiter's sequence number, and its number among the lane's waiters.
+pub(super) type Key = (u64, u64);
+
+#[derive(Default)]
+pub(super) struct Waiters {
+    pub by_sequence: BTreeMap<Key, Waiter>,
+    pub next: u64,
+}
+
+/// What only the thread that is issuing on a lane touches.
+pub(super) struct Tail {
+    /// For each lane of the runtime, the latest work that this one has waited for.
+    pub waited: Vec<u64>,
+    /// The tasks in flight, by ring slot, to name them after a fault.
+    pub labels: Box<[Option<Label>; RING]>,
+    pub tasks: u64,
+}
+
+pub(super) struct Lane {
+    /// The number within the runtime, as in its tickets.
+    pub number: usize,
+    pub stream: Stream,
+    /// Made on first use. A late reader of a reused event waits for later work, which is harmless.
+    pub events: Box<[AtomicUsize; RING]>,
+    pub tail: Mutex<Tail>,
+    pub issued: AtomicU64,
+    /// The timeline's clock when the lane was last used.
+    pub used: AtomicU64,
+    /// A stream task has the stream to itself. Set only under `tail`.
+    pub lent: AtomicBool,
+    /// Held tasks are queued for the lane, and new ones must not pass them.
+    pub reserved: AtomicBool,
+    /// The work at its head has been running for long.
+    pub stalled: AtomicBool,
+    pub completed: CachePadded<AtomicU64>,
+    pub waiters: Mutex<Waiters>,
+    /// The size of `waiters`, and how many of them are prompt.
+    pub watchers: AtomicUsize,
+    pub prompt: AtomicUsize,
+}
+
+impl Lane {
+    pub fn new(number: usize, stream: Stream, lanes: usize) -> Self {
+        Self {
+            number,
+            stream,
+            events: Box::new([const { AtomicUsize::new(0) }; RING]),
+            tail: Mutex::new(Tail { waited: vec![0; lanes], labels: Box::new([None; RING]), tasks: 0 }),
+            issued: AtomicU64::new(0),
+            used: AtomicU64::new(0),
+            lent: AtomicBool::new(false),
+            reserved: AtomicBool::new(false),
+            stalled: AtomicBool::new(false),
+            completed: CachePadded::default(),
+            waiters: Mutex::default(),
+            watchers: AtomicUsize::new(0),
+            prompt: AtomicUsize::new(0),
+        }
+    }
+
+    #[inline]
+    pub fn slot(sequence: u64) -> usize {
+        sequence as usize % RING
+    }
+
+    #[inline]
+    pub fn event(&self, sequence: u64) -> Event {
+        Event(self.events[Self::slot(sequence)].load(Ordering::Acquire))
+    }
+
+    /// Sequentially consistent, like the store in `Claim::commit`, against the reactor's `idle`.
+    #[inline]
+    pub fn issued(&self) -> u64 {
+        self.issued.load(Ordering::SeqCst)
+    }
+
+    #[inline]
+    pub fn completed(&self) -> u64 {
+        self.completed.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub fn in_flight(&self) -> u64 {
+        self.issued().saturating_sub(self.completed())
+    }
+}

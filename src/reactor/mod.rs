@@ -1,0 +1,121 @@
+//! Streams, the completions of their work, and the thread that watches them.
+//!
+//! Each device has a [`Timeline`]: a pool of lanes, each a stream with a ring of events. Work is
+//! put on a lane through a [`Claim`], which ends in a [`Ticket`]. The device's reactor thread
+//! queries events and wakes whoever waits for a ticket.
+
+mod claim;
+mod lane;
+mod thread;
+mod timeline;
+mod wait;
+
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+pub(crate) use claim::{Claim, Full, Loan, Request};
+pub(crate) use lane::{Class, LANES};
+pub use thread::Waiting;
+pub(crate) use timeline::Timeline;
+pub(crate) use wait::Wait;
+
+use self::lane::{Lane, Waiter};
+use crate::error::Result;
+use crate::order::{Ticket, Tickets};
+
+/// How soon a callback has to run after its tickets complete.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Haste {
+    /// Work is waiting for it.
+    Prompt,
+    /// It only gives something back.
+    Lazy,
+}
+
+/// The timelines of all devices of a runtime, between which tickets are valid.
+#[derive(Clone)]
+pub(crate) struct Timelines(Arc<[Arc<Timeline>]>);
+
+impl Timelines {
+    pub fn new(timelines: impl IntoIterator<Item = Arc<Timeline>>) -> Self {
+        Self(timelines.into_iter().collect())
+    }
+
+    #[inline]
+    fn locate(&self, ticket: Ticket) -> (&Arc<Timeline>, &Lane) {
+        let timeline = &self.0[ticket.lane() / LANES];
+        (timeline, &timeline.lanes[ticket.lane() % LANES])
+    }
+
+    /// Whether the ticket is known to be complete. It makes no driver call.
+    #[inline]
+    fn known(&self, ticket: Ticket) -> Result<bool> {
+        let (timeline, lane) = self.locate(ticket);
+        if lane.completed() >= ticket.sequence() { Ok(true) } else { timeline.health().map(|()| false) }
+    }
+
+    /// Fails if work on `device` could never get past `waits`.
+    #[inline]
+    pub fn health(&self, device: usize, waits: &Tickets) -> Result<()> {
+        self.0[device].health()?;
+        waits
+            .iter()
+            .filter(|ticket| ticket.lane() / LANES != device)
+            .try_for_each(|ticket| self.known(ticket).map(drop))
+    }
+
+    /// Calls `then` when all tickets are complete or one has failed: at once if that is known, and
+    /// else on a reactor thread, so it must neither block nor run user code.
+    pub fn after(&self, mut tickets: Tickets, haste: Haste, then: impl FnOnce(Result<()>) + Send + 'static) {
+        while let Some(ticket) = tickets.last() {
+            match self.known(ticket) {
+                Ok(true) => tickets.pop(),
+                Err(fault) => return then(Err(fault)),
+                Ok(false) => {
+                    let (timeline, lane) = self.locate(ticket);
+                    let all = self.clone();
+                    // Boxed so that the recursion ends at one type.
+                    let then: Box<dyn FnOnce(Result<()>) + Send> = Box::new(then);
+                    let resume = Box::new(move || all.after(tickets, haste, then));
+                    timeline.watch(lane, ticket.sequence(), Waiter::Call(resume, haste));
+                    return;
+                }
+            }
+        }
+        then(Ok(()));
+    }
+
+    /// Blocks until a ticket that is expected within microseconds is complete.
+    pub fn block_on(&self, ticket: Ticket) -> Result<()> {
+        let (timeline, lane) = self.locate(ticket);
+        let start = Instant::now();
+        while !timeline.check(lane, ticket.sequence())? {
+            if start.elapsed() < Duration::from_millis(1) {
+                std::thread::yield_now();
+            } else {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        }
+        Ok(())
+    }
+
+    /// Blocks until all work issued so far is over, and what waited for it has been given back.
+    pub fn drain(&self) {
+        // A callback with several tickets moves from lane to lane, and can slip behind the first pass.
+        for _ in 0..2 {
+            let (alive, ended) = mpsc::channel::<()>();
+            for timeline in self.0.iter() {
+                for lane in &timeline.lanes {
+                    let alive = alive.clone();
+                    timeline.watch(
+                        lane,
+                        lane.issued(),
+                        Waiter::Call(Box::new(|| drop(alive)), Haste::Prompt),
+                    );
+                }
+            }
+            drop(alive);
+            let _ = crate::exit::unguarded(|| ended.recv());
+        }
+    }
+}

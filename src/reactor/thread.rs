@@ -1,0 +1,172 @@
+//! The reactor thread: it queries events, wakes waiters, and otherwise sleeps.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::Timeline;
+use super::lane::{LANES, Lane, Waiter};
+use crate::error::Result;
+use crate::{exit, threads};
+
+/// The period at which work that nobody waits for is retired.
+const LAZY: Duration = Duration::from_millis(1);
+/// How long the reactor keeps that period after the last work, so that the next need not wake it.
+const LINGER: Duration = Duration::from_millis(20);
+/// A lane that has not moved for this long is avoided by unrelated work.
+const STALL: Duration = Duration::from_micros(500);
+
+/// How a runtime trades the latency of an `await` against CPU time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Waiting {
+    /// Spins briefly, then sleeps in proportion to how long the work has been running.
+    #[default]
+    Balanced,
+    /// Each device's reactor thread spins for as long as anything is awaited.
+    LowestLatency,
+    /// Never spins, and sleeps about eight times as long as `Balanced`.
+    LowestCpu,
+}
+
+impl Waiting {
+    /// How long to sleep when awaited work was last seen to move `age` ago.
+    fn pause(self, age: Duration) -> Option<Duration> {
+        let micros = Duration::from_micros;
+        match self {
+            Self::LowestLatency => None,
+            Self::Balanced if age < micros(60) => None,
+            Self::Balanced => Some((age / 64).clamp(micros(25), micros(1500))),
+            Self::LowestCpu => Some((age / 8).clamp(micros(200), micros(10_000))),
+        }
+    }
+}
+
+impl Timeline {
+    /// Starts the reactor, which runs until [`stop`](Self::stop) and the end of all work.
+    pub fn start(self: &Arc<Self>, index: usize) -> Result<JoinHandle<()>> {
+        let timeline = Arc::clone(self);
+        let handle = threads::spawn(format!("cutask-reactor{index}"), move || Reactor::new(&timeline).run())?;
+        let _ = self.reactor.set(handle.thread().clone());
+        Ok(handle)
+    }
+
+    pub fn stop(&self) {
+        self.stopping.store(true, Ordering::SeqCst);
+        self.poke();
+    }
+}
+
+struct Reactor<'a> {
+    timeline: &'a Timeline,
+    /// For each lane, how far it had come, and since when it has been busy there.
+    seen: [(u64, Option<Instant>); LANES],
+    /// When awaited work last moved, or a waiter arrived.
+    news: Instant,
+    last_busy: Instant,
+    fired: Vec<Waiter>,
+}
+
+impl<'a> Reactor<'a> {
+    fn new(timeline: &'a Timeline) -> Self {
+        let now = Instant::now();
+        Self { timeline, seen: [(0, None); LANES], news: now, last_busy: now, fired: Vec::new() }
+    }
+
+    fn run(mut self) {
+        sharpen_sleep();
+        let timeline = self.timeline;
+        loop {
+            let now = Instant::now();
+            if timeline.poked.swap(false, Ordering::Acquire) {
+                self.news = now;
+            }
+            self.turn(now);
+            if timeline.prompt.load(Ordering::Relaxed) > 0 {
+                self.last_busy = now;
+                match timeline.waiting.pause(now - self.news) {
+                    Some(pause) => thread::park_timeout(pause),
+                    // Yielding, because on a small machine the awaited work may need this core.
+                    None => thread::yield_now(),
+                }
+            } else if self.busy() {
+                self.last_busy = now;
+                thread::park_timeout(LAZY);
+            } else if timeline.stopping.load(Ordering::SeqCst) {
+                return;
+            } else if now - self.last_busy < LINGER {
+                thread::park_timeout(LAZY);
+            } else {
+                // Either `rouse` sees the flag, or this sees the work that came before it.
+                timeline.idle.store(true, Ordering::SeqCst);
+                if !self.busy() {
+                    thread::park();
+                }
+                timeline.idle.store(false, Ordering::SeqCst);
+                self.last_busy = Instant::now();
+            }
+        }
+    }
+
+    fn busy(&self) -> bool {
+        let healthy = self.timeline.health().is_ok();
+        let busy =
+            |lane: &Lane| lane.watchers.load(Ordering::SeqCst) > 0 || (healthy && lane.in_flight() > 0);
+        self.timeline.lanes.iter().any(busy)
+    }
+
+    fn turn(&mut self, now: Instant) {
+        let timeline = self.timeline;
+        let _alive = exit::guard();
+        for (index, lane) in timeline.lanes.iter().enumerate() {
+            // A fault is latched in the timeline, and read back below.
+            let _ = timeline.refresh(lane);
+            self.note_progress(index, lane, now);
+            if lane.watchers.load(Ordering::Relaxed) > 0 {
+                self.fire(lane, if timeline.health().is_ok() { lane.completed() } else { u64::MAX });
+            }
+        }
+    }
+
+    fn note_progress(&mut self, index: usize, lane: &Lane, now: Instant) {
+        let (completed, since) = &mut self.seen[index];
+        if *completed != lane.completed() {
+            (*completed, *since) = (lane.completed(), None);
+            self.last_busy = now;
+            if lane.prompt.load(Ordering::Relaxed) > 0 {
+                self.news = now;
+            }
+        }
+        let stalled = lane.in_flight() > 0 && now - *since.get_or_insert(now) > STALL;
+        if lane.stalled.load(Ordering::Relaxed) != stalled {
+            lane.stalled.store(stalled, Ordering::Relaxed);
+        }
+    }
+
+    fn fire(&mut self, lane: &Lane, reached: u64) {
+        let mut waiters = lane.waiters.lock();
+        while let Some(first) = waiters.by_sequence.first_entry()
+            && first.key().0 <= reached
+        {
+            self.fired.push(first.remove());
+        }
+        drop(waiters);
+        for waiter in self.fired.drain(..) {
+            self.timeline.uncount(lane, &waiter);
+            threads::contain(|| match waiter {
+                Waiter::Task(waker) => waker.wake(),
+                Waiter::Call(call, _) => call(),
+            });
+        }
+    }
+}
+
+/// Linux lets a sleep run 50 µs over by default, which is more than the sleeps here.
+fn sharpen_sleep() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this sets a number for the calling thread, and touches no memory.
+    unsafe {
+        libc::prctl(libc::PR_SET_TIMERSLACK, 1000 as libc::c_ulong);
+    }
+}

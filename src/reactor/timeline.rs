@@ -1,0 +1,240 @@
+//! One device's lanes, and what is known of their progress.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+use std::thread::Thread;
+
+use crossbeam_utils::CachePadded;
+
+use super::lane::{Class, DEPTH, Key, LANES, Lane, Waiter};
+use super::{Haste, Waiting};
+use crate::backend::{Driver, Event};
+use crate::error::{Error, ErrorKind, Result};
+use crate::order::Ticket;
+
+/// How many tasks a fault's message names.
+const NAMED: usize = 8;
+
+pub(crate) struct Timeline {
+    pub(super) lanes: Vec<Lane>,
+    pub(super) waiting: Waiting,
+    fault: OnceLock<Error>,
+    /// Ticks with each piece of work, to find the least recently used lane.
+    pub(super) clock: CachePadded<AtomicU64>,
+    /// The prompt waiters of all lanes.
+    pub(super) prompt: CachePadded<AtomicUsize>,
+    pub(super) reactor: OnceLock<Thread>,
+    /// The reactor sleeps until it is unparked.
+    pub(super) idle: AtomicBool,
+    /// A prompt waiter has arrived since the reactor last looked.
+    pub(super) poked: CachePadded<AtomicBool>,
+    pub(super) stopping: AtomicBool,
+    pub(super) driver: Arc<dyn Driver>,
+}
+
+impl Timeline {
+    /// The timeline of device `index` out of `devices`.
+    pub fn new(driver: Arc<dyn Driver>, index: usize, devices: usize, waiting: Waiting) -> Result<Self> {
+        let mut timeline = Self {
+            lanes: Vec::with_capacity(LANES),
+            waiting,
+            fault: OnceLock::new(),
+            clock: CachePadded::default(),
+            prompt: CachePadded::default(),
+            reactor: OnceLock::new(),
+            idle: AtomicBool::new(false),
+            poked: CachePadded::default(),
+            stopping: AtomicBool::new(false),
+            driver,
+        };
+        for class in Class::ALL {
+            for lane in class.lanes() {
+                let stream = timeline.driver.create_stream(class.priority())?;
+                timeline.lanes.push(Lane::new(index * LANES + lane, stream, devices * LANES));
+            }
+        }
+        Ok(timeline)
+    }
+
+    /// The device's fault, if it has one.
+    #[inline]
+    pub fn health(&self) -> Result<()> {
+        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
+    /// Fails the device, and returns its first fault. The caller holds no lane.
+    #[cold]
+    pub fn fail(&self, cause: Error) -> Error {
+        let fault = self.fault.get_or_init(|| {
+            let device = self.driver.device();
+            cause.reclassify(ErrorKind::DeviceFault, format!("{device} has failed{}", self.suspects()))
+        });
+        self.poke();
+        fault.clone()
+    }
+
+    /// Fails the device if `error` says that it is lost. The caller holds no lane.
+    pub fn escalate(&self, error: Error) -> Error {
+        if error.kind() == ErrorKind::DeviceFault { self.fail(error) } else { error }
+    }
+
+    fn suspects(&self) -> String {
+        let mut names = Vec::new();
+        for lane in &self.lanes {
+            let tail = lane.tail.lock();
+            for label in (lane.completed() + 1..=lane.issued()).filter_map(|at| tail.labels[Lane::slot(at)]) {
+                let name = label.to_string();
+                if names.len() < NAMED && !names.contains(&name) {
+                    names.push(name);
+                }
+            }
+        }
+        if names.is_empty() { String::new() } else { format!(" with {} in flight", names.join(", ")) }
+    }
+
+    /// Asks the driver whether the lane has reached `sequence`, unless that is known.
+    pub(super) fn check(&self, lane: &Lane, sequence: u64) -> Result<bool> {
+        if lane.completed() >= sequence {
+            return Ok(true);
+        }
+        self.health()?;
+        // SAFETY: an issued sequence number has an event, which lives as long as the timeline.
+        let reached = unsafe { self.driver.query(lane.event(sequence)) }.map_err(|error| self.fail(error))?;
+        if reached {
+            lane.completed.fetch_max(sequence, Ordering::AcqRel);
+        }
+        Ok(reached)
+    }
+
+    /// Finds out exactly how far the lane has come, in one query if it has not moved.
+    pub(super) fn refresh(&self, lane: &Lane) -> Result<()> {
+        let (mut reached, mut beyond) = (lane.completed() + 1, lane.issued());
+        if reached > beyond || !self.check(lane, reached)? || self.check(lane, beyond)? {
+            return Ok(());
+        }
+        while beyond - reached > 1 {
+            let middle = reached.midpoint(beyond);
+            if self.check(lane, middle)? {
+                reached = middle;
+            } else {
+                beyond = middle;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the reactor fire `waiter` once the lane reaches `sequence` or the device fails.
+    pub(super) fn watch(&self, lane: &Lane, sequence: u64, waiter: Waiter) -> Key {
+        let prompt = waiter.is_prompt();
+        let mut waiters = lane.waiters.lock();
+        waiters.next += 1;
+        let key = (sequence, waiters.next);
+        waiters.by_sequence.insert(key, waiter);
+        lane.watchers.fetch_add(1, Ordering::SeqCst);
+        if prompt {
+            lane.prompt.fetch_add(1, Ordering::Relaxed);
+            self.prompt.fetch_add(1, Ordering::Relaxed);
+        }
+        drop(waiters);
+        if prompt {
+            self.poke();
+        } else {
+            self.rouse();
+        }
+        key
+    }
+
+    /// Points a task's waiter at `waker`. False if it has fired.
+    pub(super) fn rewatch(lane: &Lane, key: Key, waker: &Waker) -> bool {
+        let mut waker = Waiter::Task(waker.clone());
+        let mut waiters = lane.waiters.lock();
+        waiters.by_sequence.get_mut(&key).map(|waiter| std::mem::swap(waiter, &mut waker)).is_some()
+    }
+
+    pub(super) fn unwatch(&self, lane: &Lane, key: Key) {
+        let waiter = lane.waiters.lock().by_sequence.remove(&key);
+        if let Some(waiter) = waiter {
+            self.uncount(lane, &waiter);
+        }
+    }
+
+    pub(super) fn uncount(&self, lane: &Lane, waiter: &Waiter) {
+        lane.watchers.fetch_sub(1, Ordering::Relaxed);
+        if waiter.is_prompt() {
+            lane.prompt.fetch_sub(1, Ordering::Relaxed);
+            self.prompt.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+
+    /// Makes the reactor look now.
+    pub(super) fn poke(&self) {
+        self.poked.store(true, Ordering::Release);
+        if let Some(reactor) = self.reactor.get() {
+            reactor.unpark();
+        }
+    }
+
+    /// Makes sure that the reactor will look at some time.
+    #[inline]
+    pub(super) fn rouse(&self) {
+        if self.idle.load(Ordering::SeqCst)
+            && let Some(reactor) = self.reactor.get()
+        {
+            reactor.unpark();
+        }
+    }
+
+    /// The last work issued on each lane that has any in flight.
+    pub fn tails(&self) -> impl Iterator<Item = Ticket> {
+        let busy = self.lanes.iter().filter(|lane| lane.in_flight() > 0);
+        busy.map(|lane| Ticket::new(lane.number, lane.issued()))
+    }
+
+    /// How many tasks have been issued.
+    pub fn tasks(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.tail.lock().tasks).sum()
+    }
+
+    /// Whether a stream task has the lane, on a device that still works.
+    pub fn is_lent(&self, lane: usize) -> bool {
+        self.fault.get().is_none() && self.lanes[lane].lent.load(Ordering::Acquire)
+    }
+
+    /// Calls `then` on the reactor when the lane is half empty. False if it is not full.
+    pub fn when_drained(&self, lane: usize, then: impl FnOnce() + Send + 'static) -> bool {
+        let lane = &self.lanes[lane];
+        let full = lane.in_flight() >= DEPTH && self.fault.get().is_none();
+        if full {
+            self.watch(lane, lane.issued() - DEPTH / 2, Waiter::Call(Box::new(then), Haste::Prompt));
+        }
+        full
+    }
+
+    /// Keeps new tasks off a lane, or lets them on again.
+    pub fn reserve(&self, lane: usize, reserved: bool) {
+        self.lanes[lane].reserved.store(reserved, Ordering::Relaxed);
+    }
+
+    /// Blocks until no stream runs anything, which tickets cannot tell after a fault.
+    pub fn quiesce(&self) {
+        for lane in &self.lanes {
+            // SAFETY: the stream lives as long as the timeline.
+            let _ = unsafe { self.driver.synchronize(lane.stream) };
+        }
+    }
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        let events = self.lanes.iter_mut().flat_map(|lane| lane.events.iter_mut());
+        for event in events.map(|event| *event.get_mut()).filter(|&event| event != 0) {
+            // SAFETY: the timeline made it, and nothing else can name it.
+            unsafe { self.driver.destroy_event(Event(event)) };
+        }
+        for lane in &self.lanes {
+            // SAFETY: the reactor holds the timeline until its streams are idle or have failed.
+            unsafe { self.driver.destroy_stream(lane.stream) };
+        }
+    }
+}

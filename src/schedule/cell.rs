@@ -1,0 +1,144 @@
+//! The untyped state behind a `Data` or a `Token`.
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::node::Turn;
+use super::{Core, Node, Use};
+use crate::error::Error;
+use crate::memory::Buffer;
+use crate::order::{Copies, History, Mode, Queue, Site, Ticket, Tickets};
+
+pub(crate) struct Cell {
+    pub bytes: usize,
+    /// Its host copy is always pinned.
+    pub pinned: bool,
+    pub state: Mutex<State>,
+    /// The runtime that first accepted a task on it.
+    pub core: OnceLock<Arc<Core>>,
+}
+
+pub(crate) struct State {
+    pub queue: Queue<Arc<Node>>,
+    pub history: History,
+    pub copies: Copies<Buffer>,
+    /// The first cause, while the contents are those of a failed task.
+    pub mark: Option<Error>,
+    /// It has contents, or a task that writes them has been submitted.
+    pub promised: bool,
+    /// While one task allocates or fills a copy: the others that are waiting for that.
+    pub settling: Option<Vec<Arc<Node>>>,
+    pub name: Option<Cow<'static, str>>,
+}
+
+/// A cell's first contents.
+pub(crate) enum Start {
+    Nothing,
+    Zeros,
+    Host(Buffer),
+}
+
+/// What a task did to the data that it had its turn on.
+#[derive(Clone, Copy)]
+pub(super) enum Effect<'a> {
+    /// Nothing.
+    Withdrawn,
+    /// It only kept order, up to the ticket.
+    Ordered(Ticket),
+    /// It ran at the site, and is over at the ticket or else now.
+    Ran(Site, Option<Ticket>),
+    /// It was going to write the host's copy whole, and gave up.
+    Abandoned,
+    /// It failed, and whatever it did issue is over at the ticket.
+    Failed(&'a Error, Option<Ticket>),
+}
+
+impl Cell {
+    pub fn new(bytes: usize, start: Start, pinned: bool) -> Arc<Self> {
+        let promised = bytes == 0 || !matches!(start, Start::Nothing);
+        let mut copies = Copies::new(matches!(start, Start::Zeros));
+        if let Start::Host(buffer) = start {
+            copies.attach(Site::Host, buffer);
+            copies.written(Some(Site::Host));
+        }
+        let (queue, history) = (Queue::new(), History::default());
+        let state = State { queue, history, copies, mark: None, promised, settling: None, name: None };
+        Arc::new(Self { bytes, pinned, state: Mutex::new(state), core: OnceLock::new() })
+    }
+
+    pub fn rename(&self, name: Cow<'static, str>) {
+        self.state.lock().name = Some(name);
+    }
+
+    pub fn name(&self) -> Option<String> {
+        self.state.lock().name.as_deref().map(str::to_owned)
+    }
+}
+
+impl State {
+    /// How errors speak of the data.
+    pub fn describe(&self, cell: &Cell) -> String {
+        match &self.name {
+            Some(name) => format!("`{name}`"),
+            None if cell.bytes == 0 => "a token or empty data".into(),
+            None => format!("unnamed data of {} bytes", cell.bytes),
+        }
+    }
+}
+
+impl Use {
+    /// Ends the task's turn on the data.
+    #[inline]
+    pub(super) fn release(&self, effect: Effect<'_>, turn: &mut Turn) {
+        let mut guard = self.cell.state.lock();
+        let state = &mut *guard;
+        // Dropped after the lock, because it can hold a user's error.
+        let mut cleared = None;
+        match effect {
+            Effect::Withdrawn | Effect::Failed(_, None) => {}
+            Effect::Ordered(ticket) | Effect::Failed(_, Some(ticket)) => {
+                state.history.record(self.mode, Some(ticket))
+            }
+            Effect::Abandoned => {
+                state.history.record(self.mode, None);
+                state.copies.written(None);
+            }
+            Effect::Ran(site, ticket) => {
+                state.history.record(self.mode, ticket);
+                if self.mode.writes() {
+                    state.copies.written(Some(site));
+                    cleared = state.mark.take();
+                }
+            }
+        }
+        if let Effect::Failed(cause, _) = effect
+            && self.mode.writes()
+        {
+            cleared = state.mark.replace(cause.clone());
+        }
+        state.queue.leave(self.mode, |node| turn.unblock(node));
+        drop(guard);
+        drop(cleared);
+    }
+}
+
+impl Drop for Cell {
+    fn drop(&mut self) {
+        let Some(core) = self.core.get() else { return };
+        let state = self.state.get_mut();
+        let buffers: SmallVec<[Buffer; 2]> = state.copies.drain().collect();
+        if crate::exit::forked() {
+            // Another thread may have held a pool's lock at the fork.
+            return std::mem::forget(buffers);
+        }
+        let mut users = Tickets::default();
+        state.history.hazards(Mode::Write, &mut users);
+        let quick = !buffers.iter().any(Buffer::is_slow_to_drop);
+        if !buffers.is_empty() {
+            core.retire(users, buffers, quick);
+        }
+    }
+}

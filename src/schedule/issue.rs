@@ -1,0 +1,307 @@
+//! Issuing a job that has its turn on all of its data.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::cell::{Effect, State};
+use super::core::Engine;
+use super::job::{Addresses, Failure};
+use super::node::Turn;
+use super::scope::Latch;
+use super::settle::{self, Chore};
+use super::stream::Lent;
+use super::{Cell, Core, Job, Node, Origin, Outcome, Use, Uses, Work, launch, stream};
+use crate::backend::{ALIGN, Address};
+use crate::error::{Error, ErrorKind, Label, Result};
+use crate::kernel::Kernel;
+use crate::order::{Lookup, Site, Ticket, Tickets};
+use crate::reactor::{Claim, Class, Full, Request};
+
+pub(super) enum Step {
+    Done(Ending),
+    Blocked(Obstacle),
+}
+
+/// How a job's time on the host ends.
+pub(super) enum Ending {
+    /// It is on a lane, and runs there.
+    Ran(Ticket),
+    /// It is on a lane, only to keep order.
+    Ordered(Ticket),
+    /// It needed no lane, and is complete at the tickets.
+    Passed(Tickets),
+    Failed(Failure, Option<Ticket>),
+}
+
+/// What a job has to be held for. The large ones are boxed to keep the common case small.
+pub(super) enum Obstacle {
+    /// Another task is allocating or filling a copy of this data.
+    Settling(Arc<Cell>),
+    /// An allocation or a copy that has to run on another thread.
+    Chore(Box<Chore>),
+    Code(Kernel),
+    /// Room on a lane of a device.
+    Lane(Arc<Engine>, usize),
+    Fence(Arc<Latch>),
+    /// A worker thread, for a stream task's closure.
+    Worker(Box<Lent>),
+    /// Its holder, who is to be handed these addresses after these tickets.
+    Holder(Box<(Addresses, Tickets)>),
+}
+
+impl From<Obstacle> for Step {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::Blocked(obstacle)
+    }
+}
+
+impl Step {
+    #[cold]
+    pub fn failed(label: Label, error: Error) -> Self {
+        Self::Done(Ending::Failed(Failure::new(label, error), None))
+    }
+}
+
+impl Obstacle {
+    /// Has `node` run again when the obstacle is gone.
+    pub fn await_with(self, node: Arc<Node>, turn: &mut Turn) {
+        match self {
+            Self::Settling(cell) => match &mut cell.state.lock().settling {
+                Some(waiting) => waiting.push(node),
+                None => turn.push(node),
+            },
+            Self::Chore(chore) => chore.start(node),
+            Self::Code(kernel) => super::library::load(kernel, node, turn),
+            Self::Lane(engine, lane) => engine.dispatcher.park(lane, node),
+            Self::Fence(latch) => latch.hold(node, turn),
+            Self::Worker(lent) => lent.start(node),
+            Self::Holder(grant) => node.grant(grant.0, grant.1, turn),
+        }
+    }
+}
+
+/// One attempt at issuing a device task.
+pub(super) struct Attempt<'a> {
+    pub origin: Origin<'a>,
+    pub core: &'a Arc<Core>,
+    pub engine: &'a Arc<Engine>,
+    pub needs: Needs,
+}
+
+/// What the task has to come after.
+#[derive(Default)]
+pub(super) struct Needs {
+    pub waits: Tickets,
+    home: Option<Ticket>,
+}
+
+/// Takes the job as far as it can go without blocking.
+#[inline]
+pub(super) fn step(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Step {
+    let stepped = match origin.core() {
+        Some(core) if !matches!(job.work, Work::Host) => {
+            Attempt { origin, core, engine: &core.engines[origin.device], needs: Needs::default() }
+                .run(job, turn)
+        }
+        _ => grant(origin, &job.uses, turn),
+    };
+    stepped.map_or_else(|step| step, Step::Done)
+}
+
+fn grant(origin: Origin<'_>, uses: &Uses, turn: &mut Turn) -> Result<Ending, Step> {
+    let mut needs = Needs::default();
+    let addresses = needs.addresses(origin, uses, Site::Host, turn)?;
+    Err(Obstacle::Holder(Box::new((addresses, needs.waits))).into())
+}
+
+impl<'a> Attempt<'a> {
+    #[inline]
+    fn run(&mut self, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
+        let (origin, uses) = (self.origin, &job.uses);
+        match &mut job.work {
+            Work::Kernel { kernel, words, grid } => launch::issue(self, *kernel, words, grid, uses, turn),
+            Work::Stream { body, inline } => stream::issue(self, body, *inline, uses, turn),
+            Work::Prefetch => {
+                self.needs.gather(origin, uses, Some(Site::Device(origin.device)), &mut [], turn)?;
+                Ok(Ending::Passed(std::mem::take(&mut self.needs.waits)))
+            }
+            Work::Prepare(kernel) => self.code(*kernel).map(|_| Ending::Passed(Tickets::default())),
+            Work::After(barrier) => {
+                let (tickets, failure) = barrier.outcome().map_err(Obstacle::Fence)?;
+                if let Some(cause) = failure {
+                    let failure = Failure::inherited(origin.label, "a fence", cause);
+                    return Ok(Ending::Failed(failure, None));
+                }
+                self.needs.waits = tickets;
+                self.keep_order(uses, turn).map(Ending::Ordered)
+            }
+            Work::Reset => self.keep_order(uses, turn).map(Ending::Ran),
+            Work::Nothing | Work::Host => self.keep_order(uses, turn).map(Ending::Ordered),
+        }
+    }
+
+    fn keep_order(&mut self, uses: &Uses, turn: &mut Turn) -> Result<Ticket, Step> {
+        self.needs.gather(self.origin, uses, None, &mut [], turn)?;
+        Ok(self.begin(turn)?.commit(None))
+    }
+
+    /// A lane that waits for all that the task needs.
+    pub fn begin(&self, turn: &Turn) -> Result<Claim<'a>, Step> {
+        let mut claim = self.claim(turn)?;
+        match claim.begin(&self.core.timelines, self.needs.waits.iter()) {
+            Ok(()) => Ok(claim),
+            Err(error) => {
+                drop(claim);
+                Err(self.failed(error))
+            }
+        }
+    }
+
+    #[inline]
+    pub fn code(&self, kernel: Kernel) -> Result<&'a super::library::Loaded, Step> {
+        match self.engine.library.get(kernel) {
+            Some(Ok(loaded)) => Ok(loaded),
+            Some(Err(error)) => Err(self.failed(error.clone())),
+            None => Err(Obstacle::Code(kernel).into()),
+        }
+    }
+
+    #[inline]
+    pub fn claim(&self, turn: &Turn) -> Result<Claim<'a>, Step> {
+        let Needs { waits, home } = &self.needs;
+        self.core
+            .timelines
+            .health(self.origin.device, waits)
+            .map_err(|fault| Step::failed(self.origin.label, fault))?;
+        let request =
+            Request { class: Class::Compute(self.origin.priority), waits, home: *home, senior: turn.senior };
+        let claimed = self.engine.timeline.claim(&request);
+        claimed.map_err(|Full(lane)| Obstacle::Lane(Arc::clone(self.engine), lane).into())
+    }
+
+    /// The caller holds no lane.
+    #[cold]
+    pub fn failed(&self, error: Error) -> Step {
+        Step::failed(self.origin.label, self.engine.timeline.escalate(error))
+    }
+}
+
+impl Needs {
+    /// Like [`gather`](Self::gather), for uses whose slots are their positions.
+    pub fn addresses(
+        &mut self,
+        origin: Origin<'_>,
+        uses: &Uses,
+        site: Site,
+        turn: &mut Turn,
+    ) -> Result<Addresses, Step> {
+        let mut addresses = Addresses::from_elem(0, uses.0.len());
+        self.gather(origin, uses, Some(site), &mut addresses, turn)?;
+        Ok(addresses)
+    }
+
+    /// Collects what the uses have to wait for. With a site, it also brings them there and writes
+    /// their addresses to `slots`.
+    #[inline]
+    pub fn gather(
+        &mut self,
+        origin: Origin<'_>,
+        uses: &Uses,
+        site: Option<Site>,
+        slots: &mut [Address],
+        turn: &mut Turn,
+    ) -> Result<(), Step> {
+        for used in &uses.0 {
+            let address = self.gather_one(origin, used, site, turn)?;
+            if let Some(slot) = slots.get_mut(used.slot as usize) {
+                *slot = address;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn gather_one(
+        &mut self,
+        origin: Origin<'_>,
+        used: &Use,
+        site: Option<Site>,
+        turn: &mut Turn,
+    ) -> Result<Address, Step> {
+        loop {
+            let state = used.cell.state.lock();
+            if let Some(cause) = state.mark.as_ref().filter(|_| used.mode.reads()) {
+                let failure = Failure::inherited(origin.label, &state.describe(&used.cell), cause.clone());
+                return Err(Step::Done(Ending::Failed(failure, None)));
+            }
+            let address = match site.filter(|_| used.cell.bytes > 0) {
+                // Empty data has no memory, and slices still want an aligned address.
+                None => ALIGN as Address,
+                Some(site) => match state.copies.lookup(site, used.mode) {
+                    Lookup::Ready(buffer, filled) => {
+                        self.waits.extend(filled);
+                        buffer.address()
+                    }
+                    Lookup::NoContents => {
+                        return Err(Step::failed(origin.label, no_contents(&used.cell, &state)));
+                    }
+                    Lookup::NoMemory | Lookup::Stale(..) => {
+                        settle::advance(origin, used, site, state, turn)?;
+                        continue;
+                    }
+                },
+            };
+            state.history.hazards(used.mode, &mut self.waits);
+            if used.mode.writes() {
+                self.home = self.home.or(state.history.written());
+            }
+            return Ok(address);
+        }
+    }
+}
+
+#[cold]
+pub(super) fn no_contents(cell: &Cell, state: &State) -> Error {
+    let name = state.describe(cell);
+    Error::new(
+        ErrorKind::NoContents,
+        format!("it reads {name}, which has no contents; overwrite it first, or start from `Data::zeros`"),
+    )
+}
+
+/// Ends the job's turns on its data.
+#[inline]
+pub(super) fn conclude(origin: Origin<'_>, job: Job, ending: Ending, turn: &mut Turn) -> Outcome {
+    let effect = match &ending {
+        Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.device), Some(*ticket)),
+        Ending::Ordered(ticket) => Effect::Ordered(*ticket),
+        Ending::Failed(failure, ticket) if origin.flow.is_some() => Effect::Failed(&failure.cause, *ticket),
+        // A guard that was never granted leaves its data alone.
+        Ending::Failed(..) | Ending::Passed(_) => Effect::Withdrawn,
+    };
+    for used in &job.uses.0 {
+        used.release(effect, turn);
+    }
+    let (outcome, issued) = match ending {
+        Ending::Ran(ticket) | Ending::Ordered(ticket) => (Ok(Tickets::from_iter([ticket])), Some(ticket)),
+        Ending::Passed(tickets) => (Ok(tickets), None),
+        Ending::Failed(failure, ticket) => (Err(report(origin, failure)), ticket),
+    };
+    if let (Work::Stream { body, .. }, Some(core)) = (job.work, origin.core()) {
+        // The closure may own what its launches use.
+        core.retire(Tickets::from_iter(issued), body, false);
+    }
+    outcome
+}
+
+/// Counts a failure, and returns what the task's future gets.
+#[cold]
+pub(super) fn report(origin: Origin<'_>, failure: Failure) -> Error {
+    if let Some(core) = origin.core() {
+        core.engines[origin.device].counters.failed.fetch_add(1, Ordering::Relaxed);
+        if failure.first {
+            core.note_failure(origin.device, &failure.error);
+        }
+    }
+    failure.error
+}

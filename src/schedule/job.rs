@@ -1,0 +1,130 @@
+//! A task as the scheduler sees it.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Barrier, Cell, Core, FlowState, StreamBody};
+use crate::backend::{Address, Priority};
+use crate::error::{Error, ErrorKind, Label, Result};
+use crate::kernel::{Grid, Kernel};
+use crate::order::{Mode, Tickets};
+
+/// A kernel's arguments, each padded to whole words.
+pub(crate) type Words = SmallVec<[u64; 12]>;
+
+/// The address of each use, by slot.
+pub(super) type Addresses = SmallVec<[Address; 4]>;
+
+/// How a task ended on the host: with the tickets of its completion, or with an error.
+pub(crate) type Outcome = Result<Tickets>;
+
+/// One task's use of one piece of data.
+pub(crate) struct Use {
+    pub cell: Arc<Cell>,
+    pub mode: Mode,
+    /// Where the address goes: an argument word, or the position in the declared access.
+    pub slot: u32,
+}
+
+impl Use {
+    /// The slot of a use that only gives order.
+    pub const UNUSED: u32 = u32::MAX;
+}
+
+/// What a task uses.
+#[derive(Default)]
+pub struct Uses(pub(crate) SmallVec<[Use; 4]>);
+
+impl Uses {
+    /// Adds a use whose slot is its position.
+    pub(crate) fn push(&mut self, cell: &Arc<Cell>, mode: Mode) {
+        self.0.push(Use { cell: Arc::clone(cell), mode, slot: self.0.len() as u32 });
+    }
+
+    /// Whether a task with these uses and one with `others` cannot run side by side.
+    pub(super) fn conflict(&self, others: &Self) -> bool {
+        let clash = |a: &Use, b: &Use| Arc::ptr_eq(&a.cell, &b.cell) && (a.mode.writes() || b.mode.writes());
+        self.0.iter().any(|ours| others.0.iter().any(|theirs| clash(ours, theirs)))
+    }
+}
+
+impl std::fmt::Debug for Uses {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|used| used.mode)).finish()
+    }
+}
+
+pub(crate) enum Work {
+    Kernel {
+        kernel: Kernel,
+        words: Words,
+        grid: Grid,
+    },
+    Stream {
+        body: StreamBody,
+        inline: bool,
+    },
+    /// Hands the host's copies to a guard or a host task.
+    Host,
+    /// Runs nothing and moves no data, but keeps order.
+    Nothing,
+    /// Runs nothing, and counts as having written its uses.
+    Reset,
+    /// Runs nothing, after a fence.
+    After(Barrier),
+    /// Brings its uses to the device.
+    Prefetch,
+    /// Compiles and loads a kernel.
+    Prepare(Kernel),
+}
+
+pub(crate) struct Job {
+    pub uses: Uses,
+    pub work: Work,
+}
+
+/// Who submitted a task, and for where.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    /// A bare guard has no flow.
+    pub flow: Option<&'a Arc<FlowState>>,
+    pub label: Label,
+    pub device: usize,
+    pub priority: Priority,
+}
+
+impl<'a> Origin<'a> {
+    pub(super) fn core(&self) -> Option<&'a Arc<Core>> {
+        self.flow.map(|flow| &flow.core)
+    }
+}
+
+/// Why a task did not succeed.
+#[derive(Clone)]
+pub(super) struct Failure {
+    /// What its future returns.
+    pub error: Error,
+    /// What the data that it writes is marked with.
+    pub cause: Error,
+    /// It is not just passing on the failure of an input.
+    pub first: bool,
+}
+
+impl Failure {
+    #[cold]
+    pub fn new(label: Label, cause: Error) -> Self {
+        let cancelled = cause.kind() == ErrorKind::Cancelled;
+        let error = cause.in_task(label, if cancelled { "was cancelled" } else { "failed" });
+        Self { cause: error.clone(), error, first: !cancelled }
+    }
+
+    #[cold]
+    pub fn inherited(label: Label, input: &str, cause: Error) -> Self {
+        let error = cause
+            .clone()
+            .context(format!("its input, {input}, was left unfinished"))
+            .in_task(label, "did not run");
+        Self { error, cause, first: false }
+    }
+}

@@ -1,0 +1,218 @@
+//! Access to data from the host, for guards and host tasks.
+
+use std::future::{Future, poll_fn};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+
+use super::cell::Effect;
+use super::job::{Addresses, Failure};
+use super::node::Turn;
+use super::{Accepted, Job, Node, Origin, Uses, Work, current, submit};
+use crate::backend::{Address, Priority};
+use crate::error::{Error, ErrorKind, Label, Result};
+use crate::order::Site;
+use crate::reactor::Wait;
+
+/// Turns on some data, with the host's copies in place. Dropping it ends them.
+pub struct Lease {
+    pub(super) uses: Uses,
+    addresses: Addresses,
+    /// All earlier work is complete, and user code has been given the memory.
+    exposed: AtomicBool,
+    failure: OnceLock<Error>,
+    /// A guard saw a panic. A host task's own failure says more, and takes its place.
+    interrupted: OnceLock<Error>,
+    /// The slots whose overwriting was given up.
+    abandoned: Mutex<Vec<usize>>,
+}
+
+impl Lease {
+    pub(super) fn new(uses: Uses, addresses: Addresses) -> Self {
+        Self {
+            uses,
+            addresses,
+            exposed: AtomicBool::new(false),
+            failure: OnceLock::new(),
+            interrupted: OnceLock::new(),
+            abandoned: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn address(&self, slot: usize) -> Address {
+        self.addresses[slot]
+    }
+
+    /// Marks what the lease writes.
+    pub(crate) fn fail(&self, cause: Error) {
+        let _ = self.failure.set(cause);
+    }
+
+    pub(crate) fn interrupt(&self, cause: Error) {
+        let _ = self.interrupted.set(cause);
+    }
+
+    pub(crate) fn abandon(&self, slot: usize) {
+        self.abandoned.lock().push(slot);
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut turn = Turn::default();
+        for used in &self.uses.0 {
+            let effect = match self.failure.get().or(self.interrupted.get()) {
+                Some(cause) => Effect::Failed(cause, None),
+                None if !*self.exposed.get_mut() => Effect::Withdrawn,
+                None if self.abandoned.get_mut().contains(&(used.slot as usize)) => Effect::Abandoned,
+                None => Effect::Ran(Site::Host, None),
+            };
+            used.release(effect, &mut turn);
+        }
+        turn.finish();
+    }
+}
+
+impl std::fmt::Debug for Lease {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Lease").field(&self.uses).finish()
+    }
+}
+
+/// The wait for a lease. Dropping it withdraws the request.
+pub(crate) struct Request {
+    wait: Wait,
+    lease: Option<Lease>,
+    node: Arc<Node>,
+    over: bool,
+}
+
+impl Request {
+    /// Asks for a guard, which belongs to no flow.
+    pub fn guard(label: Label, uses: Uses) -> Result<Self> {
+        let origin = Origin { flow: None, label, device: 0, priority: Priority::Normal };
+        match submit(origin, Job { uses, work: Work::Host }, None)? {
+            Accepted::Held(node) => Ok(Self::new(node)),
+            // Host access that ends without having been granted has failed.
+            Accepted::Done(outcome) => Err(outcome.err().unwrap_or_else(dropped)),
+        }
+    }
+
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { wait: Wait::default(), lease: None, node, over: false }
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Arc<Lease>>> {
+        let label = self.node.origin().label;
+        if self.lease.is_none() {
+            let Poll::Ready(granted) = self.node.poll_lease(cx) else {
+                current::refuse_self_wait(&self.node)?;
+                return Poll::Pending;
+            };
+            let (lease, waits) = granted?;
+            (self.lease, self.wait) = (Some(lease), Wait::new(waits));
+        }
+        // Data that no runtime has accepted has no tickets.
+        let core = self.lease.iter().flat_map(|lease| &lease.uses.0).find_map(|used| used.cell.core.get());
+        let failure = match (self.node.poll_stopped(cx), core) {
+            (Poll::Ready(failure), _) => Some(failure),
+            (_, Some(core)) => {
+                ready!(self.wait.poll(&core.timelines, cx)).err().map(|fault| Failure::new(label, fault))
+            }
+            (_, None) => None,
+        };
+        self.over = true;
+        let Some(lease) = self.lease.take() else { return Poll::Pending };
+        Poll::Ready(match failure {
+            Some(failure) => {
+                let error = failure.error.clone();
+                self.node.end(lease, Some(failure));
+                Err(error)
+            }
+            None => {
+                lease.exposed.store(true, Ordering::Relaxed);
+                Ok(Arc::new(lease))
+            }
+        })
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        self.wait = Wait::default();
+        if !self.over {
+            let why = dropped();
+            match self.lease.take() {
+                Some(lease) => self.node.end(lease, Some(Failure::new(self.node.origin().label, why))),
+                None => self.node.stop(why),
+            }
+        }
+    }
+}
+
+fn dropped() -> Error {
+    Error::new(ErrorKind::Cancelled, "its executor dropped it")
+}
+
+/// A host task that has its lease. Dropping it before it ends fails the task.
+pub(crate) struct Holder {
+    node: Arc<Node>,
+    lease: Option<Arc<Lease>>,
+}
+
+impl Holder {
+    /// Waits for the lease, runs the future that `start` makes of it, and records the outcome.
+    pub async fn run<F>(mut request: Request, start: impl FnOnce(&Arc<Lease>) -> F)
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let Ok(lease) = poll_fn(|cx| request.poll(cx)).await else { return };
+        let node = Arc::clone(&request.node);
+        let mut holder = Self { node: Arc::clone(&node), lease: Some(Arc::clone(&lease)) };
+        let origin = node.origin();
+        if let Some(core) = origin.core() {
+            core.engines[origin.device].counters.host_tasks.fetch_add(1, Ordering::Relaxed);
+        }
+        let failure = {
+            let mut start = Some(start);
+            let mut future = pin!(None);
+            let failure = poll_fn(|cx| {
+                if let Poll::Ready(failure) = node.poll_stopped(cx) {
+                    return Poll::Ready(Some(failure));
+                }
+                let polled = catch_unwind(AssertUnwindSafe(|| {
+                    current::running(&node, &lease, || {
+                        if let Some(start) = start.take() {
+                            future.set(Some(start(&lease)));
+                        }
+                        future.as_mut().as_pin_mut().map_or(Poll::Pending, |future| future.poll(cx))
+                    })
+                }));
+                let result =
+                    ready!(polled.unwrap_or_else(|panic| Poll::Ready(Err(Error::from_panic(panic)))));
+                Poll::Ready(result.err().map(|error| Failure::new(origin.label, error)))
+            });
+            failure.await
+        };
+        drop(lease);
+        holder.end(failure);
+    }
+
+    fn end(&mut self, failure: Option<Failure>) {
+        if let Some(lease) = self.lease.take() {
+            self.node.end(lease, failure);
+        }
+    }
+}
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        if self.lease.is_some() {
+            self.end(Some(Failure::new(self.node.origin().label, dropped())));
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The life of a task, from submission to its ticket.
+//!
+//! [`submit`](submit::submit) gives a [`Job`] its place in the order of each [`Cell`] that it uses.
+//! When it has its turn on all of them, [`issue`](issue::step) puts it on a lane, usually before
+//! `submit` returns. A job that meets an obstacle is wrapped in a [`Node`] and held on the host,
+//! and whoever removes the obstacle runs it again.
+//!
+//! Locks are taken in this order, and none is held over user code: cells by address, then any one
+//! of a node, a scope, a latch, a dispatcher and a lane.
+
+mod admission;
+mod cell;
+mod core;
+mod current;
+mod dispatcher;
+mod issue;
+mod job;
+mod launch;
+mod lease;
+mod library;
+mod node;
+mod scope;
+mod settle;
+mod staged;
+mod stream;
+mod submit;
+
+pub(crate) use admission::Credit;
+pub(crate) use cell::{Cell, Start};
+pub(crate) use current::{carry_current, refuse_inside, refuse_self_wait};
+pub use job::Uses;
+pub(crate) use job::{Job, Origin, Outcome, Use, Words, Work};
+pub use lease::Lease;
+pub(crate) use lease::{Holder, Request};
+pub(crate) use node::Node;
+pub(crate) use scope::{Barrier, FlowState};
+pub(crate) use stream::{StreamBody, StreamRun};
+pub(crate) use submit::{Accepted, submit};
+
+pub(crate) use self::core::{Core, Counters, Settings};

@@ -1,0 +1,297 @@
+//! A task that is held on the host.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+
+use super::issue::{self, Ending, Step};
+use super::job::{Addresses, Failure};
+use super::scope::Scope;
+use super::{FlowState, Job, Lease, Origin, Outcome};
+use crate::backend::Priority;
+use crate::error::{Error, ErrorKind, Label, Result};
+use crate::order::Tickets;
+use crate::threads;
+
+/// How many tasks a thread issues for others before it leaves the rest to the dispatchers.
+const BATCH: usize = 4;
+
+pub(crate) struct Node {
+    flow: Option<Arc<FlowState>>,
+    label: Label,
+    device: usize,
+    priority: Priority,
+    /// The turns that it still waits for, plus one until its submitter lets go.
+    blockers: AtomicUsize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Absent while somebody is working on it, and after that.
+    job: Option<Job>,
+    /// Host access that is granted and not yet picked up.
+    lease: Option<(Lease, Tickets)>,
+    /// It is not to run. It keeps its place in the order all the same.
+    stopped: Option<Failure>,
+    outcome: Option<Outcome>,
+    /// Its positions in the scopes of its flow and its device, while it is in them.
+    positions: Option<[u64; 2]>,
+    task: Option<Waker>,
+    holder: Option<Waker>,
+}
+
+/// The nodes that one thread has made ready. A list, so that long chains need no recursion.
+#[derive(Default)]
+pub(super) struct Turn {
+    pub ready: SmallVec<[Arc<Node>; 4]>,
+    /// The thread is a dispatcher, which serves reserved lanes.
+    pub senior: bool,
+}
+
+impl Turn {
+    pub fn push(&mut self, node: Arc<Node>) {
+        self.ready.push(node);
+    }
+
+    /// Removes one of the node's blockers.
+    pub fn unblock(&mut self, node: Arc<Node>) {
+        if node.blockers.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.push(node);
+        }
+    }
+
+    /// Runs the ready nodes, or passes them on.
+    #[inline]
+    pub fn finish(self) {
+        if !self.ready.is_empty() {
+            self.run(BATCH);
+        }
+    }
+
+    pub fn run(mut self, mut budget: usize) {
+        while !self.ready.is_empty() {
+            let mut wave = std::mem::take(&mut self.ready);
+            wave.sort_by_key(|node| Reverse(node.priority));
+            for node in wave {
+                match &node.flow {
+                    Some(flow) if budget == 0 => {
+                        flow.core.engines[node.device].dispatcher.push(Arc::clone(&node))
+                    }
+                    _ => node.run(&mut self),
+                }
+                budget = budget.saturating_sub(1);
+            }
+        }
+    }
+}
+
+impl Node {
+    pub(super) fn new(origin: Origin<'_>) -> Arc<Self> {
+        let Origin { flow, label, device, priority } = origin;
+        let blockers = AtomicUsize::new(1);
+        Arc::new(Self { flow: flow.cloned(), label, device, priority, blockers, state: Mutex::default() })
+    }
+
+    pub(super) fn origin(&self) -> Origin<'_> {
+        Origin { flow: self.flow.as_ref(), label: self.label, device: self.device, priority: self.priority }
+    }
+
+    pub(super) fn block(&self) {
+        self.blockers.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn scopes<'a>(&self, flow: &'a FlowState) -> [&'a Scope; 2] {
+        let shards = &flow.core.engines[self.device].scopes;
+        [&flow.scope, &shards[flow.number % shards.len()]]
+    }
+
+    /// Takes the job over from its submitter, and enters the scopes of fences and cancellation.
+    pub(super) fn hold(self: &Arc<Self>, job: Job) {
+        let mut state = self.state.lock();
+        state.job = Some(job);
+        let Some(flow) = &self.flow else { return };
+        flow.core.admission.hold();
+        state.positions = Some(self.scopes(flow).map(|scope| scope.enter(Arc::clone(self))));
+        drop(state);
+        // A cancel that came since the job was admitted has not seen it in the scope.
+        if flow.cancelled.load(Ordering::SeqCst) {
+            self.cancel();
+        }
+    }
+
+    /// Tries to issue the job.
+    pub(super) fn run(self: &Arc<Self>, turn: &mut Turn) {
+        self.work_on(turn, |job, turn| issue::step(self.origin(), job, turn));
+    }
+
+    /// Lets `step` take the job further, unless the node has been stopped.
+    pub(super) fn work_on(self: &Arc<Self>, turn: &mut Turn, step: impl FnOnce(&mut Job, &mut Turn) -> Step) {
+        let mut state = self.state.lock();
+        let (Some(mut job), stopped) = (state.job.take(), state.stopped.clone()) else { return };
+        drop(state);
+        match stopped
+            .map_or_else(|| step(&mut job, turn), |failure| Step::Done(Ending::Failed(failure, None)))
+        {
+            Step::Done(ending) => {
+                let outcome = issue::conclude(self.origin(), job, ending, turn);
+                self.resolve(self.state.lock(), outcome, turn);
+            }
+            Step::Blocked(obstacle) => {
+                let mut state = self.state.lock();
+                state.job = Some(job);
+                match state.stopped.as_ref().map(|failure| failure.error.clone()) {
+                    Some(error) => self.resolve(state, Err(error), turn),
+                    None => drop(state),
+                }
+                obstacle.await_with(Arc::clone(self), turn);
+            }
+        }
+    }
+
+    /// Makes the node ready after what it waited for has ended, perhaps badly.
+    pub(super) fn resume(self: Arc<Self>, error: Option<Error>, turn: &mut Turn) {
+        if let Some(error) = error {
+            self.state.lock().stopped.get_or_insert_with(|| Failure::new(self.label, error));
+        }
+        turn.push(self);
+    }
+
+    /// Offers host access to the holder.
+    pub(super) fn grant(self: Arc<Self>, addresses: Addresses, waits: Tickets, turn: &mut Turn) {
+        let mut state = self.state.lock();
+        if state.stopped.is_some() {
+            return turn.push(Arc::clone(&self));
+        }
+        state.lease = state.job.take().map(|job| (Lease::new(job.uses, addresses), waits));
+        let holder = state.holder.take();
+        drop(state);
+        threads::wake(holder);
+    }
+
+    /// Records the outcome, unless there is one, and leaves the scopes.
+    fn resolve(&self, mut state: MutexGuard<'_, State>, outcome: Outcome, turn: &mut Turn) {
+        if state.outcome.is_some() {
+            return;
+        }
+        let Some((flow, positions)) = self.flow.as_ref().zip(state.positions.take()) else {
+            state.outcome = Some(outcome);
+            let holder = state.holder.take();
+            drop(state);
+            return threads::wake(holder);
+        };
+        // Before the future can resolve, so that its caller finds the failure latched and room free.
+        let [own, shard] = self.scopes(flow);
+        let unasked = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled);
+        let due = [
+            own.leave(positions[0], Some(&outcome), true),
+            shard.leave(positions[1], (!unasked).then_some(&outcome), false),
+        ];
+        state.outcome = Some(outcome);
+        let wakers = [state.task.take(), state.holder.take()];
+        drop(state);
+        flow.core.admission.release(1);
+        due.into_iter().flatten().for_each(|fence| fence.deliver(turn));
+        wakers.into_iter().for_each(threads::wake);
+    }
+
+    pub(super) fn cancel(&self) {
+        self.stop(Error::new(ErrorKind::Cancelled, "its flow was cancelled"));
+    }
+
+    /// Keeps the task from running, if it has not reached the device.
+    pub(super) fn stop(&self, why: Error) {
+        let mut state = self.state.lock();
+        if state.outcome.is_some() {
+            return;
+        }
+        let failure = state.stopped.get_or_insert_with(|| Failure::new(self.label, why)).clone();
+        let mut turn = Turn::default();
+        if state.job.is_some() {
+            self.resolve(state, Err(failure.error), &mut turn);
+        } else if let Some((lease, _)) = state.lease.take() {
+            drop(state);
+            self.end(lease, Some(failure));
+        } else {
+            // Whoever has the job or the lease will notice.
+            let holder = state.holder.take();
+            drop(state);
+            threads::wake(holder);
+        }
+        turn.finish();
+    }
+
+    /// Ends host access with its outcome. The data stays held until the guards are gone too.
+    pub(super) fn end(&self, lease: impl std::borrow::Borrow<Lease>, failure: Option<Failure>) {
+        let failure = self.state.lock().stopped.clone().filter(|_| failure.is_some()).or(failure);
+        let outcome = failure.map_or(Ok(Tickets::default()), |failure| {
+            if self.flow.is_some() {
+                lease.borrow().fail(failure.cause.clone());
+            }
+            Err(issue::report(self.origin(), failure))
+        });
+        drop(lease);
+        let mut turn = Turn::default();
+        self.resolve(self.state.lock(), outcome, &mut turn);
+        turn.finish();
+    }
+
+    /// For the holder: the lease, once it is granted.
+    pub(super) fn poll_lease(&self, cx: &Context<'_>) -> Poll<Result<(Lease, Tickets)>> {
+        let mut state = self.state.lock();
+        if let Some(Err(error)) = &state.outcome {
+            return Poll::Ready(Err(error.clone()));
+        }
+        if let Some(granted) = state.lease.take() {
+            return Poll::Ready(Ok(granted));
+        }
+        register(state, |state| &mut state.holder, cx);
+        Poll::Pending
+    }
+
+    /// For the holder of a lease: why it has to stop.
+    pub(super) fn poll_stopped(&self, cx: &Context<'_>) -> Poll<Failure> {
+        let state = self.state.lock();
+        if let Some(failure) = &state.stopped {
+            return Poll::Ready(failure.clone());
+        }
+        register(state, |state| &mut state.holder, cx);
+        Poll::Pending
+    }
+
+    /// For the task's future.
+    pub fn poll_outcome(&self, cx: &Context<'_>) -> Poll<Outcome> {
+        let state = self.state.lock();
+        if let Some(outcome) = &state.outcome {
+            return Poll::Ready(outcome.clone());
+        }
+        register(state, |state| &mut state.task, cx);
+        Poll::Pending
+    }
+
+    /// Whether the node waits behind a holder of `uses`.
+    pub(super) fn conflicts(&self, uses: &super::Uses) -> bool {
+        self.state.lock().job.as_ref().is_some_and(|job| job.uses.conflict(uses))
+    }
+
+    /// Whether a fence at `position` of `scope` waits for this node.
+    pub(super) fn is_before(&self, scope: usize, position: u64) -> bool {
+        let Some((flow, positions)) = self.flow.as_ref().zip(self.state.lock().positions) else {
+            return false;
+        };
+        self.scopes(flow).into_iter().zip(positions).any(|(ours, at)| ours.id() == scope && at < position)
+    }
+}
+
+fn register(mut state: MutexGuard<'_, State>, slot: fn(&mut State) -> &mut Option<Waker>, cx: &Context<'_>) {
+    let slot = slot(&mut state);
+    if !slot.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
+        // The old waker is dropped outside the lock, as that can run anything.
+        let _old = slot.replace(cx.waker().clone());
+        drop(state);
+    }
+}
