@@ -249,7 +249,7 @@ fn open(file: &Path) -> Result<&'static Library, String> {
     let library = unsafe { Library::new(file) }.map_err(|error| {
         std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
     })?;
-    // The exit guard is armed here.
+    crate::exit::arm();
     Ok(Box::leak(Box::new(library)))
 }
 

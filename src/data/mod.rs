@@ -1,0 +1,187 @@
+//! Arrays that live wherever tasks need them.
+
+mod access;
+mod guard;
+mod shape;
+mod span;
+mod token;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+pub use access::{Access, Read, Write};
+pub(crate) use access::{Addresses, Grant};
+pub use guard::{Acquire, ReadGuard, WriteGuard};
+pub use shape::Shape;
+pub use span::{Span, SpanMut};
+pub use token::{Token, TokenAccess};
+
+use crate::backend::ALIGN;
+use crate::error::{Error, Result};
+use crate::memory::Buffer;
+use crate::order::Mode;
+use crate::schedule::{Cell, Start};
+
+/// What [`Data`] can hold: any plain-old-data type that is aligned to at most 256 bytes.
+///
+/// That includes every integer and float, [`f16`](struct@crate::f16), [`bf16`](crate::bf16),
+/// [`Complex`](crate::Complex), arrays of them, and structs that derive [`bytemuck::Pod`].
+pub trait Element: bytemuck::Pod + Send + Sync {}
+
+impl<T: bytemuck::Pod + Send + Sync> Element for T {}
+
+/// A shaped, row-major array that is copied to wherever a task needs it.
+///
+/// A clone is another handle to the same array. Tasks that use it behave as if they ran in the order
+/// of their submission, whichever flow or thread they come from. It belongs to the first runtime that
+/// accepts a task on it, and its memory is freed when the last handle and the last task are gone.
+///
+/// ```
+/// use cutask::Data;
+///
+/// # #[tokio::main] async fn main() -> cutask::Result<()> {
+/// let image = Data::<u8>::zeros([2, 3])?.named("image");
+/// image.write().await?[4] = 9;
+/// assert_eq!(*image.read().await?, [0, 0, 0, 0, 9, 0]);
+/// assert_eq!(image.reshape(6)?.shape(), [6]);
+/// # Ok(()) }
+/// ```
+pub struct Data<T> {
+    cell: Arc<Cell>,
+    shape: Shape,
+    len: usize,
+    element: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Element> Data<T> {
+    /// All zeros. No memory is taken until a task needs it, and then only where it runs.
+    pub fn zeros(shape: impl Into<Shape>) -> Result<Self> {
+        Self::blank(shape.into(), Start::Zeros, false)
+    }
+
+    /// No contents yet. Reading it before something has overwritten it is an error.
+    pub fn unwritten(shape: impl Into<Shape>) -> Result<Self> {
+        Self::blank(shape.into(), Start::Nothing, false)
+    }
+
+    pub(crate) fn blank(shape: Shape, start: Start, pinned: bool) -> Result<Self> {
+        let len = shape.elements(size_of::<T>())?;
+        Ok(Self::new(Cell::new(len * size_of::<T>(), start, pinned), shape, len))
+    }
+
+    fn new(cell: Arc<Cell>, shape: Shape, len: usize) -> Self {
+        const { assert!(align_of::<T>() <= ALIGN, "elements can be aligned to at most 256 bytes") };
+        Self { cell, shape, len, element: PhantomData }
+    }
+
+    /// Another handle to the same array, with a shape of as many elements. Nothing is copied.
+    pub fn reshape(&self, shape: impl Into<Shape>) -> Result<Self> {
+        let shape = shape.into();
+        let len = shape.elements(size_of::<T>())?;
+        if len != self.len {
+            let (name, old) = (self.cell.state.lock().describe(&self.cell), self.len);
+            return Err(Error::invalid(format!(
+                "{name} has {old} elements, but the shape {shape:?} has {len}; use a shape of {old}"
+            )));
+        }
+        Ok(Self::new(Arc::clone(&self.cell), shape, len))
+    }
+
+    /// Declares reading. Give it to a task, or await it for a [`ReadGuard`].
+    #[track_caller]
+    pub fn read(&self) -> Read<T> {
+        Read::new(self)
+    }
+
+    /// Declares reading and writing. Give it to a task, or await it for a [`WriteGuard`].
+    #[track_caller]
+    pub fn write(&self) -> Write<T> {
+        Write::new(self, Mode::Write)
+    }
+
+    /// Declares writing every element and reading none, so the old contents are not fetched. Elements
+    /// are unspecified until they are written.
+    ///
+    /// It also gives contents to [unwritten](Self::unwritten) data, and to data whose writer failed.
+    #[track_caller]
+    pub fn overwrite(&self) -> Write<T> {
+        Write::new(self, Mode::Overwrite)
+    }
+}
+
+impl<T> Data<T> {
+    /// Gives the array a name, which errors use. All its handles share it.
+    #[must_use]
+    pub fn named(self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.cell.rename(name.into());
+        self
+    }
+
+    /// The name, if it has one.
+    pub fn name(&self) -> Option<String> {
+        self.cell.name()
+    }
+
+    /// The size of each axis, the slowest first.
+    pub fn shape(&self) -> &[usize] {
+        self.shape.axes()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub(crate) fn cell(&self) -> &Arc<Cell> {
+        &self.cell
+    }
+}
+
+impl<T: Element> From<Vec<T>> for Data<T> {
+    /// Takes the vector over as the host's copy.
+    fn from(elements: Vec<T>) -> Self {
+        let (len, bytes) = (elements.len(), size_of_val(elements.as_slice()));
+        Self::new(Cell::new(bytes, Start::Host(Buffer::from_vec(elements)), false), len.into(), len)
+    }
+}
+
+impl<T: Element> From<&[T]> for Data<T> {
+    fn from(elements: &[T]) -> Self {
+        elements.to_vec().into()
+    }
+}
+
+impl<T: Element, const N: usize> From<[T; N]> for Data<T> {
+    fn from(elements: [T; N]) -> Self {
+        Vec::from(elements).into()
+    }
+}
+
+impl<T: Element> FromIterator<T> for Data<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(elements: I) -> Self {
+        Vec::from_iter(elements).into()
+    }
+}
+
+impl<T> Clone for Data<T> {
+    fn clone(&self) -> Self {
+        Self { cell: Arc::clone(&self.cell), shape: self.shape.clone(), len: self.len, element: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Data<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut out = f.debug_struct("Data");
+        out.field("element", &std::any::type_name::<T>()).field("shape", &self.shape);
+        out.field("name", &self.name()).finish()
+    }
+}

@@ -1,0 +1,68 @@
+//! The future of many tasks.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use crate::error::{Error, Result};
+use crate::reactor::Wait;
+use crate::schedule::{Barrier, Core};
+
+/// Completes when all tasks that a flow, a device or a runtime had when the fence was made are over.
+/// If any failed, it returns the first failure.
+///
+/// It can be cloned, polled by any executor and dropped at any time, which affects no task.
+#[must_use = "a fence does nothing unless it is awaited"]
+pub struct Fence {
+    barrier: Barrier,
+    /// Once no task is left on the host: the wait for the device, and the first failure.
+    issued: Option<(Wait, Option<Error>)>,
+    core: Arc<Core>,
+}
+
+impl Fence {
+    pub(crate) fn new(core: Arc<Core>, barrier: Barrier) -> Self {
+        Self { barrier, issued: None, core }
+    }
+
+    pub(super) fn barrier(&self) -> Barrier {
+        self.barrier.clone()
+    }
+
+    pub(super) fn check_runtime(&self, core: &Arc<Core>) -> Result<()> {
+        if Arc::ptr_eq(core, &self.core) {
+            return Ok(());
+        }
+        Err(Error::invalid("the fence belongs to another runtime; await it instead"))
+    }
+}
+
+impl Future for Fence {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { barrier, issued, core } = self.get_mut();
+        let (wait, failure) = match issued {
+            Some(issued) => issued,
+            None => {
+                let (tickets, failure) = ready!(barrier.poll(cx))?;
+                issued.insert((Wait::new(tickets), failure))
+            }
+        };
+        let fault = ready!(wait.poll(&core.timelines, cx)).err();
+        Poll::Ready(failure.clone().or(fault).map_or(Ok(()), |error| Err(error.seen())))
+    }
+}
+
+impl Clone for Fence {
+    fn clone(&self) -> Self {
+        Self::new(Arc::clone(&self.core), self.barrier())
+    }
+}
+
+impl fmt::Debug for Fence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fence").finish_non_exhaustive()
+    }
+}

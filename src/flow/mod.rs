@@ -1,0 +1,186 @@
+//! Lanes to submit tasks to, and the futures that they return.
+
+mod fence;
+mod host;
+mod permit;
+mod pipeline;
+mod stream;
+mod task;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use fence::Fence;
+pub use permit::Permit;
+pub use pipeline::Pipeline;
+pub use stream::StreamContext;
+pub use task::Task;
+
+use crate::backend::Priority;
+use crate::data::{Data, Element};
+use crate::device::Device;
+use crate::error::{Error, Label, Result};
+use crate::kernel::call::{Call, UncheckedCall};
+use crate::kernel::{Grid, Kernel};
+use crate::order::Mode;
+use crate::place::Place;
+use crate::schedule::{self, Barrier, Cell, Core, Credit, FlowState, Job, Origin, Start, Uses, Work};
+
+/// A lane to submit tasks to, typically one per request. Opening one costs no driver call.
+///
+/// A flow does not order its tasks: their data does. It is the scope of a [`fence`](Self::fence) and of
+/// [`cancel`](Self::cancel), and gives its tasks a place and a priority. Clones, and the handles from
+/// [`on`](Self::on), [`named`](Self::named) and [`priority`](Self::priority), are the same flow.
+///
+/// Submitting never blocks, and any thread may do it. An `Err` from it is a refusal, which has changed
+/// nothing. Dropping a flow leaves its tasks running.
+#[derive(Clone)]
+pub struct Flow {
+    state: Arc<FlowState>,
+    place: Place,
+    priority: Priority,
+    name: Option<&'static str>,
+    credit: Option<Arc<Credit>>,
+}
+
+impl Flow {
+    pub(crate) fn new(core: &Arc<Core>) -> Self {
+        let state = FlowState::new(Arc::clone(core));
+        Self { state, place: Place::default(), priority: Priority::default(), name: None, credit: None }
+    }
+
+    /// A handle whose tasks run at `place`.
+    #[must_use]
+    pub fn on(&self, place: Place) -> Self {
+        Self { place, ..self.clone() }
+    }
+
+    /// A handle whose tasks have this name in errors, instead of their kernel's or their kind's.
+    #[must_use]
+    pub fn named(&self, name: &'static str) -> Self {
+        Self { name: Some(name), ..self.clone() }
+    }
+
+    /// A handle whose tasks have this priority, on the host and on the device.
+    #[must_use]
+    pub fn priority(&self, priority: Priority) -> Self {
+        Self { priority, ..self.clone() }
+    }
+
+    /// Submits a kernel. It runs after every earlier task that it conflicts with.
+    ///
+    /// A kernel that was not [prepared](crate::Runtime::prepare) is compiled first, on another thread.
+    #[inline]
+    #[track_caller]
+    pub fn launch(&self, call: Call, grid: Grid) -> Result<Task> {
+        let Call { kernel, words, uses } = call;
+        let origin =
+            self.origin(kernel.name(), |device| kernel.check_code(device).and_then(|()| grid.check(device)))?;
+        let work = if grid.is_empty() { Work::Nothing } else { Work::Kernel { kernel, words, grid } };
+        self.submit(origin, Job { uses, work })
+    }
+
+    /// Submits a kernel that takes raw pointers.
+    ///
+    /// # Safety
+    /// With these arguments and this grid, the kernel and its twin touch only the data that they are
+    /// given, and write only what is declared as written.
+    #[inline]
+    #[track_caller]
+    pub unsafe fn launch_unchecked(&self, call: UncheckedCall, grid: Grid) -> Result<Task> {
+        self.launch(call.0, grid)
+    }
+
+    /// Starts copying `data` to the flow's place, so that a later task finds it there.
+    #[track_caller]
+    pub fn prefetch<T: Element>(&self, data: &Data<T>) -> Result<Task> {
+        let mut uses = Uses::default();
+        uses.push(data.cell(), Mode::Read);
+        self.submit(self.origin("prefetch", |_| Ok(()))?, Job { uses, work: Work::Prefetch })
+    }
+
+    #[track_caller]
+    pub(crate) fn prepare(&self, kernel: Kernel) -> Result<Task> {
+        let origin = self.origin(kernel.name(), |device| kernel.check_code(device))?;
+        self.submit(origin, Job { uses: Uses::default(), work: Work::Prepare(kernel) })
+    }
+
+    /// Completes when every task submitted to this flow so far has.
+    ///
+    /// A flow keeps its first failure, and every fence returns it until it is
+    /// [cleared](Self::clear_failure).
+    pub fn fence(&self) -> Fence {
+        Fence::new(Arc::clone(self.core()), Barrier::of_flow(&self.state))
+    }
+
+    /// Makes the flow's later tasks wait for `fence`, on the device wherever that is possible.
+    ///
+    /// If the fence fails, so do they, until the failure is [cleared](Self::clear_failure).
+    #[track_caller]
+    pub fn wait_for(&self, fence: &Fence) -> Result<()> {
+        let origin = self.origin("wait_for", |_| fence.check_runtime(self.core()))?;
+        let mut uses = Uses::default();
+        uses.push(self.state.gate.get_or_init(gate), Mode::Write);
+        self.submit(origin, Job { uses, work: Work::After(fence.barrier()) }).map(drop)
+    }
+
+    /// Stops every task of the flow that has not reached the device, and refuses new ones for good.
+    ///
+    /// A running async host task is dropped at its next `await`. What the stopped tasks would have
+    /// written counts as failed, so tasks that read it fail too, in any flow.
+    pub fn cancel(&self) {
+        self.state.cancel();
+    }
+
+    /// Whether the flow has been cancelled.
+    pub fn is_cancelled(&self) -> bool {
+        self.state.is_cancelled()
+    }
+
+    /// Takes the flow's first failure, so that later fences do not return it.
+    #[track_caller]
+    pub fn clear_failure(&self) -> Option<Error> {
+        let failure = self.state.take_failure()?;
+        if let (Some(gate), Ok(origin)) = (self.state.gate.get(), self.origin("clear_failure", |_| Ok(()))) {
+            let mut uses = Uses::default();
+            uses.push(gate, Mode::Overwrite);
+            // A flow that refuses this refuses all that it would let through.
+            let _ = self.submit(origin, Job { uses, work: Work::Reset });
+        }
+        Some(failure.seen())
+    }
+
+    #[inline]
+    fn core(&self) -> &Arc<Core> {
+        &self.state.core
+    }
+
+    /// Where a task comes from, unless its device is missing or fails `check`.
+    #[inline]
+    #[track_caller]
+    fn origin(&self, kind: &'static str, check: impl FnOnce(&Device) -> Result<()>) -> Result<Origin<'_>> {
+        let (label, device) = (Label::here(self.name.unwrap_or(kind)), self.place.index());
+        self.core().device(device).and_then(check).map_err(|error| error.in_task(label, "was refused"))?;
+        Ok(Origin { flow: Some(&self.state), label, device, priority: self.priority })
+    }
+
+    #[inline]
+    fn submit(&self, origin: Origin<'_>, job: Job) -> Result<Task> {
+        let accepted = schedule::submit(origin, job, self.credit.as_deref())?;
+        Ok(Task::new(Arc::clone(&self.state), origin.label, accepted))
+    }
+}
+
+fn gate() -> Arc<Cell> {
+    let gate = Cell::new(0, Start::Nothing, false);
+    gate.rename("wait_for".into());
+    gate
+}
+
+impl fmt::Debug for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut out = f.debug_struct("Flow");
+        out.field("place", &self.place).field("priority", &self.priority).field("name", &self.name);
+        out.field("cancelled", &self.is_cancelled()).finish()
+    }
+}

@@ -1,0 +1,104 @@
+//! The future of one task.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+
+use crate::error::{Error, Label, Result};
+use crate::reactor::Wait;
+use crate::schedule::{self, Accepted, FlowState, Node, Outcome};
+
+/// Where a host task leaves its value.
+pub(super) type Slot<T> = Arc<Mutex<Option<T>>>;
+
+/// Completes when a task has, with its value or its failure. Any executor can poll it.
+///
+/// The task runs whether or not it is awaited. Dropping the future detaches it: the runtime keeps its
+/// data alive, and a failure shows in the data that it writes, in its flow's fence, and at shutdown.
+pub struct Task<T = ()> {
+    stage: Stage,
+    value: Value<T>,
+    label: Label,
+    flow: Arc<FlowState>,
+}
+
+enum Stage {
+    Held(Arc<Node>),
+    Issued(Wait),
+    Failed(Error),
+}
+
+enum Value<T> {
+    Ready(Option<T>),
+    Later(Slot<T>),
+}
+
+impl From<Outcome> for Stage {
+    #[inline]
+    fn from(outcome: Outcome) -> Self {
+        outcome.map_or_else(Self::Failed, |tickets| Self::Issued(Wait::new(tickets)))
+    }
+}
+
+impl Task {
+    #[inline]
+    pub(super) fn new(flow: Arc<FlowState>, label: Label, accepted: Accepted) -> Self {
+        let stage = match accepted {
+            Accepted::Done(outcome) => outcome.into(),
+            Accepted::Held(node) => Stage::Held(node),
+        };
+        Self { stage, value: Value::Ready(Some(())), label, flow }
+    }
+
+    /// The same task, which fills `slot` before it succeeds.
+    pub(super) fn returning<T>(self, slot: Slot<T>) -> Task<T> {
+        Task { stage: self.stage, value: Value::Later(slot), label: self.label, flow: self.flow }
+    }
+}
+
+impl<T> Task<T> {
+    fn poll_stage(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        loop {
+            self.stage = match &mut self.stage {
+                Stage::Failed(error) => return Poll::Ready(Err(error.clone())),
+                Stage::Issued(wait) => {
+                    let done = wait.poll(&self.flow.core.timelines, cx);
+                    return done.map_err(|fault| fault.in_task(self.label, "failed"));
+                }
+                Stage::Held(node) => match node.poll_outcome(cx) {
+                    Poll::Ready(outcome) => outcome.into(),
+                    Poll::Pending => {
+                        schedule::refuse_self_wait(node)?;
+                        return Poll::Pending;
+                    }
+                },
+            };
+        }
+    }
+}
+
+impl<T> Unpin for Task<T> {}
+
+impl<T> Future for Task<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        ready!(self.poll_stage(cx)).map_err(Error::seen)?;
+        let value = match &mut self.value {
+            Value::Ready(value) => value.take(),
+            Value::Later(slot) => slot.lock().take(),
+        };
+        Poll::Ready(
+            value.ok_or_else(|| Error::invalid(format!("task {} has been awaited already", self.label))),
+        )
+    }
+}
+
+impl<T> fmt::Debug for Task<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Task({})", self.label)
+    }
+}

@@ -1,0 +1,136 @@
+//! A kernel with its arguments, packed into words.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::NoUninit;
+
+use super::Kernel;
+use crate::data::{Access, Data, Element};
+use crate::order::Mode;
+use crate::schedule::{Use, Uses, Words};
+
+/// A kernel and its arguments, ready for [`Flow::launch`](crate::Flow::launch).
+#[must_use = "a call does nothing until it is launched"]
+pub struct Call {
+    pub(crate) kernel: Kernel,
+    pub(crate) words: Words,
+    pub(crate) uses: Uses,
+}
+
+/// A call of a kernel that takes raw pointers, for
+/// [`Flow::launch_unchecked`](crate::Flow::launch_unchecked).
+#[derive(Debug)]
+#[must_use = "a call does nothing until it is launched"]
+pub struct UncheckedCall(pub(crate) Call);
+
+impl Call {
+    /// Orders the launch by `access` too, which is usually that of a [`Token`](crate::Token).
+    pub fn with(mut self, access: impl Access) -> Self {
+        let arguments = self.uses.0.len();
+        access.declare(&mut self.uses);
+        for used in &mut self.uses.0[arguments..] {
+            used.slot = Use::UNUSED;
+            // The kernel cannot reach this data, so it cannot give it contents.
+            if used.mode == Mode::Overwrite {
+                used.mode = Mode::Write;
+            }
+        }
+        self
+    }
+}
+
+impl UncheckedCall {
+    /// As [`Call::with`].
+    pub fn with(self, access: impl Access) -> Self {
+        Self(self.0.with(access))
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("kernel", &self.kernel.name()).field("uses", &self.uses).finish()
+    }
+}
+
+pub(super) const fn words_of(bytes: usize) -> usize {
+    if bytes == 0 { 1 } else { bytes.div_ceil(8) }
+}
+
+/// Packs arguments. Data takes two words: its address, filled in at issue, and its length.
+#[derive(Debug)]
+pub struct Packer(Call);
+
+#[allow(missing_docs)]
+impl Packer {
+    #[inline]
+    pub fn new(kernel: Kernel) -> Self {
+        Self(Call { kernel, words: Words::new(), uses: Uses::default() })
+    }
+
+    #[inline]
+    pub fn scalar<T: NoUninit>(&mut self, value: &T) {
+        let words = &mut self.0.words;
+        let start = words.len();
+        words.resize(start + words_of(size_of::<T>()), 0);
+        bytemuck::cast_slice_mut::<u64, u8>(&mut words[start..])[..size_of::<T>()]
+            .copy_from_slice(bytemuck::bytes_of(value));
+    }
+
+    #[inline]
+    pub fn data<T: Element>(&mut self, data: &Data<T>, mode: Mode) {
+        let Call { words, uses, .. } = &mut self.0;
+        uses.0.push(Use { cell: Arc::clone(data.cell()), mode, slot: words.len() as u32 });
+        words.push(0);
+        words.push(data.len() as u64);
+    }
+
+    /// # Safety
+    /// The arguments are those of the declaration, and it has no raw pointers.
+    #[inline]
+    pub unsafe fn checked(self) -> Call {
+        self.0
+    }
+
+    /// # Safety
+    /// The arguments are those of the declaration.
+    #[inline]
+    pub unsafe fn unchecked(self) -> UncheckedCall {
+        UncheckedCall(self.0)
+    }
+}
+
+/// Unpacks arguments for a twin. Each method needs the next argument to be of its kind and type,
+/// and data to be in host memory that nothing else uses in conflict.
+#[derive(Debug)]
+pub struct Unpacker<'a>(pub &'a [u64]);
+
+#[allow(missing_docs, clippy::missing_safety_doc)]
+impl<'a> Unpacker<'a> {
+    fn take(&mut self, count: usize) -> &'a [u64] {
+        let (taken, rest) = self.0.split_at(count);
+        self.0 = rest;
+        taken
+    }
+
+    pub unsafe fn scalar<T: NoUninit>(&mut self) -> T {
+        // SAFETY: these words hold the bytes of a `T`.
+        unsafe { self.take(words_of(size_of::<T>())).as_ptr().cast::<T>().read_unaligned() }
+    }
+
+    pub unsafe fn slice<T>(&mut self) -> &'a [T] {
+        let words = self.take(2);
+        // SAFETY: the memory is initialised, aligned and only read for now.
+        unsafe { std::slice::from_raw_parts(words[0] as *const T, words[1] as usize) }
+    }
+
+    pub unsafe fn slice_mut<T>(&mut self) -> &'a mut [T] {
+        let words = self.take(2);
+        // SAFETY: the memory is initialised, aligned and this task's alone.
+        unsafe { std::slice::from_raw_parts_mut(words[0] as *mut T, words[1] as usize) }
+    }
+
+    pub unsafe fn pointer<T>(&mut self) -> *mut T {
+        self.take(2)[0] as *mut T
+    }
+}

@@ -1,0 +1,170 @@
+//! The `kernel!` macro.
+
+/// Declares a kernel: its signature, its CUDA code, and a Rust twin for the CPU backend.
+///
+/// ```
+/// use cutask::{Data, Grid, Runtime};
+///
+/// cutask::kernel! {
+///     /// Multiplies `x` by `a`, into `y`.
+///     // SAFETY: for any grid and arguments, the source stays inside both slices.
+///     unsafe fn scale(a: f32, x: &[f32], y: &out [f32]);
+///     cuda = r#"
+///         __global__ void scale(float a, const float* x, size_t nx, float* y, size_t ny) {
+///             size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
+///             if (i < nx && i < ny) y[i] = a * x[i];
+///         }"#;
+///     host = |a, x, y| y.iter_mut().zip(x).for_each(|(y, x)| *y = a * x);
+/// }
+///
+/// # #[tokio::main] async fn main() -> cutask::Result<()> {
+/// let runtime = Runtime::new().await?;
+/// runtime.prepare(scale::kernel()).await?;
+/// let (x, y) = (Data::from([1.0, 2.0]), Data::unwritten(2)?);
+/// runtime.flow().launch(scale(3.0, &x, &y), Grid::over(2))?;
+/// assert_eq!(*y.read().await?, [3.0, 6.0]);
+/// # Ok(()) }
+/// ```
+///
+/// The macro makes a function, which takes a [`&Data<T>`](crate::Data) for each slice or pointer and
+/// returns a [`Call`](crate::Call), and `name::kernel()`, which returns the
+/// [`Kernel`](crate::Kernel).
+///
+/// # Parameters
+/// The signature is the kernel's access declaration.
+///
+/// | Declared | Access | In CUDA | In the twin |
+/// |---|---|---|---|
+/// | `a: T` | | `T` | `T` |
+/// | `x: &[T]` | read | `const T*, size_t` | `&[T]` |
+/// | `x: &mut [T]` | read and write | `T*, size_t` | `&mut [T]` |
+/// | `x: &out [T]` | write all, read nothing | `T*, size_t` | `&mut [T]` |
+/// | `x: *const T` | read | `const T*` | `*const T` |
+/// | `x: *mut T` | read and write | `T*` | `*mut T` |
+/// | `#[symbol] x: &[T]` (or `&mut`, `&out`) | as the slice | the `__constant__` or `__device__` variable `x` | as the slice |
+///
+/// A scalar is any [`bytemuck::NoUninit`] type. The elements of an `&out` slice are unspecified
+/// until the kernel writes them. A symbol's data is copied in before each launch and out after it,
+/// so launches that use a module's symbols run one at a time.
+///
+/// A kernel with a raw pointer makes an [`UncheckedCall`](crate::UncheckedCall), which only
+/// [`Flow::launch_unchecked`](crate::Flow::launch_unchecked) takes.
+///
+/// # Code
+/// Each line is optional, and they come in this order:
+/// - `cuda = …;` is CUDA C++ source or a [`Module`](crate::Module). It is evaluated once.
+/// - `entry = "…";` names the kernel in it, if that is not the Rust name.
+/// - `host = …;` is a function, or a closure that captures nothing. It is called once per launch
+///   and does the whole job, whatever the grid. If it panics, its device fails, as a GPU does.
+///
+/// # Safety
+/// The `unsafe` in the declaration is a promise about the CUDA code: for any grid and any
+/// arguments, it touches only the slices that it is given, and writes only those declared as
+/// written. With raw pointers, each launch makes that promise instead.
+#[macro_export]
+macro_rules! kernel {
+    (
+        $(#[$meta:meta])*
+        $vis:vis unsafe fn $name:ident($($params:tt)*);
+        $(cuda = $cuda:expr;)?
+        $(entry = $entry:expr;)?
+        $(host = $host:expr;)?
+    ) => {
+        $crate::__kernel! {
+            [[$(#[$meta])*] [$vis] $name [$($cuda)?] [$($entry)?] [$($host)?]]
+            [Call checked] [] $($params)*
+        }
+    };
+}
+
+/// Turns each parameter into `[name, type, role, mode, argument type, twin's type, unpacker]`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __kernel {
+    (@slice $head:tt $kind:tt [$($done:tt)*] $role:ident $p:ident: &out [$t:ty] $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Overwrite], &$crate::Data<$t>, &mut [$t], slice_mut]] $($($rest)*)? }
+    };
+    (@slice $head:tt $kind:tt [$($done:tt)*] $role:ident $p:ident: &mut [$t:ty] $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Write], &$crate::Data<$t>, &mut [$t], slice_mut]] $($($rest)*)? }
+    };
+    (@slice $head:tt $kind:tt [$($done:tt)*] $role:ident $p:ident: &[$t:ty] $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Read], &$crate::Data<$t>, &[$t], slice]] $($($rest)*)? }
+    };
+    (@slice $head:tt $kind:tt $done:tt $role:ident $p:ident: $($rest:tt)*) => {
+        ::core::compile_error!(::core::concat!("`", ::core::stringify!($p), "` has to be `&[T]`, `&mut [T]` or `&out [T]`"));
+    };
+
+    (@pack $packer:ident $p:ident) => { $packer.scalar(&$p) };
+    (@pack $packer:ident $p:ident $mode:ident) => { $packer.data($p, $crate::__private::Mode::$mode) };
+    (@option) => { ::core::option::Option::None };
+    (@option $value:expr) => { ::core::option::Option::Some(::core::convert::Into::into($value)) };
+    (@twin [] $($params:tt)*) => { ::core::option::Option::None };
+    (@twin [$host:expr] $([$twin:ty, $unpack:ident])*) => {{
+        const __CUTASK_TWIN: fn($($twin),*) = $host;
+        unsafe fn __cutask_run(words: &[u64]) {
+            #[allow(unused)]
+            let mut words = $crate::__private::Unpacker(words);
+            // SAFETY: the words were packed from these same parameters.
+            #[allow(unused_unsafe)]
+            unsafe { __CUTASK_TWIN($(words.$unpack()),*) }
+        }
+        ::core::option::Option::Some(__cutask_run as unsafe fn(&[u64]))
+    }};
+
+    ($head:tt $kind:tt $done:tt #[symbol] $($rest:tt)*) => {
+        $crate::__kernel! { @slice $head $kind $done Symbol $($rest)* }
+    };
+    ($head:tt $kind:tt $done:tt $p:ident: &$($rest:tt)*) => {
+        $crate::__kernel! { @slice $head $kind $done Slice $p: &$($rest)* }
+    };
+    ($head:tt $kind:tt [$($done:tt)*] $p:ident: *const $t:ty $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head [UncheckedCall unchecked] [$($done)* [$p, $t, Pointer [Read], &$crate::Data<$t>, *const $t, pointer]] $($($rest)*)? }
+    };
+    ($head:tt $kind:tt [$($done:tt)*] $p:ident: *mut $t:ty $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head [UncheckedCall unchecked] [$($done)* [$p, $t, Pointer [Write], &$crate::Data<$t>, *mut $t, pointer]] $($($rest)*)? }
+    };
+    ($head:tt $kind:tt [$($done:tt)*] $p:ident: $t:ty $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Scalar [], $t, $t, scalar]] $($($rest)*)? }
+    };
+
+    (
+        [[$($meta:tt)*] [$vis:vis] $name:ident [$($cuda:expr)?] [$($entry:expr)?] $host:tt]
+        [$call:ident $finish:ident]
+        [$([$p:ident, $t:ty, $role:ident [$($mode:ident)?], $argument:ty, $twin:ty, $unpack:ident])*]
+    ) => {
+        $($meta)*
+        #[inline]
+        #[allow(clippy::too_many_arguments)]
+        $vis fn $name($($p: $argument),*) -> $crate::$call {
+            #[allow(unused_mut)]
+            let mut packer = $crate::__private::Packer::new($name::kernel());
+            $($crate::__kernel!(@pack packer $p $($mode)?);)*
+            // SAFETY: these are the declaration's parameters, in its order.
+            unsafe { packer.$finish() }
+        }
+
+        #[doc = ::core::concat!("The declaration of [`", ::core::stringify!($name), "()`].")]
+        #[allow(non_camel_case_types, dead_code)]
+        #[derive(Debug)]
+        $vis enum $name {}
+
+        impl $name {
+            /// The kernel itself, to prepare it.
+            #[inline]
+            $vis fn kernel() -> $crate::Kernel {
+                static __CUTASK_KERNEL: ::std::sync::OnceLock<$crate::__private::Declaration> = ::std::sync::OnceLock::new();
+                __CUTASK_KERNEL.get_or_init(|| {
+                    let params = [$($crate::__private::Param::of::<$t>(
+                        ::core::stringify!($p),
+                        $crate::__private::Role::$role $(($crate::__private::Mode::$mode))?,
+                    )),*];
+                    let module = $crate::__kernel!(@option $($cuda)?);
+                    let entry = $crate::__kernel!(@option $($entry)?);
+                    let twin = $crate::__kernel!(@twin $host $([$twin, $unpack])*);
+                    // SAFETY: the twin is made from these parameters, and the declaration is `unsafe`.
+                    unsafe { $crate::__private::Declaration::new(::core::stringify!($name), &params, module, entry, twin) }
+                }).kernel()
+            }
+        }
+    };
+}

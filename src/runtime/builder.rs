@@ -1,0 +1,248 @@
+//! Options for a runtime, and the choice of its backend.
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::Runtime;
+use crate::backend::Driver;
+use crate::backend::host::HostDriver;
+use crate::device::Backend;
+use crate::error::{Error, ErrorKind, Result};
+use crate::kernel::compile::default_cache;
+use crate::probe::Probe;
+use crate::reactor::Waiting;
+use crate::schedule::{Core, Settings};
+use crate::threads::Cleaner;
+
+const MAX_DEVICES: usize = 64;
+/// What the CPU backend compiles for when it checks CUDA code. It has every launch feature.
+const CHECKED_CAPABILITY: (u32, u32) = (9, 0);
+
+/// Options for a [`Runtime`].
+///
+/// ```
+/// # #[tokio::main] async fn main() -> cutask::Result<()> {
+/// use cutask::{Backend, Runtime};
+///
+/// let runtime = Runtime::builder().backend(Backend::Host).host_devices(2).build().await?;
+/// assert_eq!(runtime.devices().len(), 2);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    backend: Option<Backend>,
+    gpus: Option<Vec<usize>>,
+    host_devices: usize,
+    shuffle: Option<u64>,
+    check_cuda: Option<bool>,
+    settings: Settings,
+    #[cfg(test)]
+    wrap: Option<spy::Wrap>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        let settings = Settings {
+            waiting: Waiting::default(),
+            max_held: 1 << 20,
+            pinned_limit: 2 << 30,
+            kernel_cache: default_cache(),
+            check_cuda: None,
+            driver_major: None,
+            no_gpu: None,
+            executor: None,
+            built_on: None,
+        };
+        Self {
+            backend: None,
+            gpus: None,
+            host_devices: 1,
+            shuffle: None,
+            check_cuda: None,
+            settings,
+            #[cfg(test)]
+            wrap: None,
+        }
+    }
+}
+
+impl Builder {
+    /// Forces a backend. Forcing [`Backend::Cuda`] without a GPU is an error.
+    ///
+    /// Without this, `CUTASK_BACKEND=cuda` or `host` in the environment forces one.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = Some(backend);
+        self
+    }
+
+    /// Uses the GPUs with these ordinals instead of all, and requires them unless the CPU backend is
+    /// forced. An ordinal that repeats gives several devices on one GPU.
+    pub fn gpus(mut self, ordinals: impl IntoIterator<Item = usize>) -> Self {
+        self.gpus = Some(ordinals.into_iter().take(MAX_DEVICES + 1).collect());
+        self
+    }
+
+    /// How many devices the CPU backend has, each with memory and streams of its own. The default is one.
+    pub fn host_devices(mut self, count: usize) -> Self {
+        self.host_devices = count;
+        self
+    }
+
+    /// Makes the CPU backend delay and reorder whatever is not ordered, so that tests find missing
+    /// declarations.
+    pub fn shuffle(mut self, seed: u64) -> Self {
+        self.shuffle = Some(seed);
+        self
+    }
+
+    /// Makes the CPU backend compile each kernel's CUDA code and check it against its declaration, which
+    /// needs NVRTC but no GPU. Without this, `CUTASK_CHECK_CUDA=1` in the environment turns it on.
+    pub fn check_cuda(mut self, check: bool) -> Self {
+        self.check_cuda = Some(check);
+        self
+    }
+
+    /// Trades the latency of an `await` against CPU time.
+    pub fn waiting(mut self, waiting: Waiting) -> Self {
+        self.settings.waiting = waiting;
+        self
+    }
+
+    /// How many tasks may wait on the host before more are refused as overloaded. The default is
+    /// 1,048,576. See also [`Flow::reserve`](crate::Flow::reserve).
+    pub fn max_held(mut self, tasks: usize) -> Self {
+        self.settings.max_held = tasks;
+        self
+    }
+
+    /// The most host memory to pin for data. The default is 2 GiB. Staging buffers take up to 32 MiB more.
+    pub fn pinned_limit(mut self, bytes: usize) -> Self {
+        self.settings.pinned_limit = bytes;
+        self
+    }
+
+    /// The folder that keeps compiled kernels, or `None` to keep none.
+    ///
+    /// The default is `CUTASK_CACHE_DIR`, or else `cutask` in the user's cache folder.
+    pub fn kernel_cache(mut self, folder: Option<PathBuf>) -> Self {
+        self.settings.kernel_cache = folder;
+        self
+    }
+
+    /// The tokio runtime that runs host tasks.
+    ///
+    /// By default a host task runs on the one that it was submitted from, or else on the one that this
+    /// runtime was built on.
+    pub fn executor(mut self, executor: Handle) -> Self {
+        self.settings.executor = Some(executor);
+        self
+    }
+
+    /// Starts the runtime. The driver is loaded on another thread, so this never blocks.
+    pub async fn build(mut self) -> Result<Runtime> {
+        if self.settings.max_held == 0 {
+            return Err(Error::invalid("with `max_held(0)` every task would be refused; allow at least one"));
+        }
+        self.settings.built_on = Handle::try_current().ok();
+        let cleaner = Cleaner::start()?;
+        let started = cleaner.clone().ask(move || self.start(cleaner)).await;
+        let core =
+            started.map_err(|_| Error::new(ErrorKind::Unavailable, "starting the runtime panicked"))??;
+        Ok(Runtime { core })
+    }
+
+    /// Blocks.
+    fn start(mut self, cleaner: Cleaner) -> Result<Arc<Core>> {
+        let forced = self.backend.map_or_else(forced_by_environment, |backend| Ok(Some(backend)))?;
+        let drivers = match forced {
+            Some(Backend::Host) => self.open_host()?,
+            None if self.gpus.is_none() && Probe::new().unavailable().is_some() => {
+                self.settings.no_gpu = Probe::new().unavailable().cloned();
+                if let Some(why) = &self.settings.no_gpu {
+                    tracing::warn!(%why, "no GPU can be used, so cutask runs on the CPU");
+                }
+                self.open_host()?
+            }
+            _ => self.open_gpus()?,
+        };
+        #[cfg(test)]
+        let drivers = spy::apply(self.wrap, drivers);
+        Core::start(drivers, self.settings, cleaner)
+    }
+
+    fn open_host(&mut self) -> Result<Vec<Arc<dyn Driver>>> {
+        let asked =
+            || env::var_os("CUTASK_CHECK_CUDA").is_some_and(|value| !value.is_empty() && value != "0");
+        self.settings.check_cuda = self.check_cuda.unwrap_or_else(asked).then_some(CHECKED_CAPABILITY);
+        check_count(self.host_devices)?;
+        Ok((0..self.host_devices)
+            .map(|ordinal| Arc::new(HostDriver::new(ordinal, self.shuffle)) as _)
+            .collect())
+    }
+
+    fn open_gpus(&mut self) -> Result<Vec<Arc<dyn Driver>>> {
+        let probe = Probe::new();
+        if let Some(why) = probe.unavailable() {
+            let message = format!("a GPU is required, but none can be used: {why}");
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        self.settings.driver_major = probe.driver_version().map(|(major, _)| major);
+        let ordinals = self.gpus.take().unwrap_or_else(|| (0..probe.devices().len()).collect());
+        check_count(ordinals.len())?;
+        ordinals.into_iter().map(|ordinal| probe.open(ordinal).map(Arc::from)).collect()
+    }
+}
+
+fn check_count(devices: usize) -> Result<()> {
+    if (1..=MAX_DEVICES).contains(&devices) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("a runtime cannot have {devices} devices; ask for 1 to {MAX_DEVICES}")))
+}
+
+fn forced_by_environment() -> Result<Option<Backend>> {
+    let value = env::var_os("CUTASK_BACKEND").unwrap_or_default();
+    match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+        "" => Ok(None),
+        "cuda" => Ok(Some(Backend::Cuda)),
+        "host" => Ok(Some(Backend::Host)),
+        _ => Err(Error::invalid(format!(
+            "CUTASK_BACKEND is {value:?}; set it to `cuda` or `host`, or unset it"
+        ))),
+    }
+}
+
+/// Lets tests stand between the scheduler and its drivers.
+#[cfg(test)]
+mod spy {
+    use super::*;
+
+    type Shared = Arc<dyn Driver>;
+
+    #[derive(Clone)]
+    pub(super) struct Wrap(Arc<dyn Fn(Shared) -> Shared + Send + Sync>);
+
+    impl std::fmt::Debug for Wrap {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("Wrap")
+        }
+    }
+
+    impl Builder {
+        pub(crate) fn wrap(
+            self,
+            wrap: impl Fn(Arc<dyn Driver>) -> Arc<dyn Driver> + Send + Sync + 'static,
+        ) -> Self {
+            Self { wrap: Some(Wrap(Arc::new(wrap))), ..self }
+        }
+    }
+
+    pub(super) fn apply(wrap: Option<Wrap>, drivers: Vec<Arc<dyn Driver>>) -> Vec<Arc<dyn Driver>> {
+        let Some(Wrap(wrap)) = wrap else { return drivers };
+        drivers.into_iter().map(&*wrap).collect()
+    }
+}

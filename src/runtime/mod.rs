@@ -1,0 +1,156 @@
+//! The owner of the devices.
+
+mod builder;
+mod report;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+pub use builder::Builder;
+use futures::{Stream, TryFuture};
+pub use report::Report;
+
+use crate::data::{Data, Element, Shape};
+use crate::device::{Backend, Device};
+use crate::error::{Error, ErrorKind, Result};
+use crate::flow::{Fence, Flow, Pipeline};
+use crate::kernel::Kernel;
+use crate::place::Place;
+use crate::schedule::{Barrier, Core, Start};
+
+/// Owns the devices, each with its reactor thread, its streams and its memory pool.
+///
+/// A clone is another handle to the same runtime. Two runtimes share nothing but the driver.
+///
+/// Dropping is safe on any thread and never blocks. Flows, futures and data that tasks have used keep
+/// the runtime alive. When the last is gone, a background thread waits for the work in flight and
+/// releases everything.
+#[derive(Clone)]
+pub struct Runtime {
+    core: Arc<Core>,
+}
+
+impl Runtime {
+    /// Starts on all GPUs, or on the CPU if there is none. [`report`](Self::report) tells which.
+    pub async fn new() -> Result<Self> {
+        Self::builder().build().await
+    }
+
+    /// Options to start with.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Opens a flow on the first device.
+    pub fn flow(&self) -> Flow {
+        Flow::new(&self.core)
+    }
+
+    /// What runs the tasks.
+    pub fn backend(&self) -> Backend {
+        self.core.devices[0].backend()
+    }
+
+    /// The devices, of which there is at least one. [`Place::device`] takes an index into them.
+    pub fn devices(&self) -> &[Device] {
+        &self.core.devices
+    }
+
+    /// Compiles, checks and loads a kernel on every device, so that its first launch does not wait.
+    /// The work starts at once, and goes on if the future is dropped.
+    #[track_caller]
+    pub fn prepare(&self, kernel: Kernel) -> impl Future<Output = Result<()>> + Send + use<> {
+        let flow = self.flow();
+        let mut accepted = Ok(());
+        for index in 0..self.devices().len() {
+            accepted = accepted.and(flow.on(Place::device(index)).prepare(kernel).map(drop));
+        }
+        let fence = flow.fence();
+        async move { accepted.and(fence.await) }
+    }
+
+    /// Zeroed data whose host copy is pinned, so that devices copy it at full speed with no staging.
+    ///
+    /// The memory comes from a pool, when the host first uses the data. That use fails if it would pass
+    /// [`Builder::pinned_limit`].
+    pub fn pinned<T: Element>(&self, shape: impl Into<Shape>) -> Result<Data<T>> {
+        self.core.check_open()?;
+        let data = Data::blank(shape.into(), Start::Zeros, true)?;
+        data.cell().core.get_or_init(|| Arc::clone(&self.core));
+        Ok(data)
+    }
+
+    /// Maps a stream, with at most `in_flight` items under way, so that a slow consumer slows the source.
+    ///
+    /// Each item gets a flow of its own. It is under way until its future and all that flow's tasks are
+    /// over, and a failure of those tasks becomes its result.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> cutask::Result<()> {
+    /// use cutask::{Data, Runtime};
+    /// use futures::{TryStreamExt, stream};
+    ///
+    /// let runtime = Runtime::new().await?;
+    /// let sums = runtime.pipeline(stream::iter(1..=3), 2, |flow, n| async move {
+    ///     let x = Data::from(vec![n; 10]);
+    ///     flow.host_blocking(x.read(), |x| x.iter().sum::<i32>())?.await
+    /// })?;
+    /// assert_eq!(sums.try_collect::<Vec<_>>().await?, [10, 20, 30]);
+    /// # Ok(()) }
+    /// ```
+    pub fn pipeline<S, F, Fut>(&self, items: S, in_flight: usize, start: F) -> Result<Pipeline<S, F, Fut>>
+    where
+        S: Stream,
+        F: FnMut(Flow, S::Item) -> Fut,
+        Fut: TryFuture<Error: From<Error>>,
+    {
+        Pipeline::new(Arc::clone(&self.core), items, in_flight, start)
+    }
+
+    /// Completes when every task submitted so far has. It also returns an earlier failure that nobody
+    /// has been handed yet.
+    pub fn fence(&self) -> Fence {
+        Fence::new(Arc::clone(&self.core), Barrier::of_devices(&self.core, None))
+    }
+
+    /// Like [`fence`](Self::fence), for the tasks submitted for one of the [devices](Self::devices).
+    pub fn device_fence(&self, index: usize) -> Result<Fence> {
+        self.core.device(index)?;
+        Ok(Fence::new(Arc::clone(&self.core), Barrier::of_devices(&self.core, Some(index))))
+    }
+
+    /// What has run so far, and where.
+    pub fn report(&self) -> Report {
+        Report::of(&self.core)
+    }
+
+    /// Refuses new tasks, waits for all others, gives unused memory back, and reports.
+    ///
+    /// It returns the first failure that nobody has been handed, if there is one. It can be called
+    /// again. Data stays readable through guards afterwards.
+    pub async fn shutdown(&self) -> Result<Report> {
+        let core = &self.core;
+        crate::schedule::refuse_inside("the shutdown of its runtime", core)?;
+        core.closed.store(true, Ordering::SeqCst);
+        core.admission.interrupt();
+        let earlier = core.unseen(None);
+        let drained = self.fence().await;
+
+        let owner = Arc::clone(core);
+        let _ = core.cleaner.ask(move || owner.trim()).await;
+        let failure = earlier.into_iter().chain(core.unseen(None)).map(Error::seen).reduce(|first, _| first);
+        let fault =
+            core.engines.iter().find_map(|engine| engine.timeline.health().err()).filter(|it| !it.was_seen());
+        failure
+            .or(drained.err().filter(|error| error.kind() != ErrorKind::Cancelled))
+            .or(fault.map(Error::seen))
+            .map_or_else(|| Ok(self.report()), Err)
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("devices", &self.devices()).finish_non_exhaustive()
+    }
+}

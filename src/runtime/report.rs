@@ -1,0 +1,118 @@
+//! What ran where.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::device::{Backend, Device};
+use crate::error::Error;
+use crate::probe::Unavailable;
+use crate::schedule::{Core, Counters};
+
+/// What a runtime has run so far, where, and why there. It displays as one sentence.
+#[derive(Clone, Debug)]
+pub struct Report {
+    devices: Vec<Device>,
+    gpu_tasks: u64,
+    cpu_tasks: u64,
+    host_tasks: u64,
+    failed_tasks: u64,
+    bytes_uploaded: u64,
+    bytes_downloaded: u64,
+    fallback_reason: Option<Unavailable>,
+    first_gpu_error: Option<Error>,
+}
+
+impl Report {
+    pub(super) fn of(core: &Core) -> Self {
+        let engines = || core.engines.iter();
+        let sum = |counter: fn(&Counters) -> &AtomicU64| {
+            engines().map(|engine| counter(&engine.counters).load(Ordering::Relaxed)).sum()
+        };
+        let on = |backend| engines().filter(move |engine| engine.driver.device().backend == backend);
+        let fault = || on(Backend::Cuda).find_map(|engine| engine.timeline.health().err());
+        Self {
+            devices: core.devices.clone(),
+            gpu_tasks: on(Backend::Cuda).map(|engine| engine.timeline.tasks()).sum(),
+            cpu_tasks: on(Backend::Host).map(|engine| engine.timeline.tasks()).sum(),
+            host_tasks: sum(|counters| &counters.host_tasks),
+            failed_tasks: sum(|counters| &counters.failed),
+            bytes_uploaded: sum(|counters| &counters.uploaded),
+            bytes_downloaded: sum(|counters| &counters.downloaded),
+            fallback_reason: core.settings.no_gpu.clone(),
+            first_gpu_error: core.first_driver_error.get().cloned().or_else(fault),
+        }
+    }
+
+    /// The backend of the devices.
+    pub fn backend(&self) -> Backend {
+        self.devices[0].backend()
+    }
+
+    /// The runtime's devices.
+    pub fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    /// Kernels and stream tasks issued to a GPU.
+    pub fn gpu_tasks(&self) -> u64 {
+        self.gpu_tasks
+    }
+
+    /// Kernels and stream tasks issued to a device of the CPU backend.
+    pub fn cpu_tasks(&self) -> u64 {
+        self.cpu_tasks
+    }
+
+    /// Host tasks started.
+    pub fn host_tasks(&self) -> u64 {
+        self.host_tasks
+    }
+
+    /// Tasks that failed on the host or were cancelled. Those lost to a device fault after they were
+    /// issued are not counted.
+    pub fn failed_tasks(&self) -> u64 {
+        self.failed_tasks
+    }
+
+    /// Bytes copied from the host to devices.
+    pub fn bytes_uploaded(&self) -> u64 {
+        self.bytes_uploaded
+    }
+
+    /// Bytes copied from devices to the host.
+    pub fn bytes_downloaded(&self) -> u64 {
+        self.bytes_downloaded
+    }
+
+    /// Why the runtime fell back to the CPU. It is `None` on a GPU, and when the CPU was asked for.
+    pub fn fallback_reason(&self) -> Option<&Unavailable> {
+        self.fallback_reason.as_ref()
+    }
+
+    /// The first error that a GPU's driver reported.
+    pub fn first_gpu_error(&self) -> Option<&Error> {
+        self.first_gpu_error.as_ref()
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let devices: Vec<_> = self.devices.iter().map(Device::to_string).collect();
+        let Self { gpu_tasks, cpu_tasks, host_tasks, failed_tasks, .. } = self;
+        write!(
+            f,
+            "Ran on {}: {gpu_tasks} GPU tasks, {cpu_tasks} CPU tasks, {host_tasks} host tasks",
+            devices.join(", ")
+        )?;
+        if *failed_tasks > 0 {
+            write!(f, ", {failed_tasks} failed or cancelled")?;
+        }
+        if let Some(why) = &self.fallback_reason {
+            write!(f, "; no GPU was used: {why}")?;
+        }
+        if let Some(error) = &self.first_gpu_error {
+            write!(f, "; the first GPU error: {error}")?;
+        }
+        Ok(())
+    }
+}
