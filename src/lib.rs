@@ -1,4 +1,37 @@
 //! Await CUDA work from tokio.
+//!
+//! A program says which [`Data`] each task reads and writes. Tasks then behave as if they ran one after
+//! another, in the order of their submission, while cutask overlaps whatever does not conflict and makes
+//! the copies. Without a GPU the same program runs on the CPU, and the [`Report`] says so.
+//!
+//! ```
+//! use cutask::{Data, Grid, Runtime};
+//!
+//! cutask::kernel! {
+//!     // SAFETY: for any grid, the source stays inside `x`.
+//!     unsafe fn square(x: &mut [u32]);
+//!     cuda = r#"
+//!         __global__ void square(unsigned* x, size_t n) {
+//!             size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
+//!             if (i < n) x[i] *= x[i];
+//!         }"#;
+//!     host = |x| x.iter_mut().for_each(|x| *x = x.wrapping_mul(*x));
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> cutask::Result<()> {
+//!     let runtime = Runtime::new().await?;
+//!     let x = Data::from([1, 2, 3]);
+//!     runtime.flow().launch(square(&x), Grid::over(x.len()))?;
+//!     assert_eq!(*x.read().await?, [1, 4, 9]);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Start at [`Runtime`], [`Flow`], [`Data`] and [`kernel!`]. The package's `docs` folder has a guide.
+
+#[cfg(not(all(unix, target_pointer_width = "64")))]
+compile_error!("cutask needs a 64-bit Unix");
 
 #[cfg(test)]
 extern crate self as cutask;
@@ -45,4 +78,15 @@ pub mod __private {
     pub use crate::kernel::call::{Packer, Unpacker};
     pub use crate::kernel::signature::{Param, Role};
     pub use crate::order::Mode;
+}
+
+/// Runs the examples of the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../docs/kernels.md")]
+    struct Kernels;
 }
