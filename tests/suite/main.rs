@@ -1,0 +1,14 @@
+//! The public API, on whichever backend `CUTASK_BACKEND` picks.
+
+mod data;
+mod failure;
+mod fences;
+mod gated;
+mod host_tasks;
+mod lifecycle;
+mod limits;
+mod modules;
+mod refusals;
+mod reports;
+mod stream_tasks;
+mod support;
