@@ -50,6 +50,8 @@ mod probe;
 mod reactor;
 mod runtime;
 mod schedule;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 pub use backend::Priority;

@@ -1,0 +1,12 @@
+//! Tests of the whole crate that watch the driver, on whichever backend `CUTASK_BACKEND` picks.
+
+mod program;
+mod property;
+mod release;
+mod runner;
+mod spy;
+mod traffic;
+
+#[allow(dead_code, reason = "the suite uses the rest")]
+#[path = "../../tests/suite/support/mod.rs"]
+mod support;

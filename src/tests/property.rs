@@ -1,0 +1,46 @@
+//! Random programs equal running their steps in order.
+//!
+//! `CUTASK_TEST_SEEDS=first..end` runs other seeds.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::program::Program;
+use super::runner::run;
+use super::spy::Spy;
+use super::support::{block_on, two_devices};
+use crate::Builder;
+
+fn seeds() -> Range<u64> {
+    let text = std::env::var("CUTASK_TEST_SEEDS").unwrap_or_else(|_| "0..40".into());
+    let (first, end) = text.split_once("..").expect("seeds are given as `first..end`");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Whether the program of `seed` computes what it would in order.
+fn agrees(seed: u64, builder: Builder) -> bool {
+    // Shown only if the test fails, also by hanging.
+    println!("seed {seed}");
+    let program = Arc::new(Program::random(seed));
+    block_on(async {
+        let runtime = builder.build().await?;
+        let outcome = run(&runtime, &program).await?;
+        runtime.shutdown().await?;
+        Ok(outcome == program.in_order())
+    })
+}
+
+#[test]
+fn random_programs_equal_running_in_order() {
+    for seed in seeds() {
+        assert!(agrees(seed, two_devices(seed)), "seed {seed}: {:#?}", Program::random(seed).steps);
+    }
+}
+
+#[test]
+fn losing_one_dependency_fails_the_check() {
+    // Not every wait decides a race, so this looks for one that does.
+    let loses = |&seed: &u64| !agrees(seed, Spy::losing_wait(seed as usize % 8).watch(two_devices(seed)));
+    let seed = (0..200).find(loses).expect("no lost wait changed any result");
+    assert!(agrees(seed, Spy::default().watch(two_devices(seed))));
+}

@@ -1,0 +1,170 @@
+//! A driver that keeps a journal of its calls, and can lose a dependency.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::backend::{Address, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
+use crate::{Builder, Device, Result};
+
+/// In the order of release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Resource {
+    Pinned,
+    Memory,
+    Module,
+    Event,
+    Stream,
+    Driver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    /// With the handle or address.
+    Made(Resource, u64),
+    Released(Resource, u64),
+    Launch(Stream),
+    Wait,
+    Copy(Route, usize),
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub call: Call,
+    pub thread: String,
+}
+
+/// The journal of all drivers of one runtime.
+#[derive(Clone, Default)]
+pub struct Spy {
+    journal: Arc<Mutex<Vec<Entry>>>,
+    waits: Arc<AtomicUsize>,
+    lost_wait: Option<usize>,
+}
+
+impl Spy {
+    /// A spy that does not pass on the wait with this number.
+    pub fn losing_wait(number: usize) -> Self {
+        Self { lost_wait: Some(number), ..Self::default() }
+    }
+
+    pub fn watch(&self, builder: Builder) -> Builder {
+        let spy = self.clone();
+        builder.wrap(move |inner| {
+            spy.note(Call::Made(Resource::Driver, 0));
+            Arc::new(Watched { inner, spy: spy.clone() })
+        })
+    }
+
+    pub fn journal(&self) -> Vec<Entry> {
+        self.journal.lock().clone()
+    }
+
+    /// The calls so far, which then leave the journal.
+    pub fn take(&self) -> Vec<Call> {
+        self.journal.lock().drain(..).map(|entry| entry.call).collect()
+    }
+
+    fn note(&self, call: Call) {
+        let thread = std::thread::current().name().unwrap_or_default().to_owned();
+        self.journal.lock().push(Entry { call, thread });
+    }
+}
+
+struct Watched {
+    inner: Arc<dyn Driver>,
+    spy: Spy,
+}
+
+impl Watched {
+    fn noting(&self, call: Call) -> &dyn Driver {
+        self.spy.note(call);
+        &*self.inner
+    }
+
+    fn made<T>(&self, resource: Resource, result: Result<T>, handle: fn(&T) -> u64) -> Result<T> {
+        result.inspect(|made| self.spy.note(Call::Made(resource, handle(made))))
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.spy.note(Call::Released(Resource::Driver, 0));
+    }
+}
+
+/// Unsafe methods that note a call and pass it on.
+macro_rules! forward {
+    ($($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $call:expr;)*) => {$(
+        unsafe fn $name(&self, $($argument: $type),*) $(-> $result)? {
+            // SAFETY: the inner driver made every handle, and gets the caller's promises.
+            unsafe { self.noting($call).$name($($argument),*) }
+        }
+    )*};
+}
+
+impl Driver for Watched {
+    fn device(&self) -> &Device {
+        self.inner.device()
+    }
+
+    fn context(&self) -> usize {
+        self.inner.context()
+    }
+
+    fn scoped(&self, work: &mut dyn FnMut()) {
+        self.noting(Call::Other).scoped(work);
+    }
+
+    fn trim(&self) {
+        self.noting(Call::Other).trim();
+    }
+
+    fn create_stream(&self, priority: Priority) -> Result<Stream> {
+        self.made(Resource::Stream, self.inner.create_stream(priority), |stream| stream.0 as u64)
+    }
+
+    fn create_event(&self) -> Result<Event> {
+        self.made(Resource::Event, self.inner.create_event(), |event| event.0 as u64)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Address> {
+        self.made(Resource::Memory, self.inner.allocate(bytes), |&address| address)
+    }
+
+    fn pin(&self, bytes: usize) -> Result<Address> {
+        self.made(Resource::Pinned, self.inner.pin(bytes), |&address| address)
+    }
+
+    unsafe fn load(&self, image: &[u8]) -> Result<Library> {
+        // SAFETY: by the caller's promise.
+        self.made(Resource::Module, unsafe { self.inner.load(image) }, |library| library.0 as u64)
+    }
+
+    unsafe fn wait(&self, stream: Stream, event: Event) -> Result<()> {
+        if self.spy.lost_wait == Some(self.spy.waits.fetch_add(1, Ordering::Relaxed)) {
+            return Ok(());
+        }
+        // SAFETY: by the caller's promise.
+        unsafe { self.noting(Call::Wait).wait(stream, event) }
+    }
+
+    forward! {
+        destroy_stream(stream: Stream) = Call::Released(Resource::Stream, stream.0 as u64);
+        destroy_event(event: Event) = Call::Released(Resource::Event, event.0 as u64);
+        free(address: Address, bytes: usize) = Call::Released(Resource::Memory, address);
+        unpin(address: Address, bytes: usize) = Call::Released(Resource::Pinned, address);
+        unload(library: Library) = Call::Released(Resource::Module, library.0 as u64);
+        synchronize(stream: Stream) -> Result<()> = Call::Other;
+        record(event: Event, stream: Stream) -> Result<()> = Call::Other;
+        query(event: Event) -> Result<bool> = Call::Other;
+        zero(stream: Stream, address: Address, bytes: usize) -> Result<()> = Call::Other;
+        function(library: Library, name: &str) -> Result<Option<Function>> = Call::Other;
+        symbol(library: Library, name: &str) -> Result<Option<(Address, usize)>> = Call::Other;
+        launch(stream: Stream, launch: &Launch<'_>) -> Result<()> = Call::Launch(stream);
+        copy(stream: Stream, route: Route, to: Address, from: Address, bytes: usize) -> Result<()>
+            = Call::Copy(route, bytes);
+    }
+}
