@@ -47,7 +47,14 @@ impl FlowState {
     }
 
     pub fn take_failure(&self) -> Option<Error> {
-        self.scope.0.lock().failure.take().map(|(_, error)| error)
+        let state = &mut *self.scope.0.lock();
+        // The fences that exist keep their failures, and pass none on to those made later.
+        let mut passed = None;
+        for fence in &mut state.fences {
+            passed = earliest(passed, fence.failure.take());
+            fence.kept = earliest(fence.kept.take(), passed.clone());
+        }
+        state.failure.take().map(|(_, error)| error)
     }
 }
 
@@ -72,7 +79,13 @@ pub(super) struct Due {
     position: u64,
     tickets: Tickets,
     failure: Option<(u64, Error)>,
+    /// A failure that is not passed on, as the flow may have been cleared since.
+    kept: Option<(u64, Error)>,
     latch: Arc<Latch>,
+}
+
+fn earliest(a: Option<(u64, Error)>, b: Option<(u64, Error)>) -> Option<(u64, Error)> {
+    a.into_iter().chain(b).min_by_key(|&(position, _)| position)
 }
 
 fn keep_earliest(kept: &mut Option<(u64, Error)>, position: u64, error: &Error) {
@@ -138,15 +151,18 @@ impl Scope {
     fn cover(&self, barrier: &mut Barrier) {
         let state = &mut *self.0.lock();
         barrier.tickets.extend(state.tickets.iter());
-        let latched = state.failure.as_ref().map(|(_, error)| error.clone());
-        barrier.failure = barrier.failure.take().or(latched);
-        if !state.held.is_empty() {
+        let latched = state.failure.clone();
+        if state.held.is_empty() {
+            barrier.failure = barrier.failure.take().or(latched.map(|(_, error)| error));
+        } else {
             let latch = Arc::clone(barrier.latch.get_or_insert_default());
             latch.0.lock().open.push((self.id(), state.next));
             state.fences.push_back(Due {
                 position: state.next,
                 tickets: Tickets::default(),
                 failure: None,
+                // A task that is still held may come before it.
+                kept: latched,
                 latch,
             });
         }
@@ -157,7 +173,7 @@ impl Due {
     pub(super) fn deliver(self, turn: &mut Turn) {
         let mut latch = self.latch.0.lock();
         latch.tickets.extend(self.tickets.iter());
-        latch.failure = latch.failure.take().or(self.failure.map(|(_, error)| error));
+        latch.failure = latch.failure.take().or(earliest(self.kept, self.failure).map(|(_, error)| error));
         latch.delivered += 1;
         if !latch.is_open() {
             turn.ready.extend(latch.nodes.drain(..));

@@ -59,11 +59,11 @@ fn a_flow_latches_its_first_failure_until_it_is_cleared() {
         spoil(&flow, &x, "first")?;
         // It fails sooner, and was submitted later.
         assert_fails(spoil(&flow, &y, "second")?.await, ErrorKind::Task, &["second"]);
+        let between = flow.fence();
         drop(release);
         before.await?;
-        for _ in 0..2 {
-            assert_fails(flow.fence().await, ErrorKind::Task, &["first"]);
-        }
+        assert_fails(between.await, ErrorKind::Task, &["first"]);
+        assert_fails(flow.fence().await, ErrorKind::Task, &["first"]);
         runtime.flow().fence().await?;
         assert!(flow.clear_failure().unwrap().to_string().contains("first"));
         assert!(flow.clear_failure().is_none());
@@ -72,9 +72,29 @@ fn a_flow_latches_its_first_failure_until_it_is_cleared() {
 }
 
 #[test]
+fn clearing_a_failure_spares_later_fences_and_not_earlier_ones() {
+    test(async |_, flow| {
+        let x = Data::from([1u32]);
+        let (release, _) = stall(&flow, ())?;
+        let guard = x.write().await?;
+        let failed = spoil(&flow, &x, "cleared")?;
+        let earlier = [flow.fence(), flow.fence()];
+        drop(guard);
+        assert_fails(failed.await, ErrorKind::Task, &["cleared"]);
+        assert!(flow.clear_failure().is_some());
+        let later = flow.fence();
+        drop(release);
+        for fence in earlier {
+            assert_fails(fence.await, ErrorKind::Task, &["cleared"]);
+        }
+        later.await
+    });
+}
+
+#[test]
 fn data_too_large_for_the_device_fails_only_its_task() {
     test(async |runtime, flow| {
-        let huge = Data::<u32>::unwritten(runtime.devices()[0].memory() as usize)?;
+        let huge = Data::<u32>::unwritten(runtime.devices()[0].memory() as usize * 4)?;
         assert_fails(flow.launch(fill(1, &huge), Grid::over(1))?.await, ErrorKind::OutOfMemory, &["fill"]);
         let x = Data::from([1u32]);
         increment(&flow, &x)?;
