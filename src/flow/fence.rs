@@ -36,13 +36,10 @@ impl Fence {
         }
         Err(Error::invalid("the fence belongs to another runtime; await it instead"))
     }
-}
 
-impl Future for Fence {
-    type Output = Result<()>;
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let Self { barrier, issued, core } = self.get_mut();
+    /// Like `poll`, but a failure does not count as handed to the user.
+    pub(crate) fn poll_unseen(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { barrier, issued, core } = self;
         let (wait, failure) = match issued {
             Some(issued) => issued,
             None => {
@@ -51,7 +48,15 @@ impl Future for Fence {
             }
         };
         let fault = ready!(wait.poll(&core.timelines, cx)).err();
-        Poll::Ready(failure.clone().or(fault).map_or(Ok(()), |error| Err(error.seen())))
+        Poll::Ready(failure.clone().or(fault).map_or(Ok(()), Err))
+    }
+}
+
+impl Future for Fence {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.get_mut().poll_unseen(cx).map_err(Error::seen)
     }
 }
 

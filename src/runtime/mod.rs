@@ -134,18 +134,16 @@ impl Runtime {
         crate::schedule::refuse_inside("the shutdown of its runtime", core)?;
         core.closed.store(true, Ordering::SeqCst);
         core.admission.interrupt();
-        let earlier = core.unseen(None);
-        let drained = self.fence().await;
+        let mut fence = self.fence();
+        let drained = std::future::poll_fn(|cx| fence.poll_unseen(cx)).await;
 
         let owner = Arc::clone(core);
         let _ = core.cleaner.ask(move || owner.trim()).await;
-        let failure = earlier.into_iter().chain(core.unseen(None)).map(Error::seen).reduce(|first, _| first);
-        let fault =
-            core.engines.iter().find_map(|engine| engine.timeline.health().err()).filter(|it| !it.was_seen());
-        failure
-            .or(drained.err().filter(|error| error.kind() != ErrorKind::Cancelled))
-            .or(fault.map(Error::seen))
-            .map_or_else(|| Ok(self.report()), Err)
+        let faults = core.engines.iter().filter_map(|engine| engine.timeline.health().err());
+        let drained = drained.err().filter(|error| error.kind() != ErrorKind::Cancelled);
+        let failures = core.unseen(None).into_iter().chain(drained).chain(faults);
+        let first = failures.filter(|error| !error.was_seen()).map(Error::seen).reduce(|first, _| first);
+        first.map_or_else(|| Ok(self.report()), Err)
     }
 }
 

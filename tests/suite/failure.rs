@@ -136,9 +136,7 @@ fn every_future_resolves_after_a_device_fault() {
         assert_eq!(runtime.flow().host_blocking((), |()| 7)?.await?, 7);
         let report = runtime.report();
         assert_eq!(report.first_gpu_error().is_some(), report.backend() == cutask::Backend::Cuda);
-        if let Err(error) = runtime.shutdown().await {
-            assert_eq!(error.kind(), ErrorKind::DeviceFault, "{error}");
-        }
-        Ok(())
+        // The fault has been seen.
+        runtime.shutdown().await.map(drop)
     });
 }

@@ -73,6 +73,35 @@ fn shutdown_reports_only_a_failure_that_nobody_saw() {
 }
 
 #[test]
+fn shutdown_does_not_repeat_a_seen_failure_that_is_still_travelling() {
+    test(async |runtime, flow| {
+        let (x, y) = (Data::from([0u32]), Data::from([0u32]));
+        assert_fails(spoil(&flow, &x, "noticed")?.await, ErrorKind::Task, &[]);
+        let guard = y.write().await?;
+        flow.host_blocking((x.read(), y.read()), drop)?;
+        let mut shutdown = Box::pin(runtime.shutdown());
+        assert!(is_pending(&mut shutdown).await);
+        drop(guard);
+        assert_eq!(shutdown.await?.failed_tasks(), 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn shutdown_reports_a_failure_that_happens_while_it_drains() {
+    test(async |runtime, flow| {
+        let x = Data::from([0u32]);
+        let guard = x.write().await?;
+        spoil(&flow, &x, "late")?;
+        let mut shutdown = Box::pin(runtime.shutdown());
+        assert!(is_pending(&mut shutdown).await);
+        drop(guard);
+        assert_fails(shutdown.await, ErrorKind::Task, &["late"]);
+        runtime.shutdown().await.map(drop)
+    });
+}
+
+#[test]
 fn work_ends_after_its_handles_are_dropped_on_other_threads() {
     test(async |runtime, flow| {
         let x = Data::from([1u32]);
