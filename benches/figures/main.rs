@@ -1,0 +1,48 @@
+//! Every figure of `docs/performance.md`, each as a ratio to a baseline measured beside it.
+//!
+//! `cargo bench -- [NAME…]` runs the figures whose names begin with one of the NAMEs.
+
+mod bare;
+mod bench;
+mod copies;
+mod executor;
+mod figure;
+mod kernels;
+mod pattern;
+mod peers;
+mod plain;
+mod scaling;
+
+mod tasks;
+mod waiting;
+
+use std::process::ExitCode;
+
+use self::bench::Bench;
+
+type Result<T = ()> = std::result::Result<T, cutask::BoxError>;
+
+async fn run(names: Vec<String>) -> Result {
+    let mut bench = Bench::start(names).await?;
+    tasks::run(&mut bench).await?;
+    scaling::run(&mut bench).await?;
+    waiting::run(&mut bench).await?;
+    executor::run(&mut bench).await?;
+    copies::run(&mut bench).await?;
+    bench.finish().await
+}
+
+#[tokio::main(worker_threads = 8)]
+async fn main() -> ExitCode {
+    // Cargo passes `--bench`.
+    let names = std::env::args().skip(1).filter(|name| !name.starts_with("--")).collect();
+    // One task, so that cutask and its baselines are mostly timed on the same thread.
+    match tokio::spawn(run(names)).await {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+        Err(_) => ExitCode::FAILURE,
+    }
+}
