@@ -72,8 +72,9 @@ impl Timeline {
         let flowing = |lane: &&Lane| !lane.stalled.load(Ordering::Relaxed);
 
         // A fault counts as idle here, and is found when the work is issued.
-        let idle = open().filter(|lane| self.check(lane, lane.issued()).unwrap_or(true));
-        idle.filter_map(|lane| self.confirm(lane, lane.tail.try_lock()?))
+        let idle = |lane: &&Lane| !lane.tail.is_locked() && self.check(lane, lane.issued()).unwrap_or(true);
+        (open().filter(idle).chain(open().filter(flowing)))
+            .filter_map(|lane| self.confirm(lane, lane.tail.try_lock()?))
             .chain(
                 open().filter(flowing).chain(open()).filter_map(|lane| self.confirm(lane, lane.tail.lock())),
             )

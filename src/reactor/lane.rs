@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::task::Waker;
+use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 use super::Haste;
+use super::forecast::Kind;
 use crate::backend::{Event, Priority, Stream};
 use crate::error::Label;
 
@@ -26,15 +28,19 @@ const RING: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
     Compute(Priority),
+    /// One lane, which waits for no kernel. The GPU would run two in turns of many copies each.
     Upload,
+    /// Copies from other devices.
+    Peer,
     Download,
 }
 
 impl Class {
     /// In the order of their lanes, which is also that of urgency.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Compute(Priority::High),
         Self::Upload,
+        Self::Peer,
         Self::Download,
         Self::Compute(Priority::Normal),
         Self::Compute(Priority::Low),
@@ -44,7 +50,8 @@ impl Class {
     pub fn lanes(self) -> Range<usize> {
         match self {
             Self::Compute(Priority::High) => 0..4,
-            Self::Upload => 4..6,
+            Self::Upload => 4..5,
+            Self::Peer => 5..6,
             Self::Download => 6..9,
             Self::Compute(Priority::Normal) => 9..17,
             Self::Compute(Priority::Low) => 17..LANES,
@@ -54,13 +61,14 @@ impl Class {
     pub fn priority(self) -> Priority {
         match self {
             Self::Compute(priority) => priority,
-            Self::Upload | Self::Download => Priority::Normal,
+            Self::Upload | Self::Peer | Self::Download => Priority::Normal,
         }
     }
 }
 
 pub(super) enum Waiter {
-    Task(Waker),
+    /// With the time at which to wake it early, if its end has been forecast.
+    Task(Waker, Option<Instant>),
     Call(Box<dyn FnOnce() + Send>, Haste),
 }
 
@@ -133,6 +141,13 @@ impl Lane {
     #[inline]
     pub fn slot(sequence: u64) -> usize {
         sequence as usize % RING
+    }
+
+    /// Tasks are alike if they come from one call site, and copies if they go the same way.
+    pub fn kind_of(&self, sequence: u64) -> Kind {
+        let label = self.tail.try_lock().and_then(|tail| tail.labels[Self::slot(sequence)]);
+        let class = || Class::ALL.iter().position(|class| class.lanes().contains(&(self.number % LANES)));
+        Kind::of(label.map_or_else(|| class().unwrap_or(0), |label| std::ptr::from_ref(label.site).addr()))
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 //! queries events and wakes whoever waits for a ticket.
 
 mod claim;
+mod forecast;
 mod lane;
 mod thread;
 mod timeline;

@@ -1,5 +1,6 @@
 //! The reactor thread: it queries events, wakes waiters, and otherwise sleeps.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
@@ -13,9 +14,12 @@ use crate::{exit, threads};
 /// The period at which work that nobody waits for is retired.
 const LAZY: Duration = Duration::from_millis(1);
 /// How long the reactor keeps that period after the last work, so that the next need not wake it.
-const LINGER: Duration = Duration::from_millis(20);
+const LINGER: Duration = Duration::from_millis(3);
 /// A lane that has not moved for this long is avoided by unrelated work.
 const STALL: Duration = Duration::from_micros(500);
+
+/// The sleeps before work that has been forecast to end.
+const DOZE: Range<Duration> = Duration::from_micros(150)..Duration::from_micros(1500);
 
 /// How a runtime trades the latency of an `await` against CPU time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +30,7 @@ pub enum Waiting {
     Balanced,
     /// Each device's reactor thread spins for as long as anything is awaited.
     LowestLatency,
-    /// Never spins, and sleeps about eight times as long as `Balanced`.
+    /// Never spins, and sleeps about four times as long as `Balanced`.
     LowestCpu,
 }
 
@@ -37,7 +41,7 @@ impl Waiting {
         match self {
             Self::LowestLatency => None,
             Self::Balanced if age < micros(60) => None,
-            Self::Balanced => Some((age / 64).clamp(micros(25), micros(1500))),
+            Self::Balanced => Some((age / 32).clamp(micros(40), micros(1500))),
             Self::LowestCpu => Some((age / 8).clamp(micros(200), micros(10_000))),
         }
     }
@@ -85,7 +89,7 @@ impl<'a> Reactor<'a> {
             self.turn(now);
             if timeline.prompt.load(Ordering::Relaxed) > 0 {
                 self.last_busy = now;
-                match timeline.waiting.pause(now - self.news) {
+                match self.pause(now) {
                     Some(pause) => thread::park_timeout(pause),
                     // Yielding, because on a small machine the awaited work may need this core.
                     None => thread::yield_now(),
@@ -107,6 +111,29 @@ impl<'a> Reactor<'a> {
                 self.last_busy = Instant::now();
             }
         }
+    }
+
+    /// How long to sleep while something is awaited. It wakes a lone waiter whose work is nearly due.
+    fn pause(&self, now: Instant) -> Option<Duration> {
+        let (timeline, age) = (self.timeline, now - self.news);
+        let usual = timeline.waiting.pause(age);
+        let lone = timeline.prompt.load(Ordering::Relaxed) == 1;
+        let lane = timeline.lanes.iter().find(|lane| lone && lane.prompt.load(Ordering::Relaxed) > 0);
+        let Some(mut waiters) = lane.map(|lane| lane.waiters.lock()) else { return usual };
+        let waiter = waiters.by_sequence.values_mut().take(4).find(|waiter| waiter.is_prompt());
+        let Some(Waiter::Task(waker, alarm @ Some(_))) = waiter else { return usual };
+        if let Some(left) = alarm.and_then(|alarm| alarm.checked_duration_since(now)) {
+            // The forecast can be wrong, so it still looks now and then.
+            let doze = (age / 3).clamp(DOZE.start, DOZE.end).min(left);
+            return Some(doze).filter(|_| timeline.waiting == Waiting::Balanced);
+        }
+        // A clone that panics must not end the reactor.
+        let mut early = None;
+        threads::contain(|| early = Some(waker.clone()));
+        *alarm = None;
+        drop(waiters);
+        threads::wake(early);
+        usual.map(|_| DOZE.start)
     }
 
     fn busy(&self) -> bool {
@@ -155,7 +182,7 @@ impl<'a> Reactor<'a> {
         for waiter in self.fired.drain(..) {
             self.timeline.uncount(lane, &waiter);
             threads::contain(|| match waiter {
-                Waiter::Task(waker) => waker.wake(),
+                Waiter::Task(waker, _) => waker.wake(),
                 Waiter::Call(call, _) => call(),
             });
         }

@@ -7,6 +7,7 @@ use std::thread::Thread;
 
 use crossbeam_utils::CachePadded;
 
+use super::forecast::Forecast;
 use super::lane::{Class, DEPTH, Key, LANES, Lane, Waiter};
 use super::{Haste, Waiting};
 use crate::backend::{Driver, Event};
@@ -19,6 +20,7 @@ const NAMED: usize = 8;
 pub(crate) struct Timeline {
     pub(super) lanes: Vec<Lane>,
     pub(super) waiting: Waiting,
+    pub(super) forecast: Forecast,
     fault: OnceLock<Error>,
     /// Ticks with each piece of work, to find the least recently used lane.
     pub(super) clock: CachePadded<AtomicU64>,
@@ -39,6 +41,7 @@ impl Timeline {
         let mut timeline = Self {
             lanes: Vec::with_capacity(LANES),
             waiting,
+            forecast: Forecast::new(),
             fault: OnceLock::new(),
             clock: CachePadded::default(),
             prompt: CachePadded::default(),
@@ -147,9 +150,12 @@ impl Timeline {
 
     /// Points a task's waiter at `waker`. False if it has fired.
     pub(super) fn rewatch(lane: &Lane, key: Key, waker: &Waker) -> bool {
-        let mut waker = Waiter::Task(waker.clone());
+        // The old waker is dropped after the lock, as that can run anything.
+        let mut waker = waker.clone();
         let mut waiters = lane.waiters.lock();
-        waiters.by_sequence.get_mut(&key).map(|waiter| std::mem::swap(waiter, &mut waker)).is_some()
+        let Some(Waiter::Task(old, _)) = waiters.by_sequence.get_mut(&key) else { return false };
+        std::mem::swap(old, &mut waker);
+        true
     }
 
     pub(super) fn unwatch(&self, lane: &Lane, key: Key) {

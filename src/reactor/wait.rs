@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use super::forecast::Kind;
 use super::lane::{Key, LANES, Lane, Waiter};
 use super::{Timeline, Timelines, Waiting};
 use crate::device::Backend;
 use crate::error::Result;
 use crate::order::{Ticket, Tickets};
 
-/// The longest that one wait spins. Going to sleep and being woken costs about as much.
+/// The longest that a new wait spins. Going to sleep and being woken costs about as much.
 const SPIN: Duration = Duration::from_micros(20);
 /// After spinning this long over several waits, a task yields to its executor.
 const SPIN_PER_POLL: Duration = Duration::from_micros(50);
@@ -20,9 +21,14 @@ const SPIN_PER_POLL: Duration = Duration::from_micros(50);
 const CROWD: usize = 8;
 /// With more work than this ahead of a ticket, a spin would not outlast it.
 const NEAR: u64 = 4;
+/// How long before its forecast end a waiter is woken, and how long after it it gives up spinning.
+const EARLY: Duration = Duration::from_micros(130);
+const LATE: Duration = Duration::from_micros(60);
 
 thread_local! {
     static SPUN: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// The last yield on this thread was slow to come back, so its executor has other tasks to run.
+    static CROWDED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The state of a future that waits for tickets.
@@ -30,14 +36,27 @@ thread_local! {
 pub(crate) struct Wait {
     tickets: Tickets,
     /// The waker left with the reactor, for the last of `tickets`.
-    watching: Option<Watch>,
-    spun: bool,
+    watching: Option<Box<Watch>>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Stage {
+    #[default]
+    New,
+    Yielded(Instant),
+    /// It has had its yield, and may still spin.
+    Resumed,
+    Asleep,
 }
 
 struct Watch {
     timeline: Arc<Timeline>,
     lane: usize,
     key: Key,
+    kind: Kind,
+    since: Instant,
+    due: Option<Instant>,
 }
 
 impl Drop for Watch {
@@ -49,67 +68,105 @@ impl Drop for Watch {
 impl Wait {
     #[inline]
     pub fn new(tickets: Tickets) -> Self {
-        Self { tickets, watching: None, spun: false }
+        Self { tickets, watching: None, stage: Stage::New }
     }
 
     pub fn poll(&mut self, timelines: &Timelines, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        if let Stage::Yielded(at) = self.stage {
+            CROWDED.set(at.elapsed() > SPIN);
+            self.stage = Stage::Resumed;
+        }
         let mut deadline = None;
         while let Some(ticket) = self.tickets.last() {
             let (timeline, lane) = timelines.locate(ticket);
-            if !timelines.known(ticket)? && !ready!(self.spin(timeline, lane, ticket, &mut deadline, cx))? {
-                if !self.watching.as_ref().is_some_and(|watch| Timeline::rewatch(lane, watch.key, cx.waker()))
-                {
-                    let key = timeline.watch(lane, ticket.sequence(), Waiter::Task(cx.waker().clone()));
-                    self.watching =
-                        Some(Watch { timeline: Arc::clone(timeline), lane: ticket.lane() % LANES, key });
-                }
-                self.spun = true;
-                SPUN.set(Duration::ZERO);
+            if !timelines.known(ticket)? && !ready!(self.look(timeline, lane, ticket, &mut deadline, cx))? {
+                self.sleep(timeline, lane, ticket, cx);
                 return Poll::Pending;
             }
-            self.watching = None;
+            if let Some(watch) = self.watching.take() {
+                timeline.forecast.learn(watch.kind, watch.since.elapsed());
+            }
             self.tickets.pop();
         }
         Poll::Ready(Ok(()))
     }
 
-    /// Queries the ticket's event for as long as that is likely to beat sleeping.
-    fn spin(
-        &self,
+    /// Queries the ticket's event, for as long as that is likely to beat sleeping.
+    fn look(
+        &mut self,
         timeline: &Timeline,
         lane: &Lane,
         ticket: Ticket,
         deadline: &mut Option<Instant>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<bool>> {
-        if timeline.prompt.load(Ordering::Relaxed) > CROWD {
-            return Poll::Ready(Ok(false));
-        }
         let done = || timeline.check(lane, ticket.sequence());
-        // On the CPU backend, spinning would take a core from the work itself.
-        let worthwhile = !self.spun
-            && timeline.waiting != Waiting::LowestCpu
-            && timeline.driver.device().backend == Backend::Cuda
-            && !lane.stalled.load(Ordering::Relaxed)
-            && timeline.check(lane, ticket.sequence().saturating_sub(NEAR))?;
-        if !worthwhile {
+        if !may_spin(timeline) {
             return Poll::Ready(done());
         }
-        if SPUN.get() >= SPIN_PER_POLL {
-            SPUN.set(Duration::ZERO);
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        let start = Instant::now();
-        let deadline = *deadline.get_or_insert(start + SPIN);
-        let mut now = start;
-        while !done()? {
-            now = Instant::now();
-            if now >= deadline {
-                return Poll::Ready(Ok(false));
+        match self.stage {
+            // By the time that the other tasks have run, short work is complete.
+            Stage::New if CROWDED.get() || SPUN.get() >= SPIN_PER_POLL => {
+                self.stage = Stage::Yielded(Instant::now());
+                yield_now(cx)
+            }
+            Stage::New | Stage::Resumed if !CROWDED.get() && is_near(timeline, lane, ticket)? => {
+                Poll::Ready(spin(done, *deadline.get_or_insert_with(|| Instant::now() + SPIN)))
+            }
+            _ => {
+                let now = Instant::now();
+                match self.watching.as_ref().and_then(|watch| watch.due) {
+                    Some(due) if due < now + EARLY && now < due + LATE => {
+                        if spin(done, now + SPIN_PER_POLL)? { Poll::Ready(Ok(true)) } else { yield_now(cx) }
+                    }
+                    _ => Poll::Ready(done()),
+                }
             }
         }
-        SPUN.set(SPUN.get() + (now - start));
-        Poll::Ready(Ok(true))
     }
+
+    fn sleep(&mut self, timeline: &Arc<Timeline>, lane: &Lane, ticket: Ticket, cx: &Context<'_>) {
+        self.stage = Stage::Asleep;
+        SPUN.set(Duration::ZERO);
+        if self.watching.as_ref().is_some_and(|watch| Timeline::rewatch(lane, watch.key, cx.waker())) {
+            return;
+        }
+        let (kind, since) = (lane.kind_of(ticket.sequence()), Instant::now());
+        let due = timeline.forecast.guess(kind).filter(|_| may_spin(timeline)).map(|length| since + length);
+        let waiter = Waiter::Task(cx.waker().clone(), due.map(|due| due - EARLY));
+        let key = timeline.watch(lane, ticket.sequence(), waiter);
+        let (timeline, lane) = (Arc::clone(timeline), ticket.lane() % LANES);
+        self.watching = Some(Box::new(Watch { timeline, lane, key, kind, since, due }));
+    }
+}
+
+/// On the CPU backend, spinning would take a core from the work itself.
+fn may_spin(timeline: &Timeline) -> bool {
+    timeline.waiting != Waiting::LowestCpu
+        && timeline.driver.device().backend == Backend::Cuda
+        && timeline.prompt.load(Ordering::Relaxed) <= CROWD
+}
+
+fn is_near(timeline: &Timeline, lane: &Lane, ticket: Ticket) -> Result<bool> {
+    Ok(!lane.stalled.load(Ordering::Relaxed)
+        && timeline.check(lane, ticket.sequence().saturating_sub(NEAR))?)
+}
+
+fn spin(done: impl Fn() -> Result<bool>, deadline: Instant) -> Result<bool> {
+    let start = Instant::now();
+    let mut now = start;
+    while !done()? {
+        now = Instant::now();
+        if now >= deadline {
+            return Ok(false);
+        }
+    }
+    SPUN.set(SPUN.get() + (now - start));
+    Ok(true)
+}
+
+fn yield_now<T>(cx: &Context<'_>) -> Poll<T> {
+    SPUN.set(Duration::ZERO);
+    cx.waker().wake_by_ref();
+    Poll::Pending
 }

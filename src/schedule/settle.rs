@@ -239,7 +239,8 @@ fn copy(
         // The driver runs small copies on the compute queues anyway, next to what needs them.
         _ if bytes <= SMALL => Class::Compute(origin.priority),
         Route::Down => Class::Download,
-        _ => Class::Upload,
+        Route::Up => Class::Upload,
+        Route::Local | Route::From(_) => Class::Peer,
     };
     let lane = Lane { core, origin, device, class, senior: turn.senior };
     // SAFETY: the target is stale, so nobody uses it, and the cell will wait for the ticket.

@@ -1,0 +1,59 @@
+//! Guessing how long a wait will take from the last ones like it.
+//!
+//! Waking a sleeping reactor and then a sleeping executor can take 100 µs. Programs repeat themselves,
+//! so a waiter is woken just before its work is due, and the reactor sleeps longer until then.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+const SLOTS: usize = 64;
+/// Shorter waits are covered by spinning, and beside longer ones the wake-up does not count.
+const USEFUL: std::ops::Range<u32> = 250..50_000;
+
+/// The last two waits of each kind, in microseconds. Kinds that collide only spoil each other's guess.
+pub(super) struct Forecast([[AtomicU32; 2]; SLOTS]);
+
+/// A kind of wait, such as for the task from one call site.
+#[derive(Clone, Copy)]
+pub(super) struct Kind(usize);
+
+impl Kind {
+    pub fn of(key: usize) -> Self {
+        Self(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SLOTS.ilog2()))
+    }
+}
+
+impl Forecast {
+    pub fn new() -> Self {
+        Self([const { [AtomicU32::new(0), AtomicU32::new(0)] }; SLOTS])
+    }
+
+    pub fn learn(&self, kind: Kind, took: Duration) {
+        let [last, earlier] = &self.0[kind.0];
+        let micros = u32::try_from(took.as_micros()).unwrap_or(u32::MAX);
+        earlier.store(last.swap(micros, Ordering::Relaxed), Ordering::Relaxed);
+    }
+
+    /// The shorter of the last two, if they agree.
+    pub fn guess(&self, kind: Kind) -> Option<Duration> {
+        let [last, earlier] = self.0[kind.0].each_ref().map(|micros| micros.load(Ordering::Relaxed));
+        let shorter = last.min(earlier);
+        let steady = USEFUL.contains(&shorter) && last.abs_diff(earlier) <= shorter / 8 + 100;
+        steady.then(|| Duration::from_micros(shorter.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_waits_that_repeat_are_guessed() {
+        let (forecast, kind) = (Forecast::new(), Kind::of(8));
+        let guesses = [2100, 2000, 9000, 20, 20].map(|micros| {
+            forecast.learn(kind, Duration::from_micros(micros));
+            forecast.guess(kind).map(|guess| guess.as_micros())
+        });
+        assert_eq!(guesses, [None, Some(2000), None, None, None]);
+    }
+}
