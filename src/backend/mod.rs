@@ -169,4 +169,20 @@ pub(crate) trait Driver: Send + Sync {
     /// The words match the code's parameters, and the memory that they point to stays allocated,
     /// with no conflicting use, until the kernel has run.
     unsafe fn launch(&self, stream: Stream, launch: &Launch<'_>) -> Result<()>;
+
+    /// [`wait`](Self::wait), [`launch`](Self::launch) and [`record`](Self::record) in one call. The
+    /// inner result is that of recording, after the launch has succeeded.
+    unsafe fn launch_between(
+        &self,
+        stream: Stream,
+        waits: &[Event],
+        launch: &Launch<'_>,
+        done: Event,
+    ) -> Result<Result<()>> {
+        // SAFETY: the caller keeps the contracts of all three.
+        unsafe {
+            waits.iter().try_for_each(|&event| self.wait(stream, event))?;
+            self.launch(stream, launch).map(|()| self.record(done, stream))
+        }
+    }
 }

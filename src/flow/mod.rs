@@ -72,7 +72,21 @@ impl Flow {
     /// A kernel that was not [prepared](crate::Runtime::prepare) is compiled first, on another thread.
     #[inline]
     #[track_caller]
-    pub fn launch(&self, call: Call, grid: Grid) -> Result<Task> {
+    pub fn launch(&self, mut call: Call, grid: Grid) -> Result<Task> {
+        let (label, device) = (Label::here(self.name.unwrap_or(call.kernel.name())), self.place.index());
+        let origin = Origin { flow: Some(&self.state), label, device, priority: self.priority };
+        let Some(ticket) = schedule::express::launch(&self.state, origin, &mut call, &grid) else {
+            return self.submit_launch(call, grid);
+        };
+        if let Some(credit) = &self.credit {
+            credit.spend();
+        }
+        Ok(Task::issued(Arc::clone(&self.state), label, ticket))
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn submit_launch(&self, call: Call, grid: Grid) -> Result<Task> {
         let Call { kernel, words, uses } = call;
         let origin =
             self.origin(kernel.name(), |device| kernel.check_code(device).and_then(|()| grid.check(device)))?;

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use parking_lot::Mutex;
 
 use crate::error::{Error, Label, Result};
+use crate::order::{Ticket, Tickets};
 use crate::reactor::Wait;
 use crate::schedule::{self, Accepted, FlowState, Node, Outcome};
 
@@ -27,7 +28,8 @@ pub struct Task<T = ()> {
 
 enum Stage {
     Held(Arc<Node>),
-    Issued(Wait),
+    Issued(Ticket),
+    Awaited(Wait),
     Failed(Error),
 }
 
@@ -39,7 +41,7 @@ enum Value<T> {
 impl From<Outcome> for Stage {
     #[inline]
     fn from(outcome: Outcome) -> Self {
-        outcome.map_or_else(Self::Failed, |tickets| Self::Issued(Wait::new(tickets)))
+        outcome.map_or_else(Self::Failed, |tickets| Self::Awaited(Wait::new(tickets)))
     }
 }
 
@@ -53,6 +55,11 @@ impl Task {
         Self { stage, value: Value::Ready(Some(())), label, flow }
     }
 
+    #[inline]
+    pub(super) fn issued(flow: Arc<FlowState>, label: Label, ticket: Ticket) -> Self {
+        Self { stage: Stage::Issued(ticket), value: Value::Ready(Some(())), label, flow }
+    }
+
     /// The same task, which fills `slot` before it succeeds.
     pub(super) fn returning<T>(self, slot: Slot<T>) -> Task<T> {
         Task { stage: self.stage, value: Value::Later(slot), label: self.label, flow: self.flow }
@@ -64,7 +71,8 @@ impl<T> Task<T> {
         loop {
             self.stage = match &mut self.stage {
                 Stage::Failed(error) => return Poll::Ready(Err(error.clone())),
-                Stage::Issued(wait) => {
+                Stage::Issued(ticket) => Ok(Tickets::from_iter([*ticket])).into(),
+                Stage::Awaited(wait) => {
                     let done = wait.poll(&self.flow.core.timelines, cx);
                     return done.map_err(|fault| fault.in_task(self.label, "failed"));
                 }

@@ -71,13 +71,15 @@ impl Packer {
     #[inline]
     pub fn scalar<T: NoUninit>(&mut self, value: &T) {
         let words = &mut self.0.words;
-        let start = words.len();
-        words.resize(start + words_of(size_of::<T>()), 0);
-        bytemuck::cast_slice_mut::<u64, u8>(&mut words[start..])[..size_of::<T>()]
-            .copy_from_slice(bytemuck::bytes_of(value));
+        for index in 0..words_of(size_of::<T>()) {
+            let (bytes, mut word) =
+                (bytemuck::bytes_of(value).chunks(8).nth(index).unwrap_or_default(), [0; 8]);
+            word[..bytes.len()].copy_from_slice(bytes);
+            words.push(u64::from_ne_bytes(word));
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn data<T: Element>(&mut self, data: &Data<T>, mode: Mode) {
         let Call { words, uses, .. } = &mut self.0;
         uses.0.push(Use { cell: Arc::clone(data.cell()), mode, slot: words.len() as u32 });

@@ -108,6 +108,22 @@ impl Grid {
         self.size.contains(&0)
     }
 
+    /// The geometry, if it is valid, runs something and needs no feature.
+    #[inline]
+    pub(crate) fn plain(&self, max_threads: u32, max_shared_memory: u32) -> Option<Geometry> {
+        match *self {
+            Self { cooperative: true, .. } | Self { cluster: Some(_), .. } => None,
+            Self {
+                size: [x @ 1..=0x7fff_ffff, 1, 1], covers: true, block: None, shared_memory: 0, ..
+            } => {
+                let threads = (x.min(DEFAULT_THREADS) as u32).min(max_threads).max(1);
+                let (blocks, threads) = ([(x as u32).div_ceil(threads), 1, 1], [threads, 1, 1]);
+                Some(Geometry { blocks, threads, cluster: None, shared_memory: 0, cooperative: false })
+            }
+            _ => self.geometry(max_threads, max_shared_memory).ok().filter(|_| !self.is_empty()),
+        }
+    }
+
     /// Fails if no kernel could run with this grid on `device`.
     #[inline]
     pub(crate) fn check(&self, device: &Device) -> Result<()> {
@@ -123,7 +139,6 @@ impl Grid {
     }
 
     /// Fills in the defaults for a kernel with these limits.
-    #[inline]
     pub(crate) fn geometry(&self, max_threads: u32, max_shared_memory: u32) -> Result<Geometry> {
         let threads = match self.block {
             Some(block) => check_block(block, max_threads)?,
@@ -214,6 +229,7 @@ mod tests {
 
     fn shape(grid: Grid, max_threads: u32) -> ([u32; 3], [u32; 3]) {
         let geometry = grid.geometry(max_threads, 0).unwrap();
+        assert_eq!(grid.plain(max_threads, 0), grid.cluster.is_none().then_some(geometry));
         (geometry.blocks, geometry.threads)
     }
 

@@ -75,6 +75,7 @@ impl Declaration {
 
 impl Kernel {
     /// The name that it was declared with.
+    #[inline]
     pub fn name(&self) -> &'static str {
         self.0.name
     }

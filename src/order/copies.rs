@@ -59,6 +59,13 @@ impl<B> Copies<B> {
         self.zeros
     }
 
+    /// The site's buffer, if it holds the contents, and the ticket from which it does.
+    #[inline]
+    pub fn valid_at(&self, site: Site) -> Option<(&B, Option<Ticket>)> {
+        let here = self.replicas.iter().find(|replica| replica.valid && replica.site == site)?;
+        Some((&here.buffer, here.filled))
+    }
+
     #[inline]
     pub fn lookup(&self, site: Site, mode: Mode) -> Lookup<'_, B> {
         let here = self.replicas.iter().find(|replica| replica.site == site);

@@ -30,12 +30,19 @@ impl<W> Queue<W> {
 
     /// Ends a turn, and hands `granted` each waiter whose turn begins.
     #[inline]
-    pub fn leave(&mut self, mode: Mode, mut granted: impl FnMut(W)) {
+    pub fn leave(&mut self, mode: Mode, granted: impl FnMut(W)) {
         if mode.writes() {
             self.writer = false;
         } else {
             self.readers -= 1;
         }
+        if !self.waiting.is_empty() {
+            self.grant(granted);
+        }
+    }
+
+    #[inline(never)]
+    fn grant(&mut self, mut granted: impl FnMut(W)) {
         while let Some(&(next, _)) = self.waiting.front()
             && self.take(next)
             && let Some((_, waiter)) = self.waiting.pop_front()

@@ -1,5 +1,6 @@
 //! Choosing a lane, and putting work on it.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -8,9 +9,14 @@ use smallvec::SmallVec;
 
 use super::lane::{Class, DEPTH, LANES, Lane, Tail};
 use super::{Timeline, Timelines};
-use crate::backend::Stream;
+use crate::backend::{Event, Launch, Stream};
 use crate::error::{Label, Result};
 use crate::order::{Ticket, Tickets};
+
+thread_local! {
+    /// The lanes that this thread last chose for unrelated work, the older first.
+    static RECENT: Cell<[usize; 2]> = const { Cell::new([usize::MAX; 2]) };
+}
 
 /// What decides the choice of a lane.
 pub(crate) struct Request<'a> {
@@ -42,13 +48,17 @@ impl Timeline {
         let pool = &self.lanes[range];
 
         // Straight behind a predecessor, the work needs no event and delays nobody.
-        let home = request.home.map(Ticket::lane);
-        let at_home = request.waits.iter().filter(|ticket| Some(ticket.lane()) == home);
-        for ticket in at_home.chain(request.waits.iter()) {
-            let Some(lane) = pool.get(ticket.lane().wrapping_sub(first)) else { continue };
-            if lane.issued() != ticket.sequence() || lane.lent.load(Ordering::Relaxed) {
-                continue;
+        let (home, mut behind) = (request.home.map(Ticket::lane), None);
+        for ticket in request.waits.iter() {
+            if let Some(lane) = pool.get(ticket.lane().wrapping_sub(first))
+                && (behind.is_none() || home == Some(ticket.lane()))
+                && lane.issued() == ticket.sequence()
+                && !lane.lent.load(Ordering::Relaxed)
+            {
+                behind = Some(lane);
             }
+        }
+        if let Some(lane) = behind {
             // Moving on from a full lane would only block a second one behind it.
             if !self.admits(lane, request) {
                 return Err(Full(lane.number % LANES));
@@ -60,7 +70,46 @@ impl Timeline {
         self.claim_unrelated(pool, request)
     }
 
+    #[inline(never)]
     fn claim_unrelated<'a>(
+        self: &'a Arc<Self>,
+        pool: &'a [Lane],
+        request: &Request<'_>,
+    ) -> Result<Claim<'a>, Full> {
+        // Work with predecessors in flight is spread instead, so that each of its chains finds a lane.
+        let first = self.lanes[0].number;
+        let complete = |ticket: Ticket| {
+            self.lanes
+                .get(ticket.lane().wrapping_sub(first))
+                .is_some_and(|lane| lane.completed() >= ticket.sequence())
+        };
+        let familiar =
+            request.waits.iter().all(complete).then(|| self.claim_familiar(pool, request)).flatten();
+        let claim = familiar.map_or_else(|| self.claim_any(pool, request), Ok)?;
+        if let Class::Compute(_) = request.class {
+            let mut recent = RECENT.get();
+            let known = recent.iter().position(|&number| number == claim.lane.number).unwrap_or(0);
+            recent[known..].rotate_left(1);
+            recent[recent.len() - 1] = claim.lane.number;
+            RECENT.set(recent);
+        }
+        Ok(claim)
+    }
+
+    /// An idle lane that this thread used lately, whose driver state is still in this core's cache.
+    fn claim_familiar<'a>(self: &'a Arc<Self>, pool: &'a [Lane], request: &Request<'_>) -> Option<Claim<'a>> {
+        let recent =
+            RECENT.get().into_iter().filter_map(|number| pool.get(number.wrapping_sub(pool[0].number)));
+        let mut idle = recent.filter(|lane| self.admits(lane, request) && self.is_idle(lane));
+        idle.find_map(|lane| self.confirm(lane, lane.tail.try_lock()?))
+    }
+
+    /// A fault counts as idle here, and is found when the work is issued.
+    fn is_idle(&self, lane: &Lane) -> bool {
+        !lane.tail.is_locked() && self.check(lane, lane.issued()).unwrap_or(true)
+    }
+
+    fn claim_any<'a>(
         self: &'a Arc<Self>,
         pool: &'a [Lane],
         request: &Request<'_>,
@@ -71,9 +120,7 @@ impl Timeline {
         let open = || by_age.iter().map(|&(_, lane)| lane).filter(|lane| self.admits(lane, request));
         let flowing = |lane: &&Lane| !lane.stalled.load(Ordering::Relaxed);
 
-        // A fault counts as idle here, and is found when the work is issued.
-        let idle = |lane: &&Lane| !lane.tail.is_locked() && self.check(lane, lane.issued()).unwrap_or(true);
-        (open().filter(idle).chain(open().filter(flowing)))
+        (open().filter(|lane| self.is_idle(lane)).chain(open().filter(flowing)))
             .filter_map(|lane| self.confirm(lane, lane.tail.try_lock()?))
             .chain(
                 open().filter(flowing).chain(open()).filter_map(|lane| self.confirm(lane, lane.tail.lock())),
@@ -111,41 +158,92 @@ impl Claim<'_> {
 
     /// Readies the work's event and makes the stream wait for `waits`. After this the claim can
     /// be committed; after an error, dropping it leaves the lane as it was.
-    #[inline]
-    pub fn begin(&mut self, timelines: &Timelines, waits: impl Iterator<Item = Ticket>) -> Result<()> {
-        let driver = &self.timeline.driver;
-        let slot = &self.lane.events[Lane::slot(self.lane.issued() + 1)];
-        if slot.load(Ordering::Relaxed) == 0 {
-            slot.store(driver.create_event()?.0, Ordering::Release);
+    pub fn begin(&mut self, timelines: &Timelines, waits: &Tickets) -> Result<()> {
+        self.next_event()?;
+        for event in self.events_to_wait_for(timelines, waits) {
+            // SAFETY: streams and events live as long as their timelines.
+            unsafe { self.timeline.driver.wait(self.lane.stream, event) }?;
         }
-        for ticket in waits.filter(|ticket| ticket.lane() != self.lane.number) {
-            let waited = &mut self.tail.waited[ticket.lane()];
-            let other = timelines.locate(ticket).1;
-            if *waited < ticket.sequence() && other.completed() < ticket.sequence() {
-                // SAFETY: streams and events live as long as their timelines.
-                unsafe { driver.wait(self.lane.stream, other.event(ticket.sequence())) }?;
-                *waited = ticket.sequence();
-            }
-        }
+        self.note_waits(waits);
         Ok(())
     }
 
-    /// Records the event behind the work. An implicit copy has no label.
+    /// Launches a kernel after `waits`, and commits. An error means that nothing was launched.
     ///
+    /// # Safety
+    /// As for [`Driver::launch`](crate::backend::Driver::launch), given that the stream waits.
+    #[inline]
+    pub unsafe fn launch(
+        mut self,
+        timelines: &Timelines,
+        waits: &Tickets,
+        launch: &Launch<'_>,
+        label: Label,
+    ) -> Result<Ticket> {
+        let (done, events) = (self.next_event()?, self.events_to_wait_for(timelines, waits));
+        // SAFETY: by the caller's promise, and streams and events live as long as their timelines.
+        let recorded =
+            unsafe { self.timeline.driver.launch_between(self.lane.stream, &events, launch, done) }?;
+        self.note_waits(waits);
+        Ok(self.finish(Some(label), recorded))
+    }
+
+    #[inline]
+    fn next_event(&self) -> Result<Event> {
+        let slot = &self.lane.events[Lane::slot(self.lane.issued() + 1)];
+        if slot.load(Ordering::Relaxed) == 0 {
+            slot.store(self.timeline.driver.create_event()?.0, Ordering::Release);
+        }
+        Ok(Event(slot.load(Ordering::Relaxed)))
+    }
+
+    /// Leaves out what is complete, on this lane, or implied by an earlier wait.
+    #[inline]
+    fn events_to_wait_for(&self, timelines: &Timelines, waits: &Tickets) -> SmallVec<[Event; 8]> {
+        let mut events = SmallVec::new();
+        for ticket in waits.iter() {
+            if ticket.lane() != self.lane.number && self.tail.waited[ticket.lane()] < ticket.sequence() {
+                let other = timelines.locate(ticket).1;
+                if other.completed() < ticket.sequence() {
+                    events.push(other.event(ticket.sequence()));
+                }
+            }
+        }
+        events
+    }
+
+    #[inline]
+    fn note_waits(&mut self, waits: &Tickets) {
+        for ticket in waits.iter() {
+            let waited = &mut self.tail.waited[ticket.lane()];
+            *waited = ticket.sequence().max(*waited);
+        }
+    }
+
+    /// Records the event behind the work. An implicit copy has no label.
+    pub fn commit(self, label: Option<Label>) -> Ticket {
+        // SAFETY: `begin` made the event, and both handles live as long as the timeline.
+        let recorded =
+            unsafe { self.timeline.driver.record(self.lane.event(self.lane.issued() + 1), self.lane.stream) };
+        self.finish(label, recorded)
+    }
+
     /// Work that cannot be tracked fails the device, and then its ticket never completes.
     #[inline]
-    pub fn commit(self, label: Option<Label>) -> Ticket {
+    fn finish(self, label: Option<Label>, recorded: Result<()>) -> Ticket {
         let Self { timeline, lane, mut tail } = self;
         let sequence = lane.issued() + 1;
         tail.labels[Lane::slot(sequence)] = label;
         tail.tasks += u64::from(label.is_some());
-        // SAFETY: `begin` made the event, and both handles live as long as the timeline.
-        if let Err(error) = unsafe { timeline.driver.record(lane.event(sequence), lane.stream) } {
+        if let Err(error) = recorded {
             // The lane is closed for good, and the fault is set before anybody can query the event.
             lane.lent.store(true, Ordering::Release);
             MutexGuard::unlocked(&mut tail, || timeline.fail(error));
         }
-        lane.used.store(timeline.clock.fetch_add(1, Ordering::Relaxed) + 1, Ordering::Relaxed);
+        // A tick that another thread overwrites only blurs which lane is the oldest.
+        let now = timeline.clock.load(Ordering::Relaxed) + 1;
+        timeline.clock.store(now, Ordering::Relaxed);
+        lane.used.store(now, Ordering::Relaxed);
         lane.issued.store(sequence, Ordering::SeqCst);
         drop(tail);
         timeline.rouse();

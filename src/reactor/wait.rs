@@ -101,15 +101,13 @@ impl Wait {
         cx: &mut Context<'_>,
     ) -> Poll<Result<bool>> {
         let done = || timeline.check(lane, ticket.sequence());
-        if !may_spin(timeline) {
-            return Poll::Ready(done());
-        }
         match self.stage {
             // By the time that the other tasks have run, short work is complete.
             Stage::New if CROWDED.get() || SPUN.get() >= SPIN_PER_POLL => {
                 self.stage = Stage::Yielded(Instant::now());
                 yield_now(cx)
             }
+            _ if !may_spin(timeline) => Poll::Ready(done()),
             Stage::New | Stage::Resumed if !CROWDED.get() && is_near(timeline, lane, ticket)? => {
                 Poll::Ready(spin(done, *deadline.get_or_insert_with(|| Instant::now() + SPIN)))
             }

@@ -27,8 +27,13 @@ impl Admission {
     }
 
     #[inline]
+    pub fn has_room(&self) -> bool {
+        self.taken.load(SeqCst) < self.limit
+    }
+
+    #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.taken.load(SeqCst) < self.limit {
+        if self.has_room() {
             return Ok(());
         }
         Err(Error::new(

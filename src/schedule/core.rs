@@ -166,6 +166,11 @@ impl Core {
         self.pinned.trim();
     }
 
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        !self.closed.load(Ordering::Acquire) && !exit::forked()
+    }
+
     /// Fails if the runtime takes no more work.
     #[inline]
     pub fn check_open(&self) -> Result<()> {

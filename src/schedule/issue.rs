@@ -14,7 +14,7 @@ use super::{Cell, Core, Job, Node, Origin, Outcome, Use, Uses, Work, launch, str
 use crate::backend::{ALIGN, Address};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::kernel::Kernel;
-use crate::order::{Lookup, Site, Ticket, Tickets};
+use crate::order::{History, Lookup, Mode, Site, Ticket, Tickets};
 use crate::reactor::{Claim, Class, Full, Request};
 
 pub(super) enum Step {
@@ -92,7 +92,7 @@ pub(super) struct Attempt<'a> {
 #[derive(Default)]
 pub(super) struct Needs {
     pub waits: Tickets,
-    home: Option<Ticket>,
+    pub home: Option<Ticket>,
 }
 
 /// Takes the job as far as it can go without blocking.
@@ -148,7 +148,7 @@ impl<'a> Attempt<'a> {
     /// A lane that waits for all that the task needs.
     pub fn begin(&self, turn: &Turn) -> Result<Claim<'a>, Step> {
         let mut claim = self.claim(turn)?;
-        match claim.begin(&self.core.timelines, self.needs.waits.iter()) {
+        match claim.begin(&self.core.timelines, &self.needs.waits) {
             Ok(()) => Ok(claim),
             Err(error) => {
                 drop(claim);
@@ -187,6 +187,15 @@ impl<'a> Attempt<'a> {
 }
 
 impl Needs {
+    /// Comes after the earlier uses that conflict with one in `mode`.
+    #[inline]
+    pub fn follow(&mut self, history: &History, mode: Mode) {
+        history.hazards(mode, &mut self.waits);
+        if mode.writes() {
+            self.home = self.home.or(history.written());
+        }
+    }
+
     /// Like [`gather`](Self::gather), for uses whose slots are their positions.
     pub fn addresses(
         &mut self,
@@ -251,10 +260,7 @@ impl Needs {
                     }
                 },
             };
-            state.history.hazards(used.mode, &mut self.waits);
-            if used.mode.writes() {
-                self.home = self.home.or(state.history.written());
-            }
+            self.follow(&state.history, used.mode);
             return Ok(address);
         }
     }

@@ -36,7 +36,7 @@ pub(super) fn issue(
     let (mut result, mut ticket) = (Ok(()), None);
     driver.scoped(&mut || {
         let Some(mut claim) = claim.take() else { return };
-        result = claim.begin(&attempt.core.timelines, attempt.needs.waits.iter());
+        result = claim.begin(&attempt.core.timelines, &attempt.needs.waits);
         if result.is_ok() {
             // SAFETY: the declaration was checked against the code, and its author vouches for the
             // rest. The stream now waits for every conflicting use, later ones will wait for the

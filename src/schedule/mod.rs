@@ -13,6 +13,7 @@ mod cell;
 mod core;
 mod current;
 mod dispatcher;
+pub(crate) mod express;
 mod issue;
 mod job;
 mod launch;

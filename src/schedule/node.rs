@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
 
 use super::issue::{self, Ending, Step};
 use super::job::{Addresses, Failure};
@@ -48,7 +47,7 @@ struct State {
 /// The nodes that one thread has made ready. A list, so that long chains need no recursion.
 #[derive(Default)]
 pub(super) struct Turn {
-    pub ready: SmallVec<[Arc<Node>; 4]>,
+    pub ready: Vec<Arc<Node>>,
     /// The thread is a dispatcher, which serves reserved lanes.
     pub senior: bool,
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::node::Turn;
 use super::{Cell, Core, Node, Outcome, current};
 use crate::error::{Error, Result};
-use crate::order::Tickets;
+use crate::order::{Ticket, Tickets};
 use crate::threads;
 
 /// What all handles of one flow share.
@@ -107,6 +107,11 @@ impl Scope {
             Ok(tickets) => state.tickets.extend(tickets.iter()),
             Err(error) => keep_earliest(&mut state.failure, state.next, error),
         }
+    }
+
+    #[inline]
+    pub(super) fn note_ticket(&self, ticket: Ticket) {
+        self.0.lock().tickets.insert(ticket);
     }
 
     pub(super) fn enter(&self, node: Arc<Node>) -> u64 {

@@ -303,9 +303,8 @@ pub(super) fn enqueue(
         Ok(claim) => claim,
         Err(full) => return Ok(Err(full)),
     };
-    let issued = claim
-        .begin(&core.timelines, request.waits.iter())
-        .and_then(|()| work(&*engine.driver, claim.stream()));
+    let issued =
+        claim.begin(&core.timelines, request.waits).and_then(|()| work(&*engine.driver, claim.stream()));
     issued.map(|()| Ok(claim.commit(None))).map_err(|error| engine.timeline.escalate(error))
 }
 

@@ -211,4 +211,22 @@ impl Driver for Cuda {
         // SAFETY: the contract is the same.
         unsafe { launch::launch(&self.context.enter()?, stream.0 as CUstream, launch) }
     }
+
+    unsafe fn launch_between(
+        &self,
+        stream: Stream,
+        waits: &[Event],
+        launch: &Launch<'_>,
+        done: Event,
+    ) -> Result<Result<()>> {
+        let (current, stream) = (self.context.enter()?, stream.0 as CUstream);
+        // SAFETY: the caller vouches for the handles and the launch.
+        unsafe {
+            for event in waits {
+                current.api.cuStreamWaitEvent(stream, event.0 as CUevent, 0)?;
+            }
+            launch::launch(&current, stream, launch)?;
+            Ok(current.api.cuEventRecord(done.0 as CUevent, stream).map_err(Into::into))
+        }
+    }
 }

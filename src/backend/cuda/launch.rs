@@ -1,6 +1,7 @@
 //! Kernel launches.
 
 use std::ffi::{c_uint, c_void};
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use cudarc::driver::sys::{CUfunction, CUstream};
@@ -25,9 +26,15 @@ pub unsafe fn launch(current: &Current<'_>, stream: CUstream, launch: &Launch<'_
     let Geometry { blocks, threads, cluster, shared_memory, cooperative } = launch.geometry;
 
     let words = launch.words.as_ptr();
-    let mut pointers = SmallVec::<[*mut c_void; INLINE_PARAMETERS]>::new();
-    pointers.extend(launch.offsets.iter().map(|&word| words.wrapping_add(word.into()).cast_mut().cast()));
-    let (parameters, extra) = (pointers.as_mut_ptr(), ptr::null_mut());
+    let (mut inline, mut spilled) = ([MaybeUninit::<*const u64>::uninit(); INLINE_PARAMETERS], Vec::new());
+    let pointers = inline.get_mut(..launch.offsets.len()).unwrap_or_else(|| {
+        spilled.resize(launch.offsets.len(), MaybeUninit::uninit());
+        &mut spilled
+    });
+    for (pointer, &word) in pointers.iter_mut().zip(launch.offsets) {
+        pointer.write(words.wrapping_add(word.into()));
+    }
+    let (parameters, extra) = (pointers.as_mut_ptr().cast::<*mut c_void>(), ptr::null_mut());
 
     if cluster.is_none() && !cooperative {
         let ([x, y, z], [tx, ty, tz]) = (blocks, threads);
