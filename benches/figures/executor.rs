@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use cutask::{Data, Grid, Runtime};
+use futures::FutureExt;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::Result;
@@ -30,7 +31,7 @@ async fn rounds() -> Result<Figure> {
         runtime.prepare(bump::kernel()).await?;
         let (mut client, large) = (Client::new(&runtime).await?, Data::from(vec![1; WORDS]));
 
-        figure.baseline(slow_tick(async { Ok(sleep(Duration::from_millis(400)).await) }).await?);
+        figure.baseline(slow_tick(sleep(Duration::from_millis(400)).map(Ok)).await?);
         figure.ours(slow_tick(chores(&runtime, &mut client, &large)).await?);
 
         client.check().await?;

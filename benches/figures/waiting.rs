@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use cutask::{Data, Flow, Grid, Runtime, Task, Token};
-use futures::FutureExt;
 use futures::future::try_join_all;
 
 use crate::bare::{Bare, Memory, Stream};
@@ -175,7 +174,7 @@ async fn beside_long(bench: &mut Bench) -> Result {
         let long = others.iter_mut().map(|other| other.launch(LONG)).collect::<cutask::Result<Vec<_>>>()?;
         let long = tokio::spawn(try_join_all(long));
         figure.ours(slow_trip(&mut quick).await?);
-        long.map(|joined| -> Result { Ok(joined??).map(drop) }).await?;
+        long.await??;
     }
     try_join_all(others.iter().chain([&quick]).map(Client::check)).await?;
     bench.record(figure);

@@ -72,7 +72,7 @@ impl Flow {
     /// A kernel that was not [prepared](crate::Runtime::prepare) is compiled first, on another thread.
     #[inline]
     #[track_caller]
-    pub fn launch(&self, mut call: Call, grid: Grid) -> Result<Task> {
+    pub fn launch(&self, mut call: Call<'_>, grid: Grid) -> Result<Task> {
         let (label, device) = (Label::here(self.name.unwrap_or(call.kernel.name())), self.place.index());
         let origin = Origin { flow: Some(&self.state), label, device, priority: self.priority };
         let Some(ticket) = schedule::express::launch(&self.state, origin, &mut call, &grid) else {
@@ -86,8 +86,8 @@ impl Flow {
 
     #[inline(never)]
     #[track_caller]
-    fn submit_launch(&self, call: Call, grid: Grid) -> Result<Task> {
-        let Call { kernel, words, uses } = call;
+    fn submit_launch(&self, call: Call<'_>, grid: Grid) -> Result<Task> {
+        let (kernel, words, uses) = call.into_owned();
         let origin =
             self.origin(kernel.name(), |device| kernel.check_code(device).and_then(|()| grid.check(device)))?;
         let work = if grid.is_empty() { Work::Nothing } else { Work::Kernel { kernel, words, grid } };
@@ -101,7 +101,7 @@ impl Flow {
     /// given, and write only what is declared as written.
     #[inline]
     #[track_caller]
-    pub unsafe fn launch_unchecked(&self, call: UncheckedCall, grid: Grid) -> Result<Task> {
+    pub unsafe fn launch_unchecked(&self, call: UncheckedCall<'_>, grid: Grid) -> Result<Task> {
         self.launch(call.0, grid)
     }
 

@@ -4,52 +4,59 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::NoUninit;
+use smallvec::SmallVec;
 
 use super::Kernel;
 use crate::data::{Access, Data, Element};
 use crate::order::Mode;
-use crate::schedule::{Use, Uses, Words};
+use crate::schedule::{Cell, Use, Uses, Words};
 
 /// A kernel and its arguments, ready for [`Flow::launch`](crate::Flow::launch).
 #[must_use = "a call does nothing until it is launched"]
-pub struct Call {
+pub struct Call<'a> {
     pub(crate) kernel: Kernel,
     pub(crate) words: Words,
-    pub(crate) uses: Uses,
+    /// Borrowed, as a launch that is issued at once needs no handles of its own.
+    pub(crate) arguments: SmallVec<[Use<&'a Arc<Cell>>; 4]>,
+    /// What only gives order.
+    pub(crate) extra: Vec<Use>,
 }
 
 /// A call of a kernel that takes raw pointers, for
 /// [`Flow::launch_unchecked`](crate::Flow::launch_unchecked).
 #[derive(Debug)]
 #[must_use = "a call does nothing until it is launched"]
-pub struct UncheckedCall(pub(crate) Call);
+pub struct UncheckedCall<'a>(pub(crate) Call<'a>);
 
-impl Call {
+impl Call<'_> {
     /// Orders the launch by `access` too, which is usually that of a [`Token`](crate::Token).
     pub fn with(mut self, access: impl Access) -> Self {
-        let arguments = self.uses.0.len();
-        access.declare(&mut self.uses);
-        for used in &mut self.uses.0[arguments..] {
-            used.slot = Use::UNUSED;
+        let mut uses = Uses::default();
+        access.declare(&mut uses);
+        self.extra.extend(uses.0.into_iter().map(|Use { cell, mode, .. }| {
             // The kernel cannot reach this data, so it cannot give it contents.
-            if used.mode == Mode::Overwrite {
-                used.mode = Mode::Write;
-            }
-        }
+            Use { cell, mode: if mode.writes() { Mode::Write } else { mode }, slot: Use::UNUSED }
+        }));
         self
+    }
+
+    pub(crate) fn into_owned(self) -> (Kernel, Words, Uses) {
+        let owned =
+            self.arguments.iter().map(|&Use { cell, mode, slot }| Use { cell: Arc::clone(cell), mode, slot });
+        (self.kernel, self.words, Uses(owned.chain(self.extra).collect()))
     }
 }
 
-impl UncheckedCall {
+impl UncheckedCall<'_> {
     /// As [`Call::with`].
     pub fn with(self, access: impl Access) -> Self {
         Self(self.0.with(access))
     }
 }
 
-impl fmt::Debug for Call {
+impl fmt::Debug for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("kernel", &self.kernel.name()).field("uses", &self.uses).finish()
+        f.debug_struct("Call").field("kernel", &self.kernel.name()).finish_non_exhaustive()
     }
 }
 
@@ -59,13 +66,13 @@ pub(super) const fn words_of(bytes: usize) -> usize {
 
 /// Packs arguments. Data takes two words: its address, filled in at issue, and its length.
 #[derive(Debug)]
-pub struct Packer(Call);
+pub struct Packer<'a>(Call<'a>);
 
 #[allow(missing_docs)]
-impl Packer {
+impl<'a> Packer<'a> {
     #[inline]
     pub fn new(kernel: Kernel) -> Self {
-        Self(Call { kernel, words: Words::new(), uses: Uses::default() })
+        Self(Call { kernel, words: Words::new(), arguments: SmallVec::new(), extra: Vec::new() })
     }
 
     #[inline]
@@ -80,9 +87,9 @@ impl Packer {
     }
 
     #[inline(always)]
-    pub fn data<T: Element>(&mut self, data: &Data<T>, mode: Mode) {
-        let Call { words, uses, .. } = &mut self.0;
-        uses.0.push(Use { cell: Arc::clone(data.cell()), mode, slot: words.len() as u32 });
+    pub fn data<T: Element>(&mut self, data: &'a Data<T>, mode: Mode) {
+        let Call { words, arguments, .. } = &mut self.0;
+        arguments.push(Use { cell: data.cell(), mode, slot: words.len() as u32 });
         words.push(0);
         words.push(data.len() as u64);
     }
@@ -90,14 +97,14 @@ impl Packer {
     /// # Safety
     /// The arguments are those of the declaration, and it has no raw pointers.
     #[inline]
-    pub unsafe fn checked(self) -> Call {
+    pub unsafe fn checked(self) -> Call<'a> {
         self.0
     }
 
     /// # Safety
     /// The arguments are those of the declaration.
     #[inline]
-    pub unsafe fn unchecked(self) -> UncheckedCall {
+    pub unsafe fn unchecked(self) -> UncheckedCall<'a> {
         UncheckedCall(self.0)
     }
 }

@@ -82,13 +82,13 @@ macro_rules! kernel {
 #[macro_export]
 macro_rules! __kernel {
     (@slice $head:tt $kind:tt [$($done:tt)*] $role:ident $p:ident: &out [$t:ty] $(, $($rest:tt)*)?) => {
-        $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Overwrite], &$crate::Data<$t>, &mut [$t], slice_mut]] $($($rest)*)? }
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Overwrite], &'data $crate::Data<$t>, &mut [$t], slice_mut]] $($($rest)*)? }
     };
     (@slice $head:tt $kind:tt [$($done:tt)*] $role:ident $p:ident: &mut [$t:ty] $(, $($rest:tt)*)?) => {
-        $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Write], &$crate::Data<$t>, &mut [$t], slice_mut]] $($($rest)*)? }
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Write], &'data $crate::Data<$t>, &mut [$t], slice_mut]] $($($rest)*)? }
     };
     (@slice $head:tt $kind:tt [$($done:tt)*] $role:ident $p:ident: &[$t:ty] $(, $($rest:tt)*)?) => {
-        $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Read], &$crate::Data<$t>, &[$t], slice]] $($($rest)*)? }
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Read], &'data $crate::Data<$t>, &[$t], slice]] $($($rest)*)? }
     };
     (@slice $head:tt $kind:tt $done:tt $role:ident $p:ident: $($rest:tt)*) => {
         ::core::compile_error!(::core::concat!("`", ::core::stringify!($p), "` has to be `&[T]`, `&mut [T]` or `&out [T]`"));
@@ -118,10 +118,10 @@ macro_rules! __kernel {
         $crate::__kernel! { @slice $head $kind $done Slice $p: &$($rest)* }
     };
     ($head:tt $kind:tt [$($done:tt)*] $p:ident: *const $t:ty $(, $($rest:tt)*)?) => {
-        $crate::__kernel! { $head [UncheckedCall unchecked] [$($done)* [$p, $t, Pointer [Read], &$crate::Data<$t>, *const $t, pointer]] $($($rest)*)? }
+        $crate::__kernel! { $head [UncheckedCall unchecked] [$($done)* [$p, $t, Pointer [Read], &'data $crate::Data<$t>, *const $t, pointer]] $($($rest)*)? }
     };
     ($head:tt $kind:tt [$($done:tt)*] $p:ident: *mut $t:ty $(, $($rest:tt)*)?) => {
-        $crate::__kernel! { $head [UncheckedCall unchecked] [$($done)* [$p, $t, Pointer [Write], &$crate::Data<$t>, *mut $t, pointer]] $($($rest)*)? }
+        $crate::__kernel! { $head [UncheckedCall unchecked] [$($done)* [$p, $t, Pointer [Write], &'data $crate::Data<$t>, *mut $t, pointer]] $($($rest)*)? }
     };
     ($head:tt $kind:tt [$($done:tt)*] $p:ident: $t:ty $(, $($rest:tt)*)?) => {
         $crate::__kernel! { $head $kind [$($done)* [$p, $t, Scalar [], $t, $t, scalar]] $($($rest)*)? }
@@ -134,8 +134,8 @@ macro_rules! __kernel {
     ) => {
         $($meta)*
         #[inline]
-        #[allow(clippy::too_many_arguments)]
-        $vis fn $name($($p: $argument),*) -> $crate::$call {
+        #[allow(clippy::too_many_arguments, clippy::needless_lifetimes)]
+        $vis fn $name<'data>($($p: $argument),*) -> $crate::$call<'data> {
             #[allow(unused_mut)]
             let mut packer = $crate::__private::Packer::new($name::kernel());
             $($crate::__kernel!(@pack packer $p $($mode)?);)*

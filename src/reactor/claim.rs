@@ -8,10 +8,13 @@ use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
 use super::lane::{Class, DEPTH, LANES, Lane, Tail};
-use super::{Timeline, Timelines};
+use super::{Timeline, Timelines, wait};
 use crate::backend::{Event, Launch, Stream};
 use crate::error::{Label, Result};
 use crate::order::{Ticket, Tickets};
+
+/// How many tasks from one call site a busy executor puts on a lane before it checks that they end.
+const TRUSTED: u64 = 4;
 
 thread_local! {
     /// The lanes that this thread last chose for unrelated work, the older first.
@@ -25,6 +28,7 @@ pub(crate) struct Request<'a> {
     pub waits: &'a Tickets,
     /// The last write of what the work writes. Staying on its lane keeps a column on one stream.
     pub home: Option<Ticket>,
+    pub label: Option<Label>,
     /// Whether the work may use reserved lanes.
     pub senior: bool,
 }
@@ -76,15 +80,8 @@ impl Timeline {
         pool: &'a [Lane],
         request: &Request<'_>,
     ) -> Result<Claim<'a>, Full> {
-        // Work with predecessors in flight is spread instead, so that each of its chains finds a lane.
-        let first = self.lanes[0].number;
-        let complete = |ticket: Ticket| {
-            self.lanes
-                .get(ticket.lane().wrapping_sub(first))
-                .is_some_and(|lane| lane.completed() >= ticket.sequence())
-        };
-        let familiar =
-            request.waits.iter().all(complete).then(|| self.claim_familiar(pool, request)).flatten();
+        // Otherwise the oldest lane is better: each chain then comes to rest on a lane of its own.
+        let familiar = wait::is_crowded().then(|| self.claim_familiar(pool, request)).flatten();
         let claim = familiar.map_or_else(|| self.claim_any(pool, request), Ok)?;
         if let Class::Compute(_) = request.class {
             let mut recent = RECENT.get();
@@ -96,12 +93,19 @@ impl Timeline {
         Ok(claim)
     }
 
-    /// An idle lane that this thread used lately, whose driver state is still in this core's cache.
+    /// A free lane that this thread used lately, whose driver state is still in this core's cache.
     fn claim_familiar<'a>(self: &'a Arc<Self>, pool: &'a [Lane], request: &Request<'_>) -> Option<Claim<'a>> {
         let recent =
             RECENT.get().into_iter().filter_map(|number| pool.get(number.wrapping_sub(pool[0].number)));
-        let mut idle = recent.filter(|lane| self.admits(lane, request) && self.is_idle(lane));
-        idle.find_map(|lane| self.confirm(lane, lane.tail.try_lock()?))
+        recent.filter(|lane| self.admits(lane, request)).find_map(|lane| {
+            let claim = self.confirm(lane, lane.tail.try_lock()?)?;
+            // Queries from many threads contend in the driver, so a few like tasks go without one.
+            let last = claim.tail.labels[Lane::slot(lane.issued())];
+            let alike =
+                last.zip(request.label).is_some_and(|(last, next)| std::ptr::eq(last.site, next.site));
+            let trusted = alike && lane.in_flight() < TRUSTED && !lane.stalled.load(Ordering::Relaxed);
+            (trusted || self.peek(lane, lane.issued())).then_some(claim)
+        })
     }
 
     /// A fault counts as idle here, and is found when the work is issued.
@@ -203,6 +207,7 @@ impl Claim<'_> {
         let mut events = SmallVec::new();
         for ticket in waits.iter() {
             if ticket.lane() != self.lane.number && self.tail.waited[ticket.lane()] < ticket.sequence() {
+                // Asking the driver would cost more than the wait.
                 let other = timelines.locate(ticket).1;
                 if other.completed() < ticket.sequence() {
                     events.push(other.event(ticket.sequence()));

@@ -110,6 +110,21 @@ impl Timeline {
         Ok(reached)
     }
 
+    /// Like [`check`](Self::check), for a caller that holds a lane. A fault is left to the reactor.
+    #[inline]
+    pub(super) fn peek(&self, lane: &Lane, sequence: u64) -> bool {
+        if lane.completed() >= sequence {
+            return true;
+        }
+        // SAFETY: as in `check`.
+        let reached =
+            self.fault.get().is_none() && unsafe { self.driver.query(lane.event(sequence)) }.unwrap_or(false);
+        if reached {
+            lane.completed.fetch_max(sequence, Ordering::AcqRel);
+        }
+        reached
+    }
+
     /// Finds out exactly how far the lane has come, in one query if it has not moved.
     pub(super) fn refresh(&self, lane: &Lane) -> Result<()> {
         let (mut reached, mut beyond) = (lane.completed() + 1, lane.issued());

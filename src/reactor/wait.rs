@@ -31,6 +31,11 @@ thread_local! {
     static CROWDED: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Whether this thread's executor has other tasks waiting for it.
+pub(super) fn is_crowded() -> bool {
+    CROWDED.get()
+}
+
 /// The state of a future that waits for tickets.
 #[derive(Default)]
 pub(crate) struct Wait {
@@ -105,6 +110,8 @@ impl Wait {
             // By the time that the other tasks have run, short work is complete.
             Stage::New if CROWDED.get() || SPUN.get() >= SPIN_PER_POLL => {
                 self.stage = Stage::Yielded(Instant::now());
+                // Until it comes back, any other wait on this thread shows that there is other work.
+                CROWDED.set(true);
                 yield_now(cx)
             }
             _ if !may_spin(timeline) => Poll::Ready(done()),

@@ -1,9 +1,8 @@
 //! The untyped state behind a `Data` or a `Token`.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::node::Turn;
@@ -11,12 +10,13 @@ use super::{Core, Node, Use};
 use crate::error::Error;
 use crate::memory::Buffer;
 use crate::order::{Copies, History, Mode, Queue, Site, Ticket, Tickets};
+use crate::threads::Brief;
 
 pub(crate) struct Cell {
     pub bytes: usize,
     /// Its host copy is always pinned.
     pub pinned: bool,
-    pub state: Mutex<State>,
+    pub state: Brief<State>,
     /// The runtime that first accepted a task on it.
     pub core: OnceLock<Arc<Core>>,
 }
@@ -66,7 +66,7 @@ impl Cell {
         }
         let (queue, history) = (Queue::new(), History::default());
         let state = State { queue, history, copies, mark: None, promised, settling: None, name: None };
-        Arc::new(Self { bytes, pinned, state: Mutex::new(state), core: OnceLock::new() })
+        Arc::new(Self { bytes, pinned, state: Brief::new(state), core: OnceLock::new() })
     }
 
     pub fn rename(&self, name: Cow<'static, str>) {
@@ -89,11 +89,11 @@ impl State {
     }
 }
 
-impl Use {
+impl<C: Borrow<Arc<Cell>>> Use<C> {
     /// Ends the task's turn on the data.
     #[inline]
     pub(super) fn release(&self, effect: Effect<'_>, turn: &mut Turn) {
-        let mut guard = self.cell.state.lock();
+        let mut guard = self.cell.borrow().state.lock();
         let state = &mut *guard;
         // Dropped after the lock, because it can hold a user's error.
         let mut cleared = None;

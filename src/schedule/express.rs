@@ -9,15 +9,22 @@ use std::sync::atomic::Ordering;
 use super::cell::Effect;
 use super::issue::Needs;
 use super::node::Turn;
-use super::{Core, FlowState, Origin, Use};
+use super::{Cell, Core, FlowState, Origin, Use};
 use crate::backend::{ALIGN, Address, Launch};
 use crate::kernel::Grid;
 use crate::kernel::call::Call;
 use crate::order::{Site, Ticket};
 use crate::reactor::{Class, Request};
 
+type Argument<'a> = Use<&'a Arc<Cell>>;
+
 /// Issues the call, or else changes nothing.
-pub(crate) fn launch(flow: &FlowState, origin: Origin<'_>, call: &mut Call, grid: &Grid) -> Option<Ticket> {
+pub(crate) fn launch(
+    flow: &FlowState,
+    origin: Origin<'_>,
+    call: &mut Call<'_>,
+    grid: &Grid,
+) -> Option<Ticket> {
     let core = &flow.core;
     let engine = core.engines.get(origin.device)?;
     let loaded = engine.library.get(call.kernel)?.as_ref().ok()?;
@@ -25,18 +32,25 @@ pub(crate) fn launch(flow: &FlowState, origin: Origin<'_>, call: &mut Call, grid
         && !flow.cancelled.load(Ordering::Acquire)
         && flow.gate.get().is_none()
         && core.admission.has_room()
-        && loaded.symbols.is_empty();
+        && loaded.symbols.is_empty()
+        && call.extra.is_empty();
     let geometry = grid.plain(loaded.max_threads, loaded.max_shared_memory).filter(|_| usual)?;
 
     // Turns are only tried, never waited for, so they can be taken one by one in any order.
-    let (site, uses, words) = (Site::Device(origin.device), &call.uses.0[..], &mut call.words[..]);
+    let (site, uses, words) = (Site::Device(origin.device), &call.arguments[..], &mut call.words[..]);
     let mut needs = Needs::default();
     let taken = uses.iter().take_while(|used| enter(core, used, site, &mut needs, words)).count();
 
     let mut ticket = None;
     if taken == uses.len() && core.timelines.health(origin.device, &needs.waits).is_ok() {
         let (waits, home) = (&needs.waits, needs.home);
-        let request = Request { class: Class::Compute(origin.priority), waits, home, senior: false };
+        let request = Request {
+            class: Class::Compute(origin.priority),
+            waits,
+            home,
+            label: Some(origin.label),
+            senior: false,
+        };
         if let Ok(claim) = engine.timeline.claim(&request) {
             let launch = Launch { code: loaded.code, geometry, words, offsets: &call.kernel.0.offsets };
             // SAFETY: the declaration was checked against the code, and its author vouches for the rest.
@@ -66,7 +80,7 @@ pub(crate) fn launch(flow: &FlowState, origin: Origin<'_>, call: &mut Call, grid
 
 /// Takes the turn on one piece of data, if it is free and the data is ready at `site`.
 #[inline]
-fn enter(core: &Arc<Core>, used: &Use, site: Site, needs: &mut Needs, words: &mut [u64]) -> bool {
+fn enter(core: &Arc<Core>, used: &Argument<'_>, site: Site, needs: &mut Needs, words: &mut [u64]) -> bool {
     if !used.cell.core.get().is_some_and(|owner| Arc::ptr_eq(owner, core)) {
         return false;
     }
@@ -88,6 +102,6 @@ fn enter(core: &Arc<Core>, used: &Use, site: Site, needs: &mut Needs, words: &mu
 }
 
 #[cold]
-fn withdraw(uses: &[Use], turn: &mut Turn) {
+fn withdraw(uses: &[Argument<'_>], turn: &mut Turn) {
     uses.iter().for_each(|used| used.release(Effect::Withdrawn, turn));
 }

@@ -173,8 +173,13 @@ impl<'a> Attempt<'a> {
             .timelines
             .health(self.origin.device, waits)
             .map_err(|fault| Step::failed(self.origin.label, fault))?;
-        let request =
-            Request { class: Class::Compute(self.origin.priority), waits, home: *home, senior: turn.senior };
+        let request = Request {
+            class: Class::Compute(self.origin.priority),
+            waits,
+            home: *home,
+            label: Some(self.origin.label),
+            senior: turn.senior,
+        };
         let claimed = self.engine.timeline.claim(&request);
         claimed.map_err(|Full(lane)| Obstacle::Lane(Arc::clone(self.engine), lane).into())
     }

@@ -20,8 +20,9 @@ pub(super) type Addresses = SmallVec<[Address; 4]>;
 pub(crate) type Outcome = Result<Tickets>;
 
 /// One task's use of one piece of data.
-pub(crate) struct Use {
-    pub cell: Arc<Cell>,
+#[derive(Clone, Copy)]
+pub(crate) struct Use<C = Arc<Cell>> {
+    pub cell: C,
     pub mode: Mode,
     /// Where the address goes: an argument word, or the position in the declared access.
     pub slot: u32,

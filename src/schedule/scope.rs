@@ -11,7 +11,7 @@ use super::node::Turn;
 use super::{Cell, Core, Node, Outcome, current};
 use crate::error::{Error, Result};
 use crate::order::{Ticket, Tickets};
-use crate::threads;
+use crate::threads::{self, Brief};
 
 /// What all handles of one flow share.
 pub(crate) struct FlowState {
@@ -59,7 +59,7 @@ impl FlowState {
 }
 
 #[derive(Default)]
-pub(crate) struct Scope(Mutex<State>);
+pub(crate) struct Scope(Brief<State>);
 
 #[derive(Default)]
 struct State {
@@ -181,7 +181,7 @@ impl Due {
         latch.failure = latch.failure.take().or(earliest(self.kept, self.failure).map(|(_, error)| error));
         latch.delivered += 1;
         if !latch.is_open() {
-            turn.ready.extend(latch.nodes.drain(..));
+            turn.ready.append(&mut latch.nodes);
             let wakers = std::mem::take(&mut latch.wakers);
             drop(latch);
             wakers.into_values().map(Some).for_each(threads::wake);

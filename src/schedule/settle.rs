@@ -7,8 +7,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use parking_lot::MutexGuard;
-
 use super::cell::State;
 use super::issue::{Obstacle, Step};
 use super::node::Turn;
@@ -19,6 +17,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, SMALL};
 use crate::order::{Lookup, Mode, Site, Source, Ticket, Tickets};
 use crate::reactor::{Class, Full, Request};
+use crate::threads::BriefGuard;
 
 /// A copy between two sites.
 pub(super) struct Transfer {
@@ -75,7 +74,7 @@ pub(super) fn advance(
     origin: Origin<'_>,
     used: &Use,
     site: Site,
-    mut state: MutexGuard<'_, State>,
+    mut state: BriefGuard<'_, State>,
     turn: &mut Turn,
 ) -> Result<(), Step> {
     let cell = &used.cell;
@@ -279,7 +278,7 @@ impl Lane<'_> {
         waits: &Tickets,
         work: impl FnOnce(&dyn Driver, Stream) -> Result<()>,
     ) -> Result<Change, Step> {
-        let request = Request { class: self.class, waits, home: None, senior: self.senior };
+        let request = Request { class: self.class, waits, home: None, label: None, senior: self.senior };
         match enqueue(self.core, self.device, &request, work) {
             Ok(Ok(ticket)) => Ok(Change::Filled(Some(ticket))),
             Ok(Err(Full(lane))) => {

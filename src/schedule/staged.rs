@@ -104,7 +104,7 @@ impl Staged {
         } else {
             (Class::Download, staging, from + at)
         };
-        let request = Request { class, waits: &Tickets::default(), home: None, senior: true };
+        let request = Request { class, waits: &Tickets::default(), home: None, label: None, senior: true };
         loop {
             // SAFETY: no other thread has this chunk, and `land` waits for the copy.
             let copy = |driver: &dyn crate::backend::Driver, stream| unsafe {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::cell::State;
@@ -12,6 +11,7 @@ use super::node::Turn;
 use super::{Core, Credit, Job, Node, Origin, Outcome, Use, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::Mode;
+use crate::threads::BriefGuard;
 
 /// What became of a job before `submit` returned.
 pub(crate) enum Accepted {
@@ -99,9 +99,9 @@ fn same_cell(a: &Use, b: &Use) -> bool {
 fn enqueue(origin: Origin<'_>, job: &Job) -> Result<Option<Arc<Node>>> {
     let groups = || job.uses.0.chunk_by(same_cell);
     let touches = !matches!(job.work, Work::Nothing);
-    let mut states: SmallVec<[MutexGuard<'_, State>; 4]> = SmallVec::new();
+    let mut states: SmallVec<[BriefGuard<'_, State>; 4]> = SmallVec::new();
     for group in groups() {
-        let state = Mutex::lock(&group[0].cell.state);
+        let state = group[0].cell.state.lock();
         check(origin.core(), &group[0], &state, touches)?;
         states.push(state);
     }

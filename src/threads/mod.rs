@@ -1,5 +1,6 @@
 //! The threads that do whatever could block an executor.
 
+mod brief;
 mod cleaner;
 mod pool;
 
@@ -7,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
 use std::thread::JoinHandle;
 
+pub(crate) use brief::{Brief, BriefGuard};
 pub(crate) use cleaner::Cleaner;
 pub(crate) use pool::Pool;
 

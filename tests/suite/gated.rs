@@ -126,3 +126,21 @@ fn the_memory_of_dropped_data_is_not_reused_under_a_kernel() {
         Ok(())
     });
 }
+
+#[test]
+fn short_tasks_pass_long_ones_while_a_stream_is_idle() {
+    alone(async |runtime, flow| {
+        let mut gates = Vec::new();
+        for _ in 0..6 {
+            gates.push(Gate::new(&runtime).await?);
+        }
+        for gate in &gates {
+            gate.hold(&flow, &Data::from([0])).await?;
+        }
+        for _ in 0..50 {
+            increment(&flow, &Data::from([0]))?.await?;
+        }
+        gates.iter().for_each(Gate::open);
+        flow.fence().await
+    });
+}

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use cutask::{Data, Error, ErrorKind, Flow, Runtime};
+use cutask::{Data, Error, ErrorKind, Flow, Priority, Runtime};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::failure::spoil;
@@ -126,4 +126,26 @@ fn submitters_with_permits_are_never_refused() {
         assert_eq!(contents(&x).await?, [400]);
         Ok(())
     });
+}
+
+#[test]
+fn held_tasks_are_issued_by_priority() {
+    // One thread runs host tasks in the order in which they are woken.
+    let executor = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let outcome: cutask::Result<()> = executor.block_on(async {
+        let flow = cutask::Runtime::new().await?.flow();
+        let (x, order) = (Data::from([0u32]), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
+        let (release, _) = stall(&flow, x.write())?;
+        for priority in [Priority::Low, Priority::Normal, Priority::High] {
+            let order = std::sync::Arc::clone(&order);
+            flow.priority(priority)
+                .host(x.read(), move |_| async move { order.lock().unwrap().push(priority) })?;
+        }
+        assert!(is_pending(flow.fence()).await);
+        drop(release);
+        flow.fence().await?;
+        assert_eq!(*order.lock().unwrap(), [Priority::High, Priority::Normal, Priority::Low]);
+        Ok(())
+    });
+    outcome.unwrap();
 }
