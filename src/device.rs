@@ -31,6 +31,8 @@ pub enum Feature {
     ClusterLaunch,
     /// Stream-ordered memory pools. A device without them is served by plain allocations.
     MemoryPools,
+    /// Graphs whose loops and branches the device decides. Without it, the host drives them.
+    ConditionalGraphs,
 }
 
 /// A GPU, or a device of the CPU backend.

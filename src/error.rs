@@ -41,6 +41,8 @@ pub enum ErrorKind {
     Cancelled,
     /// A task waited for something that waits for the task itself.
     Deadlock,
+    /// A task cannot wait, because its stream is being captured, and it would have to.
+    NotReady,
     /// The runtime has been shut down.
     Shutdown,
 }
@@ -89,6 +91,12 @@ impl fmt::Display for Label {
 }
 
 impl Error {
+    /// Wraps an error of your own, to return it from a recording. [`downcast_ref`](Self::downcast_ref)
+    /// gets it back.
+    pub fn other(error: impl Into<BoxError>) -> Self {
+        Self::from_user(error.into())
+    }
+
     /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

@@ -42,8 +42,10 @@ mod device;
 mod error;
 mod exit;
 mod flow;
+mod graph;
 mod kernel;
 mod memory;
+mod ops;
 mod order;
 mod place;
 mod probe;
@@ -63,9 +65,11 @@ pub use data::{
 pub use device::{Backend, Device, Feature};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use flow::{Fence, Flow, Permit, Pipeline, StreamContext, Task};
+pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use kernel::call::{Call, UncheckedCall};
 pub use kernel::module::Module;
+pub use kernel::scalar::{Argument, Scalar};
 pub use kernel::{Extent, Grid, Kernel};
 pub use num_complex::Complex;
 pub use place::Place;
@@ -91,4 +95,6 @@ mod manual {
     struct Guide;
     #[doc = include_str!("../docs/kernels.md")]
     struct Kernels;
+    #[doc = include_str!("../docs/graphs.md")]
+    struct Graphs;
 }

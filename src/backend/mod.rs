@@ -4,8 +4,10 @@
 //! nothing that its caller can know, and it never panics.
 
 pub(crate) mod cuda;
+pub(crate) mod graph;
 pub(crate) mod host;
 
+use self::graph::{Action, Executable, Vertex};
 use crate::device::Device;
 use crate::error::Result;
 
@@ -97,6 +99,10 @@ pub(crate) struct Launch<'a> {
     pub offsets: &'a [u16],
 }
 
+/// Fills the capturing stream of the node at a position, and then calls the closure that ends the capture.
+/// It does not unwind.
+pub(crate) type Capture<'a> = dyn FnMut(usize, Stream, &mut dyn FnMut() -> Result<()>) -> Result<()> + 'a;
+
 /// One opened device.
 ///
 /// Any thread may call any method, and finds its current context as it left it. Only methods that
@@ -169,6 +175,29 @@ pub(crate) trait Driver: Send + Sync {
     /// The words match the code's parameters, and the memory that they point to stays allocated,
     /// with no conflicting use, until the kernel has run.
     unsafe fn launch(&self, stream: Stream, launch: &Launch<'_>) -> Result<()>;
+
+    /// The words of each launch match its code. Control nodes need `Feature::ConditionalGraphs`. Blocks.
+    unsafe fn instantiate(&self, vertices: &[Vertex], capture: &mut Capture<'_>) -> Result<Executable>;
+    /// Changes the arguments, grid or test of a node, for later replays only. A captured node cannot be
+    /// changed. Nobody else is using the executable.
+    unsafe fn update(&self, executable: Executable, position: usize, action: &Action) -> Result<()>;
+    /// As [`launch`](Self::launch), for every node. Nobody else is using the executable.
+    unsafe fn replay(&self, stream: Stream, executable: Executable) -> Result<()>;
+    /// None of its replays is in flight.
+    unsafe fn destroy_graph(&self, executable: Executable);
+
+    /// This and the next two also take a stream of the caller's, in this device's context.
+    unsafe fn is_capturing(&self, _stream: Stream) -> Result<bool> {
+        Ok(false)
+    }
+    /// The nodes that the next one captured on the stream comes after.
+    unsafe fn capture_tips(&self, _stream: Stream) -> Result<Vec<usize>> {
+        Ok(Vec::new())
+    }
+    /// The tips are nodes of the stream's capture.
+    unsafe fn set_capture_tips(&self, _stream: Stream, _tips: &[usize]) -> Result<()> {
+        Ok(())
+    }
 
     /// [`wait`](Self::wait), [`launch`](Self::launch) and [`record`](Self::record) in one call. The
     /// inner result is that of recording, after the launch has succeeded.

@@ -76,6 +76,11 @@ impl<T: Element> Data<T> {
         Self { cell, shape, len, element: PhantomData }
     }
 
+    /// The same type and shape over a cell of as many bytes.
+    pub(crate) fn over(&self, cell: Arc<Cell>) -> Self {
+        Self::new(cell, self.shape.clone(), self.len)
+    }
+
     /// Another handle to the same array, with a shape of as many elements. Nothing is copied.
     pub fn reshape(&self, shape: impl Into<Shape>) -> Result<Self> {
         let shape = shape.into();
@@ -108,6 +113,12 @@ impl<T: Element> Data<T> {
     #[track_caller]
     pub fn overwrite(&self) -> Write<T> {
         Write::new(self, Mode::Overwrite)
+    }
+}
+
+impl Data<u8> {
+    pub(crate) fn bytes_of(cell: &Arc<Cell>) -> Self {
+        Self::new(Arc::clone(cell), cell.bytes.into(), cell.bytes)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tokio::runtime::Handle;
 use tokio::task::JoinError;
@@ -10,7 +11,8 @@ use super::task::Slot;
 use super::{Flow, Task};
 use crate::data::{Access, Grant};
 use crate::error::{BoxError, Error, ErrorKind, Result};
-use crate::schedule::{self, Accepted, Holder, Job, Request, Uses, Work};
+use crate::schedule::tape::Op;
+use crate::schedule::{self, Accepted, Holder, Job, Lease, Origin, Request, Uses, Work};
 
 impl Flow {
     /// Submits an async closure, which is spawned on tokio and handed guards on its data.
@@ -95,6 +97,31 @@ impl Flow {
         })
     }
 
+    /// Like [`try_host`](Self::try_host), for a closure that can be called again, so it can be recorded. It
+    /// then runs at each replay, and the graph is split around it.
+    #[track_caller]
+    pub fn host_repeatable<A, E, F>(
+        &self,
+        access: A,
+        body: impl Fn(A::Guards) -> F + Send + Sync + 'static,
+    ) -> Result<Task>
+    where
+        A: Access,
+        E: Into<BoxError>,
+        F: Future<Output = Result<(), E>> + Send + 'static,
+    {
+        let Some(recorder) = &self.recorder else { return self.try_host(access, body) };
+        let origin = self.origin("host", |_| Ok(()))?;
+        let mut uses = Uses::default();
+        access.declare(&mut uses);
+        let op = Op::Host(Arc::new(move |lease| {
+            // SAFETY: each replay calls this once per lease, which is on data of these types and shapes.
+            let running = body(unsafe { access.guards(&mut Grant::new(lease)) });
+            Box::pin(async { running.await.map_err(Error::other) })
+        }));
+        recorder.push(origin, &uses.0, op).map(|()| self.recorded(origin.label))
+    }
+
     #[track_caller]
     fn spawn<A, T, F>(&self, access: A, body: impl FnOnce(A::Guards) -> F + Send + 'static) -> Result<Task<T>>
     where
@@ -102,21 +129,36 @@ impl Flow {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let origin = self.origin("host", |_| Ok(()))?;
-        let executor = self.executor().map_err(|error| error.in_task(origin.label, "was refused"))?;
+        let origin = self.unrecorded("host", "its closure can run only once; use `host_repeatable`")?;
         let mut uses = Uses::default();
         access.declare(&mut uses);
-        let accepted = schedule::submit(origin, Job { uses, work: Work::Host }, self.credit.as_deref())?;
         let slot = Slot::default();
+        let (filled, engine) = (Arc::clone(&slot), Arc::clone(&self.core().engines[origin.device]));
+        let task = self.spawn_holder(origin, Job { uses, work: Work::Host }, move |lease| {
+            engine.counters.host_tasks.fetch_add(1, Ordering::Relaxed);
+            // SAFETY: the lease was requested for this access, and this closure runs once.
+            let running = body(unsafe { access.guards(&mut Grant::new(lease)) });
+            async move { running.await.map(|value| *filled.lock() = Some(value)) }
+        });
+        Ok(task?.returning(slot))
+    }
+
+    /// Submits a job that ends in a lease, and spawns the future that `start` makes of it.
+    pub(crate) fn spawn_holder<F>(
+        &self,
+        origin: Origin<'_>,
+        job: Job,
+        start: impl FnOnce(&Arc<Lease>) -> F + Send + 'static,
+    ) -> Result<Task>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let executor = self.executor().map_err(|error| error.in_task(origin.label, "was refused"))?;
+        let accepted = schedule::submit(origin, job, self.credit.as_deref())?;
         if let Accepted::Held(node) = &accepted {
-            let slot = Arc::clone(&slot);
-            executor.spawn(Holder::run(Request::new(Arc::clone(node)), move |lease| {
-                // SAFETY: the lease was requested for this access, and this closure runs once.
-                let running = body(unsafe { access.guards(&mut Grant::new(lease)) });
-                async move { running.await.map(|value| *slot.lock() = Some(value)) }
-            }));
+            executor.spawn(Holder::run(Request::new(Arc::clone(node)), start));
         }
-        Ok(Task::new(Arc::clone(&self.state), origin.label, accepted).returning(slot))
+        Ok(Task::new(Arc::clone(&self.state), origin.label, accepted))
     }
 
     fn executor(&self) -> Result<Handle> {

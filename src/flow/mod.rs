@@ -2,6 +2,7 @@
 
 mod fence;
 mod host;
+mod origin;
 mod permit;
 mod pipeline;
 mod stream;
@@ -9,6 +10,8 @@ mod task;
 
 use std::fmt;
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 pub use fence::Fence;
 pub use permit::Permit;
@@ -18,13 +21,14 @@ pub use task::Task;
 
 use crate::backend::Priority;
 use crate::data::{Data, Element};
-use crate::device::Device;
 use crate::error::{Error, Label, Result};
+use crate::graph::Recorder;
 use crate::kernel::call::{Call, UncheckedCall};
 use crate::kernel::{Grid, Kernel};
 use crate::order::Mode;
 use crate::place::Place;
-use crate::schedule::{self, Barrier, Cell, Core, Credit, FlowState, Job, Origin, Start, Uses, Work};
+use crate::schedule::tape::Op;
+use crate::schedule::{self, Barrier, Core, Credit, FlowState, Job, Origin, Recorded, Uses, Work};
 
 /// A lane to submit tasks to, typically one per request. Opening one costs no driver call.
 ///
@@ -41,12 +45,20 @@ pub struct Flow {
     priority: Priority,
     name: Option<&'static str>,
     credit: Option<Arc<Credit>>,
+    recorder: Option<Arc<Recorder>>,
 }
 
 impl Flow {
     pub(crate) fn new(core: &Arc<Core>) -> Self {
         let state = FlowState::new(Arc::clone(core));
-        Self { state, place: Place::default(), priority: Priority::default(), name: None, credit: None }
+        Self {
+            state,
+            place: Place::default(),
+            priority: Priority::default(),
+            name: None,
+            credit: None,
+            recorder: None,
+        }
     }
 
     /// A handle whose tasks run at `place`.
@@ -75,9 +87,9 @@ impl Flow {
     pub fn launch(&self, mut call: Call<'_>, grid: Grid) -> Result<Task> {
         let (label, device) = (Label::here(self.name.unwrap_or(call.kernel.name())), self.place.index());
         let origin = Origin { flow: Some(&self.state), label, device, priority: self.priority };
-        let Some(ticket) = schedule::express::launch(&self.state, origin, &mut call, &grid) else {
-            return self.submit_launch(call, grid);
-        };
+        let eager = self.recorder.is_none() && !Recorded::is_on(&self.state);
+        let ticket = eager.then(|| schedule::express::launch(&self.state, origin, &mut call, &grid));
+        let Some(ticket) = ticket.flatten() else { return self.submit_launch(call, grid) };
         if let Some(credit) = &self.credit {
             credit.spend();
         }
@@ -87,9 +99,21 @@ impl Flow {
     #[inline(never)]
     #[track_caller]
     fn submit_launch(&self, call: Call<'_>, grid: Grid) -> Result<Task> {
-        let (kernel, words, uses) = call.into_owned();
+        let kernel = call.kernel;
         let origin =
             self.origin(kernel.name(), |device| kernel.check_code(device).and_then(|()| grid.check(device)))?;
+        if let Some(recorder) = &self.recorder {
+            let Call { words, arguments, extra, variables, .. } = call;
+            let op =
+                if grid.is_empty() { Op::Nothing } else { Op::Kernel { kernel, words, grid, variables } };
+            let uses: SmallVec<[_; 8]> = arguments
+                .iter()
+                .map(|used| used.of(used.cell))
+                .chain(extra.iter().map(|used| used.of(&used.cell)))
+                .collect();
+            return recorder.push(origin, &uses, op).map(|()| self.recorded(origin.label));
+        }
+        let (kernel, words, uses) = call.into_owned();
         let work = if grid.is_empty() { Work::Nothing } else { Work::Kernel { kernel, words, grid } };
         self.submit(origin, Job { uses, work })
     }
@@ -124,7 +148,11 @@ impl Flow {
     /// A flow keeps its first failure, and every fence returns it until it is
     /// [cleared](Self::clear_failure).
     pub fn fence(&self) -> Fence {
-        Fence::new(Arc::clone(self.core()), Barrier::of_flow(&self.state))
+        let barrier = match self.recorder {
+            Some(_) => Barrier::failed(task::recorded("a fence")),
+            None => Barrier::of_flow(&self.state),
+        };
+        Fence::new(Arc::clone(self.core()), barrier)
     }
 
     /// Makes the flow's later tasks wait for `fence`, on the device wherever that is possible.
@@ -132,9 +160,10 @@ impl Flow {
     /// If the fence fails, so do they, until the failure is [cleared](Self::clear_failure).
     #[track_caller]
     pub fn wait_for(&self, fence: &Fence) -> Result<()> {
+        self.unrecorded("wait_for", "a fence is reached only once; wait for it before the replay")?;
         let origin = self.origin("wait_for", |_| fence.check_runtime(self.core()))?;
         let mut uses = Uses::default();
-        uses.push(self.state.gate.get_or_init(gate), Mode::Write);
+        uses.push(self.gate(), Mode::Write);
         self.submit(origin, Job { uses, work: Work::After(fence.barrier()) }).map(drop)
     }
 
@@ -163,32 +192,6 @@ impl Flow {
         }
         Some(failure.seen())
     }
-
-    #[inline]
-    fn core(&self) -> &Arc<Core> {
-        &self.state.core
-    }
-
-    /// Where a task comes from, unless its device is missing or fails `check`.
-    #[inline]
-    #[track_caller]
-    fn origin(&self, kind: &'static str, check: impl FnOnce(&Device) -> Result<()>) -> Result<Origin<'_>> {
-        let (label, device) = (Label::here(self.name.unwrap_or(kind)), self.place.index());
-        self.core().device(device).and_then(check).map_err(|error| error.in_task(label, "was refused"))?;
-        Ok(Origin { flow: Some(&self.state), label, device, priority: self.priority })
-    }
-
-    #[inline]
-    fn submit(&self, origin: Origin<'_>, job: Job) -> Result<Task> {
-        let accepted = schedule::submit(origin, job, self.credit.as_deref())?;
-        Ok(Task::new(Arc::clone(&self.state), origin.label, accepted))
-    }
-}
-
-fn gate() -> Arc<Cell> {
-    let gate = Cell::new(0, Start::Nothing, false);
-    gate.rename("wait_for".into());
-    gate
 }
 
 impl fmt::Debug for Flow {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Flow;
 use crate::error::Result;
-use crate::schedule::Credit;
+use crate::schedule::{Credit, Origin};
 
 /// A handle of a [`Flow`] whose next submissions are not refused as overloaded. Dropping it gives back
 /// the room that is left.
@@ -20,6 +20,17 @@ impl Flow {
     pub async fn reserve(&self, tasks: usize) -> Result<Permit> {
         let credit = Credit::reserve(Arc::clone(self.core()), tasks).await?;
         Ok(Permit(Self { credit: Some(Arc::new(credit)), ..self.clone() }))
+    }
+
+    /// A handle for an operation of several tasks, which is refused as overloaded whole or not at all.
+    pub(crate) fn reserve_now(&self, origin: Origin<'_>, tasks: usize) -> Result<Self> {
+        match self.credit.as_ref().filter(|credit| credit.left() > 0) {
+            Some(credit) => credit.spend(),
+            None => {
+                self.core().admission.check().map_err(|error| error.in_task(origin.label, "was refused"))?
+            }
+        }
+        Ok(Self { credit: Some(Arc::new(Credit::take(Arc::clone(self.core()), tasks))), ..self.clone() })
     }
 }
 

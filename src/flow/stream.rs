@@ -118,7 +118,7 @@ impl Flow {
         let origin = self.origin("stream task", |_| Ok(()))?;
         let mut uses = Uses::default();
         access.declare(&mut uses);
-        let body: StreamBody = Box::new(move |run| {
+        let body: StreamBody = std::sync::Arc::new(move |run| {
             let spans = access.spans(&mut Addresses(run.addresses.iter()));
             body(&StreamContext(run), spans).map_err(Error::from_user)
         });

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, Label, Result};
+use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::{Ticket, Tickets};
 use crate::reactor::Wait;
 use crate::schedule::{self, Accepted, FlowState, Node, Outcome};
@@ -31,6 +31,7 @@ enum Stage {
     Issued(Ticket),
     Awaited(Wait),
     Failed(Error),
+    Recorded,
 }
 
 enum Value<T> {
@@ -60,6 +61,10 @@ impl Task {
         Self { stage: Stage::Issued(ticket), value: Value::Ready(Some(())), label, flow }
     }
 
+    pub(super) fn recorded(flow: Arc<FlowState>, label: Label) -> Self {
+        Self { stage: Stage::Recorded, value: Value::Ready(None), label, flow }
+    }
+
     /// The same task, which fills `slot` before it succeeds.
     pub(super) fn returning<T>(self, slot: Slot<T>) -> Task<T> {
         Task { stage: self.stage, value: Value::Later(slot), label: self.label, flow: self.flow }
@@ -71,6 +76,7 @@ impl<T> Task<T> {
         loop {
             self.stage = match &mut self.stage {
                 Stage::Failed(error) => return Poll::Ready(Err(error.clone())),
+                Stage::Recorded => Stage::Failed(recorded(&format!("task {}", self.label))),
                 Stage::Issued(ticket) => Ok(Tickets::from_iter([*ticket])).into(),
                 Stage::Awaited(wait) => {
                     let done = wait.poll(&self.flow.core.timelines, cx);
@@ -86,6 +92,11 @@ impl<T> Task<T> {
             };
         }
     }
+}
+
+/// The error of awaiting `what` from a recording.
+pub(super) fn recorded(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("{what} was recorded, not run; await a replay of its graph"))
 }
 
 impl<T> Unpin for Task<T> {}

@@ -7,6 +7,7 @@ use bytemuck::NoUninit;
 use smallvec::SmallVec;
 
 use super::Kernel;
+use super::scalar::{Argument, Variable};
 use crate::data::{Access, Data, Element};
 use crate::order::Mode;
 use crate::schedule::{Cell, Use, Uses, Words};
@@ -20,6 +21,7 @@ pub struct Call<'a> {
     pub(crate) arguments: SmallVec<[Use<&'a Arc<Cell>>; 4]>,
     /// What only gives order.
     pub(crate) extra: Vec<Use>,
+    pub(crate) variables: Vec<Variable>,
 }
 
 /// A call of a kernel that takes raw pointers, for
@@ -35,14 +37,13 @@ impl Call<'_> {
         access.declare(&mut uses);
         self.extra.extend(uses.0.into_iter().map(|Use { cell, mode, .. }| {
             // The kernel cannot reach this data, so it cannot give it contents.
-            Use { cell, mode: if mode.writes() { Mode::Write } else { mode }, slot: Use::UNUSED }
+            Use::new(cell, if mode.writes() { Mode::Write } else { mode }, Use::UNUSED)
         }));
         self
     }
 
     pub(crate) fn into_owned(self) -> (Kernel, Words, Uses) {
-        let owned =
-            self.arguments.iter().map(|&Use { cell, mode, slot }| Use { cell: Arc::clone(cell), mode, slot });
+        let owned = self.arguments.iter().map(|used| used.of(Arc::clone(used.cell)));
         (self.kernel, self.words, Uses(owned.chain(self.extra).collect()))
     }
 }
@@ -72,12 +73,21 @@ pub struct Packer<'a>(Call<'a>);
 impl<'a> Packer<'a> {
     #[inline]
     pub fn new(kernel: Kernel) -> Self {
-        Self(Call { kernel, words: Words::new(), arguments: SmallVec::new(), extra: Vec::new() })
+        Self(Call {
+            kernel,
+            words: Words::new(),
+            arguments: SmallVec::new(),
+            extra: Vec::new(),
+            variables: Vec::new(),
+        })
     }
 
     #[inline]
-    pub fn scalar<T: NoUninit>(&mut self, value: &T) {
-        let words = &mut self.0.words;
+    pub fn scalar<T: NoUninit>(&mut self, argument: impl Argument<T>) {
+        let ((value, id), words) = (&argument.resolve(), &mut self.0.words);
+        if let Some(id) = *id {
+            self.0.variables.push(Variable { id, word: words.len(), limit: None });
+        }
         for index in 0..words_of(size_of::<T>()) {
             let (bytes, mut word) =
                 (bytemuck::bytes_of(value).chunks(8).nth(index).unwrap_or_default(), [0; 8]);
@@ -89,7 +99,7 @@ impl<'a> Packer<'a> {
     #[inline(always)]
     pub fn data<T: Element>(&mut self, data: &'a Data<T>, mode: Mode) {
         let Call { words, arguments, .. } = &mut self.0;
-        arguments.push(Use { cell: data.cell(), mode, slot: words.len() as u32 });
+        arguments.push(Use::new(data.cell(), mode, words.len() as u32));
         words.push(0);
         words.push(data.len() as u64);
     }

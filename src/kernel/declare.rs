@@ -43,7 +43,8 @@
 /// | `x: *mut T` | read and write | `T*` | `*mut T` |
 /// | `#[symbol] x: &[T]` (or `&mut`, `&out`) | as the slice | the `__constant__` or `__device__` variable `x` | as the slice |
 ///
-/// A scalar is any [`bytemuck::NoUninit`] type. The elements of an `&out` slice are unspecified
+/// A scalar is any [`bytemuck::NoUninit`] type, passed by value or as a [`&Scalar`](crate::Scalar).
+/// The elements of an `&out` slice are unspecified
 /// until the kernel writes them. A symbol's data is copied in before each launch and out after it,
 /// so launches that use a module's symbols run one at a time.
 ///
@@ -94,8 +95,8 @@ macro_rules! __kernel {
         ::core::compile_error!(::core::concat!("`", ::core::stringify!($p), "` has to be `&[T]`, `&mut [T]` or `&out [T]`"));
     };
 
-    (@pack $packer:ident $p:ident) => { $packer.scalar(&$p) };
-    (@pack $packer:ident $p:ident $mode:ident) => { $packer.data($p, $crate::__private::Mode::$mode) };
+    (@pack $packer:ident $p:ident $t:ty) => { $packer.scalar::<$t>($p) };
+    (@pack $packer:ident $p:ident $t:ty, $mode:ident) => { $packer.data($p, $crate::__private::Mode::$mode) };
     (@option) => { ::core::option::Option::None };
     (@option $value:expr) => { ::core::option::Option::Some(::core::convert::Into::into($value)) };
     (@twin [] $($params:tt)*) => { ::core::option::Option::None };
@@ -124,7 +125,7 @@ macro_rules! __kernel {
         $crate::__kernel! { $head [UncheckedCall unchecked] [$($done)* [$p, $t, Pointer [Write], &'data $crate::Data<$t>, *mut $t, pointer]] $($($rest)*)? }
     };
     ($head:tt $kind:tt [$($done:tt)*] $p:ident: $t:ty $(, $($rest:tt)*)?) => {
-        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Scalar [], $t, $t, scalar]] $($($rest)*)? }
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Scalar [], impl $crate::Argument<$t>, $t, scalar]] $($($rest)*)? }
     };
 
     (
@@ -138,7 +139,7 @@ macro_rules! __kernel {
         $vis fn $name<'data>($($p: $argument),*) -> $crate::$call<'data> {
             #[allow(unused_mut)]
             let mut packer = $crate::__private::Packer::new($name::kernel());
-            $($crate::__kernel!(@pack packer $p $($mode)?);)*
+            $($crate::__kernel!(@pack packer $p $t $(, $mode)?);)*
             // SAFETY: these are the declaration's parameters, in its order.
             unsafe { packer.$finish() }
         }

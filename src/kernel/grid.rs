@@ -108,6 +108,11 @@ impl Grid {
         self.size.contains(&0)
     }
 
+    /// What cannot be changed in a graph.
+    pub(crate) fn features(&self) -> (Option<[u32; 3]>, bool) {
+        (self.cluster, self.cooperative)
+    }
+
     /// The geometry, if it is valid, runs something and needs no feature.
     #[inline]
     pub(crate) fn plain(&self, max_threads: u32, max_shared_memory: u32) -> Option<Geometry> {

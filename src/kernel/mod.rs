@@ -5,6 +5,7 @@ pub(crate) mod compile;
 mod declare;
 mod grid;
 pub(crate) mod module;
+pub(crate) mod scalar;
 pub(crate) mod signature;
 
 use std::fmt;

@@ -59,6 +59,11 @@ impl<B> Copies<B> {
         self.zeros
     }
 
+    /// The site's buffer, valid or not.
+    pub fn buffer_at(&self, site: Site) -> Option<&B> {
+        self.replicas.iter().find(|replica| replica.site == site).map(|replica| &replica.buffer)
+    }
+
     /// The site's buffer, if it holds the contents, and the ticket from which it does.
     #[inline]
     pub fn valid_at(&self, site: Site) -> Option<(&B, Option<Ticket>)> {
@@ -69,6 +74,7 @@ impl<B> Copies<B> {
     #[inline]
     pub fn lookup(&self, site: Site, mode: Mode) -> Lookup<'_, B> {
         let here = self.replicas.iter().find(|replica| replica.site == site);
+        let mode = if mode == Mode::Amend && self.source().is_none() { Mode::Overwrite } else { mode };
         match here {
             Some(here) if here.valid || !mode.reads() => Lookup::Ready(&here.buffer, here.filled),
             None if !mode.reads() => Lookup::NoMemory,

@@ -11,11 +11,13 @@
 //! [`Copies`] knows which places hold the current contents.
 
 mod copies;
+mod dag;
 mod history;
 mod queue;
 mod ticket;
 
 pub(crate) use copies::{Copies, Lookup, Site, Source};
+pub(crate) use dag::Dag;
 pub(crate) use history::History;
 pub(crate) use queue::Queue;
 pub(crate) use ticket::{Ticket, Tickets};
@@ -29,6 +31,8 @@ pub enum Mode {
     Write,
     /// Writes all of it and reads nothing, so the old contents are not fetched.
     Overwrite,
+    /// May write it or not, as a loop does. It keeps the contents if there are any.
+    Amend,
 }
 
 impl Mode {

@@ -21,6 +21,7 @@ pub(crate) use timeline::Timeline;
 pub(crate) use wait::Wait;
 
 use self::lane::{Lane, Waiter};
+use crate::backend::Stream;
 use crate::error::Result;
 use crate::order::{Ticket, Tickets};
 
@@ -53,6 +54,28 @@ impl Timelines {
     fn known(&self, ticket: Ticket) -> Result<bool> {
         let (timeline, lane) = self.locate(ticket);
         if lane.completed() >= ticket.sequence() { Ok(true) } else { timeline.health().map(|()| false) }
+    }
+
+    /// Whether the ticket is complete or never will be. It asks the driver.
+    pub fn reached(&self, ticket: Ticket) -> bool {
+        let (timeline, lane) = self.locate(ticket);
+        timeline.check(lane, ticket.sequence()).unwrap_or(true)
+    }
+
+    /// Makes a stream that is not one of ours wait for `tickets`.
+    ///
+    /// # Safety
+    /// The stream is live, and in the context of `device`.
+    pub unsafe fn follow(&self, device: usize, stream: Stream, tickets: &Tickets) -> Result<()> {
+        for ticket in tickets.iter() {
+            if !self.known(ticket)? {
+                // SAFETY: by the caller's promise, and events live as long as their timelines.
+                unsafe {
+                    self.0[device].driver.wait(stream, self.locate(ticket).1.event(ticket.sequence()))
+                }?;
+            }
+        }
+        Ok(())
     }
 
     /// Fails if work on `device` could never get past `waits`.

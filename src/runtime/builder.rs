@@ -52,6 +52,7 @@ impl Default for Builder {
             pinned_limit: 2 << 30,
             kernel_cache: default_cache(),
             check_cuda: None,
+            device_control_flow: true,
             driver_major: None,
             no_gpu: None,
             executor: None,
@@ -103,6 +104,12 @@ impl Builder {
     /// needs NVRTC but no GPU. Without this, `CUTASK_CHECK_CUDA=1` in the environment turns it on.
     pub fn check_cuda(mut self, check: bool) -> Self {
         self.check_cuda = Some(check);
+        self
+    }
+
+    /// With `false`, the host drives all loops and branches, as it does on a driver older than 12.4.
+    pub fn device_control_flow(mut self, on_device: bool) -> Self {
+        self.settings.device_control_flow = on_device;
         self
     }
 

@@ -120,6 +120,15 @@ impl Runtime {
         Ok(Fence::new(Arc::clone(&self.core), Barrier::of_devices(&self.core, Some(index))))
     }
 
+    /// Whether a `CUstream` of one of the runtime's GPUs is being captured. On the CPU backend none is.
+    ///
+    /// # Safety
+    /// The stream is live.
+    pub unsafe fn is_capturing(&self, stream: *mut std::ffi::c_void) -> Result<bool> {
+        // SAFETY: by the caller's promise. The driver answers for a stream of any context.
+        unsafe { self.core.engines[0].driver.is_capturing(crate::backend::Stream(stream as usize)) }
+    }
+
     /// What has run so far, and where.
     pub fn report(&self) -> Report {
         Report::of(&self.core)

@@ -16,6 +16,7 @@ pub struct Report {
     cpu_tasks: u64,
     host_tasks: u64,
     failed_tasks: u64,
+    host_driven_controls: u64,
     bytes_uploaded: u64,
     bytes_downloaded: u64,
     fallback_reason: Option<Unavailable>,
@@ -36,6 +37,7 @@ impl Report {
             cpu_tasks: on(Backend::Host).map(|engine| engine.timeline.tasks()).sum(),
             host_tasks: sum(|counters| &counters.host_tasks),
             failed_tasks: sum(|counters| &counters.failed),
+            host_driven_controls: sum(|counters| &counters.driven),
             bytes_uploaded: sum(|counters| &counters.uploaded),
             bytes_downloaded: sum(|counters| &counters.downloaded),
             fallback_reason: core.settings.no_gpu.clone(),
@@ -53,12 +55,12 @@ impl Report {
         &self.devices
     }
 
-    /// Kernels and stream tasks issued to a GPU.
+    /// Kernels, stream tasks and replays issued to a GPU.
     pub fn gpu_tasks(&self) -> u64 {
         self.gpu_tasks
     }
 
-    /// Kernels and stream tasks issued to a device of the CPU backend.
+    /// Kernels, stream tasks and replays issued to a device of the CPU backend.
     pub fn cpu_tasks(&self) -> u64 {
         self.cpu_tasks
     }
@@ -72,6 +74,12 @@ impl Report {
     /// issued are not counted.
     pub fn failed_tasks(&self) -> u64 {
         self.failed_tasks
+    }
+
+    /// Loops and branches that the host drove, because the device could not: its driver is too old, or a
+    /// body holds a host task.
+    pub fn host_driven_controls(&self) -> u64 {
+        self.host_driven_controls
     }
 
     /// Bytes copied from the host to devices.
@@ -106,6 +114,9 @@ impl fmt::Display for Report {
         )?;
         if *failed_tasks > 0 {
             write!(f, ", {failed_tasks} failed or cancelled")?;
+        }
+        if self.host_driven_controls > 0 {
+            write!(f, "; {} loops or branches were driven from the host", self.host_driven_controls)?;
         }
         if let Some(why) = &self.fallback_reason {
             write!(f, "; no GPU was used: {why}")?;

@@ -96,6 +96,12 @@ impl Credit {
         Ok(Self { core, left: AtomicUsize::new(count) })
     }
 
+    /// Takes the room even if that passes the limit.
+    pub fn take(core: Arc<Core>, count: usize) -> Self {
+        core.admission.taken.fetch_add(count, SeqCst);
+        Self { core, left: AtomicUsize::new(count) }
+    }
+
     pub fn left(&self) -> usize {
         self.left.load(SeqCst)
     }

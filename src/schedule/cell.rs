@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use smallvec::SmallVec;
 
 use super::node::Turn;
-use super::{Core, Node, Use};
-use crate::error::Error;
+use super::{Core, Node, Recorded, Use};
+use crate::error::{Error, Result};
 use crate::memory::Buffer;
 use crate::order::{Copies, History, Mode, Queue, Site, Ticket, Tickets};
 use crate::threads::Brief;
@@ -16,6 +16,8 @@ pub(crate) struct Cell {
     pub bytes: usize,
     /// Its host copy is always pinned.
     pub pinned: bool,
+    /// The recorded scope in which it was made, or zero.
+    pub born: u64,
     pub state: Brief<State>,
     /// The runtime that first accepted a task on it.
     pub core: OnceLock<Arc<Core>>,
@@ -23,6 +25,8 @@ pub(crate) struct Cell {
 
 pub(crate) struct State {
     pub queue: Queue<Arc<Node>>,
+    /// Turns among the parts of replays that have their turn in `queue`.
+    inner: Option<Box<Queue<Arc<Node>>>>,
     pub history: History,
     pub copies: Copies<Buffer>,
     /// The first cause, while the contents are those of a failed task.
@@ -65,8 +69,49 @@ impl Cell {
             copies.written(Some(Site::Host));
         }
         let (queue, history) = (Queue::new(), History::default());
-        let state = State { queue, history, copies, mark: None, promised, settling: None, name: None };
-        Arc::new(Self { bytes, pinned, state: Brief::new(state), core: OnceLock::new() })
+        let state =
+            State { queue, inner: None, history, copies, mark: None, promised, settling: None, name: None };
+        Arc::new(Self {
+            bytes,
+            pinned,
+            born: Recorded::scope(),
+            state: Brief::new(state),
+            core: OnceLock::new(),
+        })
+    }
+
+    pub fn describe(&self) -> String {
+        self.state.lock().describe(self)
+    }
+
+    pub fn check_owner(&self, core: &Arc<Core>) -> Result<()> {
+        if self.is_foreign_to(core) { Err(self.state.lock().foreign(self)) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(super) fn is_foreign_to(&self, core: &Arc<Core>) -> bool {
+        self.core.get().is_some_and(|owner| !Arc::ptr_eq(owner, core))
+    }
+
+    /// A copy of what data that no runtime has accepted holds, unless a guard is writing it.
+    pub fn first_contents(self: &Arc<Self>) -> Result<Start> {
+        let mut state = self.state.lock();
+        if state.copies.is_zeros() {
+            return Ok(Start::Zeros);
+        }
+        let from = state.copies.valid_at(Site::Host).map(|(buffer, _)| buffer.address());
+        let Some(from) = from.filter(|_| state.queue.try_enter(Mode::Read)) else {
+            return Ok(Start::Nothing);
+        };
+        drop(state);
+        let copy = Buffer::zeroed(self.bytes).inspect(|copy| {
+            // SAFETY: the new block is ours alone, and the turn keeps writers off the old one.
+            unsafe { (copy.address() as *mut u8).copy_from_nonoverlapping(from as *const u8, self.bytes) };
+        });
+        let mut turn = Turn::default();
+        Use::new(self, Mode::Read, 0).release(Effect::Withdrawn, &mut turn);
+        turn.finish();
+        copy.map(Start::Host)
     }
 
     pub fn rename(&self, name: Cow<'static, str>) {
@@ -79,6 +124,19 @@ impl Cell {
 }
 
 impl State {
+    #[inline]
+    pub(super) fn turns(&mut self, inner: bool) -> &mut Queue<Arc<Node>> {
+        if inner { self.inner.get_or_insert_with(|| Box::new(Queue::new())) } else { &mut self.queue }
+    }
+
+    #[cold]
+    pub(super) fn foreign(&self, cell: &Cell) -> Error {
+        Error::invalid(format!(
+            "{} belongs to another runtime; read it there and make new data",
+            self.describe(cell)
+        ))
+    }
+
     /// How errors speak of the data.
     pub fn describe(&self, cell: &Cell) -> String {
         match &self.name {
@@ -119,7 +177,7 @@ impl<C: Borrow<Arc<Cell>>> Use<C> {
         {
             cleared = state.mark.replace(cause.clone());
         }
-        state.queue.leave(self.mode, |node| turn.unblock(node));
+        state.turns(self.inner).leave(self.mode, |node| turn.unblock(node));
         drop(guard);
         drop(cleared);
     }

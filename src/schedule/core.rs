@@ -40,6 +40,7 @@ pub(crate) struct Settings {
     pub kernel_cache: Option<PathBuf>,
     /// The capability for which the CPU backend compiles each kernel's CUDA code, to check it.
     pub check_cuda: Option<(u32, u32)>,
+    pub device_control_flow: bool,
     pub driver_major: Option<u32>,
     /// Why the runtime fell back to the CPU.
     pub no_gpu: Option<Unavailable>,
@@ -62,6 +63,8 @@ pub(crate) struct Engine {
 pub(crate) struct Counters {
     pub host_tasks: AtomicU64,
     pub failed: AtomicU64,
+    /// Loops and branches that the host drove.
+    pub driven: AtomicU64,
     pub uploaded: AtomicU64,
     pub downloaded: AtomicU64,
 }

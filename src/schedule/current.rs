@@ -1,15 +1,50 @@
-//! The host task that this thread is running, to catch it waiting for itself.
+//! What this thread is inside of: a host task, which must not wait for itself, or a recording.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Core, Lease, Node};
+use super::{Core, FlowState, Lease, Node};
 use crate::error::{Error, ErrorKind, Result};
 
 type Current = Option<(Arc<Node>, Arc<Lease>)>;
 
 thread_local! {
     static CURRENT: RefCell<Current> = const { RefCell::new(None) };
+    /// The innermost recorded scope, and the address of its flow.
+    static RECORDED: Cell<(u64, usize)> = const { Cell::new((0, 0)) };
+}
+
+/// A closure that this thread is recording. It holds the scope around it.
+pub(crate) struct Recorded((u64, usize));
+
+impl Recorded {
+    pub fn enter(flow: &Arc<FlowState>) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(RECORDED.replace((NEXT.fetch_add(1, Ordering::Relaxed), Arc::as_ptr(flow).addr())))
+    }
+
+    /// Ends the scope, and returns its id.
+    pub fn leave(self) -> u64 {
+        Self::scope()
+    }
+
+    /// The id of the innermost scope, or zero.
+    pub fn scope() -> u64 {
+        RECORDED.get().0
+    }
+
+    /// Whether this thread is recording on `flow`.
+    #[inline]
+    pub fn is_on(flow: &Arc<FlowState>) -> bool {
+        RECORDED.get().1 == Arc::as_ptr(flow).addr()
+    }
+}
+
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        RECORDED.set(self.0);
+    }
 }
 
 /// Runs `work` as part of the host task `node`.

@@ -8,6 +8,7 @@ use super::core::Engine;
 use super::job::{Addresses, Failure};
 use super::node::Turn;
 use super::scope::Latch;
+use super::segment::{self, Build};
 use super::settle::{self, Chore};
 use super::stream::Lent;
 use super::{Cell, Core, Job, Node, Origin, Outcome, Use, Uses, Work, launch, stream};
@@ -15,7 +16,7 @@ use crate::backend::{ALIGN, Address};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::kernel::Kernel;
 use crate::order::{History, Lookup, Mode, Site, Ticket, Tickets};
-use crate::reactor::{Claim, Class, Full, Request};
+use crate::reactor::{Claim, Class, Full, Haste, Request};
 
 pub(super) enum Step {
     Done(Ending),
@@ -45,6 +46,12 @@ pub(super) enum Obstacle {
     Fence(Arc<Latch>),
     /// A worker thread, for a stream task's closure.
     Worker(Box<Lent>),
+    /// An executable, which a worker thread makes.
+    Build(Box<Build>),
+    /// The end of earlier work.
+    Ticket(Ticket),
+    /// A thread that may take its time.
+    Dispatcher,
     /// Its holder, who is to be handed these addresses after these tickets.
     Holder(Box<(Addresses, Tickets)>),
 }
@@ -75,6 +82,13 @@ impl Obstacle {
             Self::Lane(engine, lane) => engine.dispatcher.park(lane, node),
             Self::Fence(latch) => latch.hold(node, turn),
             Self::Worker(lent) => lent.start(node),
+            Self::Build(build) => build.start(node),
+            Self::Ticket(ticket) => {
+                if let Some(core) = node.origin().core().cloned() {
+                    core.timelines.after(Tickets::from_iter([ticket]), Haste::Prompt, |_| node.dispatch());
+                }
+            }
+            Self::Dispatcher => node.dispatch(),
             Self::Holder(grant) => node.grant(grant.0, grant.1, turn),
         }
     }
@@ -99,18 +113,23 @@ pub(super) struct Needs {
 #[inline]
 pub(super) fn step(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Step {
     let stepped = match origin.core() {
-        Some(core) if !matches!(job.work, Work::Host) => {
+        Some(core) if !matches!(job.work, Work::Host | Work::Hold) => {
             Attempt { origin, core, engine: &core.engines[origin.device], needs: Needs::default() }
                 .run(job, turn)
         }
-        _ => grant(origin, &job.uses, turn),
+        _ => grant(origin, job, turn),
     };
     stepped.map_or_else(|step| step, Step::Done)
 }
 
-fn grant(origin: Origin<'_>, uses: &Uses, turn: &mut Turn) -> Result<Ending, Step> {
+fn grant(origin: Origin<'_>, job: &Job, turn: &mut Turn) -> Result<Ending, Step> {
     let mut needs = Needs::default();
-    let addresses = needs.addresses(origin, uses, Site::Host, turn)?;
+    let addresses = if let Work::Hold = job.work {
+        // Only to find failed inputs: the parts wait for what they need.
+        Needs::default().gather(origin, &job.uses, None, &mut [], turn).map(|()| Addresses::new())?
+    } else {
+        needs.addresses(origin, &job.uses, Site::Host, turn)?
+    };
     Err(Obstacle::Holder(Box::new((addresses, needs.waits))).into())
 }
 
@@ -135,8 +154,15 @@ impl<'a> Attempt<'a> {
                 self.needs.waits = tickets;
                 self.keep_order(uses, turn).map(Ending::Ordered)
             }
+            Work::Replay(replay) => segment::issue(self, replay, uses, turn),
+            Work::Follow(mark) => {
+                let claim = self.begin(turn)?;
+                // SAFETY: the job owns the event, and the stream lives as long as the engine.
+                let waited = unsafe { self.engine.driver.wait(claim.stream(), mark.event) };
+                waited.map(move |()| Ending::Ordered(claim.commit(None))).map_err(|error| self.failed(error))
+            }
             Work::Reset => self.keep_order(uses, turn).map(Ending::Ran),
-            Work::Nothing | Work::Host => self.keep_order(uses, turn).map(Ending::Ordered),
+            Work::Nothing | Work::Host | Work::Hold => self.keep_order(uses, turn).map(Ending::Ordered),
         }
     }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Barrier, Cell, Core, FlowState, StreamBody};
+use super::segment::Replay;
+use super::{Barrier, Cell, Core, FlowState, Mark, StreamBody};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::kernel::{Grid, Kernel};
@@ -20,12 +21,27 @@ pub(super) type Addresses = SmallVec<[Address; 4]>;
 pub(crate) type Outcome = Result<Tickets>;
 
 /// One task's use of one piece of data.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Use<C = Arc<Cell>> {
     pub cell: C,
     pub mode: Mode,
     /// Where the address goes: an argument word, or the position in the declared access.
     pub slot: u32,
+    /// It is part of a replay that has the turn on the data.
+    pub inner: bool,
+}
+
+impl<C> Use<C> {
+    #[inline]
+    pub fn new(cell: C, mode: Mode, slot: u32) -> Self {
+        Self { cell, mode, slot, inner: false }
+    }
+
+    /// The same use of `cell`.
+    #[inline]
+    pub fn of<D>(&self, cell: D) -> Use<D> {
+        Use::new(cell, self.mode, self.slot)
+    }
 }
 
 impl Use {
@@ -40,12 +56,14 @@ pub struct Uses(pub(crate) SmallVec<[Use; 4]>);
 impl Uses {
     /// Adds a use whose slot is its position.
     pub(crate) fn push(&mut self, cell: &Arc<Cell>, mode: Mode) {
-        self.0.push(Use { cell: Arc::clone(cell), mode, slot: self.0.len() as u32 });
+        self.0.push(Use::new(Arc::clone(cell), mode, self.0.len() as u32));
     }
 
     /// Whether a task with these uses and one with `others` cannot run side by side.
     pub(super) fn conflict(&self, others: &Self) -> bool {
-        let clash = |a: &Use, b: &Use| Arc::ptr_eq(&a.cell, &b.cell) && (a.mode.writes() || b.mode.writes());
+        let clash = |a: &Use, b: &Use| {
+            Arc::ptr_eq(&a.cell, &b.cell) && a.inner == b.inner && (a.mode.writes() || b.mode.writes())
+        };
         self.0.iter().any(|ours| others.0.iter().any(|theirs| clash(ours, theirs)))
     }
 }
@@ -68,6 +86,11 @@ pub(crate) enum Work {
     },
     /// Hands the host's copies to a guard or a host task.
     Host,
+    /// Hands only the turns to a replay that the host drives.
+    Hold,
+    Replay(Replay),
+    /// Runs nothing, after a point in the caller's stream.
+    Follow(Mark),
     /// Runs nothing and moves no data, but keeps order.
     Nothing,
     /// Runs nothing, and counts as having written its uses.

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::cell::Effect;
 use super::job::{Addresses, Failure};
 use super::node::Turn;
-use super::{Accepted, Job, Node, Origin, Uses, Work, current, submit};
+use super::{Accepted, Job, Node, Origin, Recorded, Uses, Work, current, submit};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::Site;
@@ -29,12 +29,18 @@ pub struct Lease {
     interrupted: OnceLock<Error>,
     /// The slots whose overwriting was given up.
     abandoned: Mutex<Vec<usize>>,
+    /// It is a replay's, whose parts keep the state of the data themselves.
+    hollow: bool,
+    /// The turns of the replay that it is part of, which have to outlast its guards.
+    _outer: Option<Arc<Lease>>,
 }
 
 impl Lease {
-    pub(super) fn new(uses: Uses, addresses: Addresses) -> Self {
+    pub(super) fn new(job: Job, addresses: Addresses, outer: Option<Arc<Lease>>) -> Self {
         Self {
-            uses,
+            hollow: matches!(job.work, Work::Hold),
+            _outer: outer,
+            uses: job.uses,
             addresses,
             exposed: AtomicBool::new(false),
             failure: OnceLock::new(),
@@ -67,7 +73,7 @@ impl Drop for Lease {
         for used in &self.uses.0 {
             let effect = match self.failure.get().or(self.interrupted.get()) {
                 Some(cause) => Effect::Failed(cause, None),
-                None if !*self.exposed.get_mut() => Effect::Withdrawn,
+                None if self.hollow || !*self.exposed.get_mut() => Effect::Withdrawn,
                 None if self.abandoned.get_mut().contains(&(used.slot as usize)) => Effect::Abandoned,
                 None => Effect::Ran(Site::Host, None),
             };
@@ -94,6 +100,10 @@ pub(crate) struct Request {
 impl Request {
     /// Asks for a guard, which belongs to no flow.
     pub fn guard(label: Label, uses: Uses) -> Result<Self> {
+        if Recorded::scope() != 0 {
+            let why = "nothing runs while it is being recorded; use a condition or `Flow::host_repeatable`";
+            return Err(Error::new(ErrorKind::Unsupported, why).in_task(label, "was refused"));
+        }
         let origin = Origin { flow: None, label, device: 0, priority: Priority::Normal };
         match submit(origin, Job { uses, work: Work::Host }, None)? {
             Accepted::Held(node) => Ok(Self::new(node)),
@@ -174,9 +184,6 @@ impl Holder {
         let node = Arc::clone(&request.node);
         let mut holder = Self { node: Arc::clone(&node), lease: Some(Arc::clone(&lease)) };
         let origin = node.origin();
-        if let Some(core) = origin.core() {
-            core.engines[origin.device].counters.host_tasks.fetch_add(1, Ordering::Relaxed);
-        }
         let failure = {
             let mut start = Some(start);
             let mut future = pin!(None);

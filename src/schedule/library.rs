@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::node::Turn;
-use super::{Node, Settings};
+use super::{Core, Node, Settings};
 use crate::backend::{self, Address, Code, Driver, Function};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::compile::{self, Image};
@@ -71,21 +71,29 @@ pub(super) fn load(kernel: Kernel, node: Arc<Node>, turn: &mut Turn) {
 
     let owner = Arc::clone(&core);
     core.workers.run(move || {
-        let engine = &owner.engines[device];
-        let loaded =
-            engine.library.build(kernel, &owner.settings).map_err(|error| engine.timeline.escalate(error));
-        let passing = match loaded {
-            // Anything else, such as a lack of memory, may be gone by the next launch.
-            Err(error) if !matches!(error.kind(), ErrorKind::Compile | ErrorKind::Signature) => Some(error),
-            lasting => engine.library.slot(kernel).set(lasting).err().and(None),
-        };
-        let waiting = engine.library.loading.lock().remove(&kernel.0.id);
+        let failure = load_now(&owner, device, kernel).err();
+        let waiting = owner.engines[device].library.loading.lock().remove(&kernel.0.id);
         let mut turn = Turn::default();
         for node in waiting.into_iter().flatten() {
-            node.resume(passing.clone(), &mut turn);
+            node.resume(failure.clone(), &mut turn);
         }
         turn.finish();
     });
+}
+
+/// Loads the kernel on a device, unless that has been tried for good. Blocks.
+pub(super) fn load_now(core: &Core, device: usize, kernel: Kernel) -> Result<()> {
+    let (engine, library) = (&core.engines[device], &core.engines[device].library);
+    if library.get(kernel).is_none() {
+        match library.build(kernel, &core.settings).map_err(|error| engine.timeline.escalate(error)) {
+            // Anything else, such as a lack of memory, may be gone by the next launch.
+            Err(error) if !matches!(error.kind(), ErrorKind::Compile | ErrorKind::Signature) => {
+                return Err(error);
+            }
+            lasting => drop(library.slot(kernel).set(lasting)),
+        }
+    }
+    library.get(kernel).map_or(Ok(()), |loaded| loaded.as_ref().map(drop).map_err(Error::clone))
 }
 
 impl Library {

@@ -77,11 +77,10 @@ impl Turn {
             let mut wave = std::mem::take(&mut self.ready);
             wave.sort_by_key(|node| Reverse(node.priority));
             for node in wave {
-                match &node.flow {
-                    Some(flow) if budget == 0 => {
-                        flow.core.engines[node.device].dispatcher.push(Arc::clone(&node))
-                    }
-                    _ => node.run(&mut self),
+                if budget == 0 && node.flow.is_some() {
+                    node.dispatch()
+                } else {
+                    node.run(&mut self)
                 }
                 budget = budget.saturating_sub(1);
             }
@@ -120,6 +119,13 @@ impl Node {
         // A cancel that came since the job was admitted has not seen it in the scope.
         if flow.cancelled.load(Ordering::SeqCst) {
             self.cancel();
+        }
+    }
+
+    /// Has the device's dispatcher run it.
+    pub(super) fn dispatch(self: Arc<Self>) {
+        if let Some(flow) = &self.flow {
+            flow.core.engines[self.device].dispatcher.push(Arc::clone(&self));
         }
     }
 
@@ -166,7 +172,8 @@ impl Node {
         if state.stopped.is_some() {
             return turn.push(Arc::clone(&self));
         }
-        state.lease = state.job.take().map(|job| (Lease::new(job.uses, addresses), waits));
+        let outer = self.flow.as_ref().and_then(|flow| flow.outer.clone());
+        state.lease = state.job.take().map(|job| (Lease::new(job, addresses, outer), waits));
         let holder = state.holder.take();
         drop(state);
         threads::wake(holder);

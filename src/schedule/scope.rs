@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 
 use super::node::Turn;
-use super::{Cell, Core, Node, Outcome, current};
+use super::{Cell, Core, Lease, Node, Outcome, current};
 use crate::error::{Error, Result};
 use crate::order::{Ticket, Tickets};
 use crate::threads::{self, Brief};
@@ -20,17 +20,28 @@ pub(crate) struct FlowState {
     pub(super) cancelled: AtomicBool,
     /// A token that every task reads, once the flow has been told to wait for a fence.
     pub gate: OnceLock<Arc<Cell>>,
+    /// For the parts of a replay: its turns, which last until the last part has left the host.
+    pub(super) outer: Option<Arc<Lease>>,
     pub core: Arc<Core>,
 }
 
 impl FlowState {
     pub fn new(core: Arc<Core>) -> Arc<Self> {
+        Self::within(core, None)
+    }
+
+    pub fn inside(core: Arc<Core>, replay: Arc<Lease>) -> Arc<Self> {
+        Self::within(core, Some(replay))
+    }
+
+    fn within(core: Arc<Core>, outer: Option<Arc<Lease>>) -> Arc<Self> {
         let number = core.flows.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             number,
             scope: Scope::default(),
             cancelled: AtomicBool::new(false),
             gate: OnceLock::new(),
+            outer,
             core,
         })
     }
@@ -229,6 +240,12 @@ pub(crate) struct Barrier {
 }
 
 impl Barrier {
+    pub fn failed(error: Error) -> Self {
+        let mut barrier = Self::default();
+        barrier.failure = Some(error);
+        barrier
+    }
+
     pub fn of_flow(flow: &FlowState) -> Self {
         let mut barrier = Self::default();
         flow.scope.cover(&mut barrier);

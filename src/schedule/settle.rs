@@ -12,7 +12,7 @@ use super::issue::{Obstacle, Step};
 use super::node::Turn;
 use super::staged::Staged;
 use super::{Cell, Core, Node, Origin, Use};
-use crate::backend::{Address, Driver, Route, Stream};
+use crate::backend::{ALIGN, Address, Driver, Route, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, SMALL};
 use crate::order::{Lookup, Mode, Site, Source, Ticket, Tickets};
@@ -205,6 +205,41 @@ pub(super) fn allocate(core: &Core, site: Site, bytes: usize) -> Result<Buffer> 
             "{bytes} bytes do not fit on {device}, which has {total} in all; drop data or use less"
         ))
     })
+}
+
+/// Where the data will lie on `device`, for which it gets memory if it has none. It needs no turn, as it
+/// changes no contents. Blocks.
+pub(super) fn reserve(core: &Arc<Core>, cell: &Cell, device: usize) -> Result<Address> {
+    let site = Site::Device(device);
+    loop {
+        let mut state = cell.state.lock();
+        if !Arc::ptr_eq(cell.core.get_or_init(|| Arc::clone(core)), core) {
+            return Err(state.foreign(cell));
+        }
+        match state.copies.buffer_at(site) {
+            _ if cell.bytes == 0 => return Ok(ALIGN as Address),
+            Some(buffer) => return Ok(buffer.address()),
+            None if state.settling.is_some() => {
+                drop(state);
+                std::thread::sleep(std::time::Duration::from_micros(200));
+            }
+            None => {
+                state.settling = Some(Vec::new());
+                drop(state);
+                let (allocated, mut turn) = (allocate(core, site, cell.bytes), Turn::default());
+                let error = allocated.as_ref().err().cloned();
+                apply(
+                    cell,
+                    site,
+                    allocated
+                        .map_or(Change::None, |buffer| Change::Attached { buffer, holds_contents: false }),
+                    &mut turn,
+                );
+                turn.finish();
+                error.map_or(Ok(()), Err)?;
+            }
+        }
+    }
 }
 
 fn attached(buffer: Buffer, bytes: usize, site: Site, blank: Blank) -> Change {

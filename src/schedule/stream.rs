@@ -16,15 +16,15 @@ use crate::memory::Buffer;
 use crate::order::{Site, Tickets};
 use crate::reactor::Loan;
 
-pub(crate) type StreamBody = Box<dyn Fn(&StreamRun<'_>) -> Result<()> + Send + Sync>;
+pub(crate) type StreamBody = Arc<dyn Fn(&StreamRun<'_>) -> Result<()> + Send + Sync>;
 
 /// What a stream task's closure works with.
 pub(crate) struct StreamRun<'a> {
-    core: &'a Core,
-    device: usize,
+    pub(super) core: &'a Core,
+    pub(super) device: usize,
     pub stream: Stream,
     pub addresses: &'a [Address],
-    scratch: Mutex<Vec<Buffer>>,
+    pub(super) scratch: Mutex<Vec<Buffer>>,
 }
 
 impl StreamRun<'_> {
@@ -34,6 +34,16 @@ impl StreamRun<'_> {
 
     pub fn context(&self) -> usize {
         self.core.engines[self.device].driver.context()
+    }
+
+    /// Calls the closure with the context current. A panic is an error.
+    pub(super) fn call(&self, body: &StreamBody) -> Result<()> {
+        let mut result = Ok(());
+        self.core.engines[self.device].driver.scoped(&mut || {
+            result = catch_unwind(AssertUnwindSafe(|| body(self)))
+                .unwrap_or_else(|panic| Err(Error::from_panic(panic)));
+        });
+        result
     }
 
     /// Device memory that lasts until the task is complete. Can block.
@@ -97,19 +107,14 @@ impl Lent {
             addresses: &self.addresses,
             scratch: Mutex::default(),
         };
-        let mut result = match engine.driver.device().backend {
+        let result = match engine.driver.device().backend {
             Backend::Host => {
                 // SAFETY: the stream lives as long as the engine.
                 unsafe { engine.driver.synchronize(stream) }.map_err(|fault| engine.timeline.fail(fault))
             }
             Backend::Cuda => Ok(()),
         };
-        if result.is_ok() {
-            engine.driver.scoped(&mut || {
-                result = catch_unwind(AssertUnwindSafe(|| body(&run)))
-                    .unwrap_or_else(|panic| Err(Error::from_panic(panic)));
-            });
-        }
+        let result = result.and_then(|()| run.call(body));
         // Also after a failure: the closure may have issued some of its work.
         let ticket = self.loan.commit(Some(origin.label));
         engine.dispatcher.lane_returned();

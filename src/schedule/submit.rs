@@ -1,5 +1,6 @@
 //! Submission: checking a job and fixing its place in the order.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -8,7 +9,7 @@ use smallvec::SmallVec;
 use super::cell::State;
 use super::issue::{self, Step};
 use super::node::Turn;
-use super::{Core, Credit, Job, Node, Origin, Outcome, Use, Work};
+use super::{Cell, Core, Credit, Job, Node, Origin, Outcome, Use, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::Mode;
 use crate::threads::BriefGuard;
@@ -61,31 +62,45 @@ pub(crate) fn submit(origin: Origin<'_>, mut job: Job, credit: Option<&Credit>) 
 #[inline]
 fn admit(origin: Origin<'_>, job: &mut Job, reserved: bool) -> Result<()> {
     if let Some(flow) = origin.flow {
-        flow.core.check_open()?;
+        // The parts of a replay were admitted with it.
+        if flow.outer.is_some() {
+            job.uses.0.iter_mut().for_each(|used| used.inner = true);
+        } else {
+            flow.core.check_open()?;
+            if !reserved {
+                flow.core.admission.check()?;
+            }
+        }
         if flow.cancelled.load(Ordering::Acquire) {
             return Err(Error::new(ErrorKind::Cancelled, "its flow has been cancelled; open a new flow"));
         }
         if !matches!(job.work, Work::Host) {
             flow.core.engines[origin.device].timeline.health().map_err(Error::seen)?;
         }
-        if !reserved {
-            flow.core.admission.check()?;
-        }
         if let Some(gate) = flow.gate.get()
-            && !matches!(job.work, Work::After(_) | Work::Reset)
+            && !matches!(job.work, Work::After(_) | Work::Follow(_) | Work::Reset)
         {
-            job.uses.0.push(Use { cell: Arc::clone(gate), mode: Mode::Read, slot: Use::UNUSED });
+            job.uses.0.push(Use::new(Arc::clone(gate), Mode::Read, Use::UNUSED));
         }
     }
-    let uses = &mut job.uses.0;
-    uses.sort_unstable_by_key(|used| Arc::as_ptr(&used.cell));
-    for pair in uses.windows(2) {
-        if same_cell(&pair[0], &pair[1]) && (pair[0].mode.writes() || pair[1].mode.writes()) {
-            let name = pair[0].cell.state.lock().describe(&pair[0].cell);
-            return Err(Error::invalid(format!(
-                "it writes {name} and also uses it as another argument; pass it once, or use a copy"
-            )));
-        }
+    job.uses.0.sort_unstable_by_key(|used| Arc::as_ptr(&used.cell));
+    job.uses.0.windows(2).try_for_each(|pair| check_pair(&pair[0], &pair[1]))
+}
+
+/// Fails if the uses write some data and also use it otherwise.
+pub(crate) fn check_aliases<C: Borrow<Arc<Cell>>>(uses: &[Use<C>]) -> Result<()> {
+    let mut sorted: SmallVec<[&Use<C>; 8]> = uses.iter().collect();
+    sorted.sort_unstable_by_key(|used| Arc::as_ptr(used.cell.borrow()));
+    sorted.windows(2).try_for_each(|pair| check_pair(pair[0], pair[1]))
+}
+
+#[inline]
+fn check_pair<C: Borrow<Arc<Cell>>>(a: &Use<C>, b: &Use<C>) -> Result<()> {
+    if Arc::ptr_eq(a.cell.borrow(), b.cell.borrow()) && (a.mode.writes() || b.mode.writes()) {
+        let name = a.cell.borrow().describe();
+        return Err(Error::invalid(format!(
+            "it writes {name} and also uses it as another argument; pass it once, or use a copy"
+        )));
     }
     Ok(())
 }
@@ -113,10 +128,10 @@ fn enqueue(origin: Origin<'_>, job: &Job) -> Result<Option<Arc<Node>>> {
         }
         state.promised |= touches && group[0].mode.writes();
         for used in group {
-            if !state.queue.try_enter(used.mode) {
+            if !state.turns(used.inner).try_enter(used.mode) {
                 let node: &Arc<Node> = node.get_or_insert_with(|| Node::new(origin));
                 node.block();
-                state.queue.wait(used.mode, Arc::clone(node));
+                state.turns(used.inner).wait(used.mode, Arc::clone(node));
             }
         }
     }
@@ -125,15 +140,10 @@ fn enqueue(origin: Origin<'_>, job: &Job) -> Result<Option<Arc<Node>>> {
 
 #[inline]
 fn check(core: Option<&Arc<Core>>, used: &Use, state: &State, touches: bool) -> Result<()> {
-    if let (Some(ours), Some(theirs)) = (core, used.cell.core.get())
-        && !Arc::ptr_eq(ours, theirs)
-    {
-        let name = state.describe(&used.cell);
-        return Err(Error::invalid(format!(
-            "{name} belongs to another runtime; read it there and make new data"
-        )));
+    if core.is_some_and(|core| used.cell.is_foreign_to(core)) {
+        return Err(state.foreign(&used.cell));
     }
-    if touches && used.mode.reads() && !state.promised {
+    if touches && matches!(used.mode, Mode::Read | Mode::Write) && !state.promised {
         return Err(issue::no_contents(&used.cell, state));
     }
     Ok(())

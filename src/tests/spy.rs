@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::backend::{Address, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
+use crate::backend::graph::{Action, Executable, Vertex};
+use crate::backend::{Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
 use crate::{Builder, Device, Result};
 
 /// In the order of release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
+    Graph,
     Pinned,
     Memory,
     Module,
@@ -143,6 +145,13 @@ impl Driver for Watched {
         self.made(Resource::Module, unsafe { self.inner.load(image) }, |library| library.0 as u64)
     }
 
+    unsafe fn instantiate(&self, vertices: &[Vertex], capture: &mut Capture<'_>) -> Result<Executable> {
+        // SAFETY: by the caller's promise.
+        self.made(Resource::Graph, unsafe { self.inner.instantiate(vertices, capture) }, |graph| {
+            graph.0 as u64
+        })
+    }
+
     unsafe fn wait(&self, stream: Stream, event: Event) -> Result<()> {
         if self.spy.lost_wait == Some(self.spy.waits.fetch_add(1, Ordering::Relaxed)) {
             return Ok(());
@@ -157,6 +166,9 @@ impl Driver for Watched {
         free(address: Address, bytes: usize) = Call::Released(Resource::Memory, address);
         unpin(address: Address, bytes: usize) = Call::Released(Resource::Pinned, address);
         unload(library: Library) = Call::Released(Resource::Module, library.0 as u64);
+        destroy_graph(graph: Executable) = Call::Released(Resource::Graph, graph.0 as u64);
+        update(graph: Executable, position: usize, action: &Action) -> Result<()> = Call::Other;
+        replay(stream: Stream, graph: Executable) -> Result<()> = Call::Launch(stream);
         synchronize(stream: Stream) -> Result<()> = Call::Other;
         record(event: Event, stream: Stream) -> Result<()> = Call::Other;
         query(event: Event) -> Result<bool> = Call::Other;

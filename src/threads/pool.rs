@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::channel::oneshot;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Chore, contain, spawn};
@@ -39,6 +40,17 @@ impl Pool {
 
     pub fn limit(&self) -> usize {
         self.0.limit
+    }
+
+    /// Runs `chore`, and resolves to its result.
+    pub fn ask<T, F>(&self, chore: F) -> oneshot::Receiver<T>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let (reply, answer) = oneshot::channel();
+        self.run(move || drop(reply.send(chore())));
+        answer
     }
 
     pub fn run(&self, chore: impl FnOnce() + Send + 'static) {

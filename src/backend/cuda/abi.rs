@@ -3,9 +3,11 @@
 //! cudarc's versions change with the toolkit of the build machine, and its enums are undefined
 //! behaviour for a value that they do not list.
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::{c_int, c_uint, c_void};
 
-use cudarc::driver::sys::CUstream;
+use cudarc::driver::sys::{CUcontext, CUgraph, CUstream};
+
+use crate::backend::Geometry;
 
 /// `CUresult`.
 pub mod code {
@@ -72,6 +74,8 @@ pub const LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: c_uint = 4;
 
 pub const STREAM_NON_BLOCKING: c_uint = 1;
 pub const STREAM_CAPTURE_MODE_RELAXED: c_uint = 2;
+pub const STREAM_SET_CAPTURE_DEPENDENCIES: c_uint = 1;
+const GRAPH_NODE_TYPE_CONDITIONAL: c_uint = 13;
 pub const EVENT_DISABLE_TIMING: c_uint = 2;
 
 pub const MEMHOSTALLOC_PORTABLE: c_uint = 1;
@@ -116,8 +120,57 @@ pub(super) struct LaunchAttribute {
 }
 
 impl LaunchAttribute {
-    pub fn new(id: c_uint, value: [c_uint; 3]) -> Self {
-        Self { id, padding: 0, value, rest_of_union: [0; 52] }
+    /// Those that a launch of this geometry needs.
+    pub fn of(geometry: &Geometry) -> impl Iterator<Item = Self> + use<> {
+        let cluster = geometry.cluster.map(|blocks| (LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, blocks));
+        let cooperative = geometry.cooperative.then_some((LAUNCH_ATTRIBUTE_COOPERATIVE, [1, 0, 0]));
+        cluster.into_iter().chain(cooperative).map(|(id, value)| Self {
+            id,
+            padding: 0,
+            value,
+            rest_of_union: [0; 52],
+        })
+    }
+
+    pub fn id(&self) -> c_uint {
+        self.id
+    }
+
+    /// The whole union.
+    pub fn value(&self) -> *const c_void {
+        std::ptr::from_ref(self).wrapping_byte_add(std::mem::offset_of!(Self, value)).cast()
+    }
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[repr(C)]
+pub(super) struct KernelParams {
+    pub function: usize,
+    pub blocks: [c_uint; 3],
+    pub threads: [c_uint; 3],
+    pub shared_memory: c_uint,
+    pub parameters: *const *const u64,
+    /// `extra`, `kern` and `ctx`.
+    pub unused: [usize; 3],
+}
+
+/// `CUgraphNodeParams`, for a conditional node with one body.
+#[repr(C)]
+pub(super) struct ConditionalParams {
+    node_type: [c_uint; 4],
+    handle: u64,
+    is_while: c_uint,
+    count: c_uint,
+    /// Set by the driver.
+    pub bodies: *const CUgraph,
+    context: CUcontext,
+    reserved: [u64; 26],
+}
+
+impl ConditionalParams {
+    pub fn new(handle: u64, is_while: bool, context: CUcontext) -> Self {
+        let (node_type, bodies) = ([GRAPH_NODE_TYPE_CONDITIONAL, 0, 0, 0], std::ptr::null());
+        Self { node_type, handle, is_while: is_while.into(), count: 1, bodies, context, reserved: [0; 26] }
     }
 }
 
@@ -137,6 +190,8 @@ const _: () = {
     assert!(size_of::<PoolProperties>() == 88);
     assert!(size_of::<LaunchAttribute>() == 72);
     assert!(size_of::<LaunchConfig>() == 56);
+    assert!(size_of::<KernelParams>() == 72);
+    assert!(size_of::<ConditionalParams>() == 256);
 };
 
 /// The C string that the driver left in a buffer.

@@ -8,12 +8,13 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUmemoryPool, CUmodule, CUstream,
+    CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUmemoryPool,
+    CUmodule, CUstream,
 };
 use libloading::Library;
 
 use super::Unavailable;
-use super::abi::{LaunchConfig, PoolProperties, code};
+use super::abi::{ConditionalParams, KernelParams, LaunchConfig, PoolProperties, code};
 use super::failure::Failure;
 
 /// The oldest driver that has every required entry point.
@@ -132,8 +133,41 @@ entry_points! {
             config: *const LaunchConfig, function: CUfunction,
             parameters: *mut *mut c_void, extra: *mut *mut c_void
         );
+
+        fn cuGraphCreate(graph: *mut CUgraph, flags: c_uint);
+        fn cuGraphDestroy(graph: CUgraph);
+        fn cuGraphAddKernelNode_v2(
+            node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
+            params: *const KernelParams
+        );
+        fn cuGraphAddEmptyNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize);
+        fn cuGraphAddChildGraphNode(
+            node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, child: CUgraph
+        );
+        fn cuGraphKernelNodeSetAttribute(node: CUgraphNode, attribute: c_uint, value: *const c_void);
+        fn cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
+        fn cuGraphExecKernelNodeSetParams_v2(executable: CUgraphExec, node: CUgraphNode, params: *const KernelParams);
+        fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
+        fn cuGraphExecDestroy(executable: CUgraphExec);
+
+        fn cuStreamBeginCapture_v2(stream: CUstream, mode: c_uint);
+        fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+        fn cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
+        fn cuStreamGetCaptureInfo_v2(
+            stream: CUstream, status: *mut c_uint, id: *mut u64, graph: *mut CUgraph,
+            tips: *mut *const usize, count: *mut usize
+        );
+        fn cuStreamUpdateCaptureDependencies(stream: CUstream, tips: *const usize, count: usize, flags: c_uint);
     }
     optional {
+        // Since 12.3.
+        fn cuGraphConditionalHandleCreate(
+            handle: *mut u64, graph: CUgraph, context: CUcontext, default: c_uint, flags: c_uint
+        );
+        fn cuGraphAddNode_v2(
+            node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, edges: *const c_void,
+            count: usize, params: *mut ConditionalParams
+        );
         // Since 12.4.
         fn cuFuncLoad(function: CUfunction);
         fn cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize);

@@ -4,16 +4,19 @@ use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUmodule, CUstream};
+use parking_lot::Mutex;
 
 use super::abi::{self, code};
 use super::api::Api;
 use super::context::{Context, Current};
 use super::failure::Failure;
+use super::graph::{CONTROL_PTX, Graph};
 use super::memory::{self, Allocator};
 use super::{launch, module};
-use crate::backend::{Address, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
+use crate::backend::graph::{Action, Executable, Vertex};
+use crate::backend::{Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
 use crate::device::{Device, Feature};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Cuda {
     device: Device,
@@ -21,6 +24,8 @@ pub(super) struct Cuda {
     least_priority: c_int,
     greatest_priority: c_int,
     allocator: Allocator,
+    /// The module and kernel that decide conditional nodes, once a graph has needed them.
+    control: Mutex<Option<(Library, usize)>>,
     context: Context,
 }
 
@@ -37,7 +42,23 @@ impl Cuda {
             Allocator::Plain
         };
         drop(current);
-        Ok(Self { device, least_priority, greatest_priority, allocator, context })
+        Ok(Self { device, least_priority, greatest_priority, allocator, control: Mutex::default(), context })
+    }
+
+    /// The kernel of `control.cu`. Blocks.
+    fn decide(&self) -> Result<usize> {
+        let mut control = self.control.lock();
+        if let Some((_, function)) = *control {
+            return Ok(function);
+        }
+        // SAFETY: the text is PTX that ends in a NUL, and the module stays until `self` is dropped.
+        unsafe {
+            let library = self.load(CONTROL_PTX.as_bytes())?;
+            let found = self
+                .function(library, "decide")
+                .and_then(|it| it.ok_or_else(|| Error::invalid("no `decide`")));
+            Ok(control.insert((library, found.inspect_err(|_| self.unload(library))?.handle)).1)
+        }
     }
 
     /// Enters to ask whether work has run. A device on which that cannot be learned is lost.
@@ -51,6 +72,10 @@ impl Cuda {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
+        if let Some((library, _)) = self.control.get_mut().take() {
+            // SAFETY: every graph has been destroyed.
+            unsafe { self.unload(library) };
+        }
         if let Ok(current) = self.context.enter_relaxed() {
             mem::replace(&mut self.allocator, Allocator::Plain).destroy(&current);
         }
@@ -210,6 +235,75 @@ impl Driver for Cuda {
     unsafe fn launch(&self, stream: Stream, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: the contract is the same.
         unsafe { launch::launch(&self.context.enter()?, stream.0 as CUstream, launch) }
+    }
+
+    unsafe fn instantiate(&self, vertices: &[Vertex], capture: &mut Capture<'_>) -> Result<Executable> {
+        let controlled = vertices.iter().any(|vertex| matches!(vertex.action, Action::Control { .. }));
+        let decide = if controlled { self.decide()? } else { 0 };
+        // SAFETY: the contract is the same.
+        let graph = unsafe {
+            Graph::build(&self.context.enter_relaxed()?, self.context.handle(), vertices, decide, capture)
+        }?;
+        Ok(Executable(Box::into_raw(Box::new(graph)) as usize))
+    }
+
+    unsafe fn update(&self, executable: Executable, position: usize, action: &Action) -> Result<()> {
+        if matches!(action, Action::Capture) {
+            return Err(Error::new(ErrorKind::Unsupported, "captured work cannot be updated"));
+        }
+        // SAFETY: the handle is a live box, and the caller vouches for the action.
+        unsafe {
+            (*(executable.0 as *const Graph)).update(self.context.enter_relaxed()?.api, position, action)
+        }
+    }
+
+    unsafe fn replay(&self, stream: Stream, executable: Executable) -> Result<()> {
+        let current = self.context.enter_relaxed()?;
+        // SAFETY: the handle is a live box, and the caller vouches for what its nodes use.
+        Ok(unsafe {
+            current.api.cuGraphLaunch((*(executable.0 as *const Graph)).executable, stream.0 as CUstream)
+        }?)
+    }
+
+    unsafe fn destroy_graph(&self, executable: Executable) {
+        // SAFETY: the handle is a live box that nobody uses again.
+        let graph = unsafe { Box::from_raw(executable.0 as *mut Graph) };
+        if let Ok(current) = self.context.enter_relaxed() {
+            // SAFETY: the same.
+            unsafe { graph.destroy(current.api) };
+        }
+    }
+
+    unsafe fn is_capturing(&self, stream: Stream) -> Result<bool> {
+        let mut status = 0;
+        // SAFETY: the caller vouches for the stream, and the pointer is to a local.
+        unsafe { self.context.enter()?.api.cuStreamIsCapturing(stream.0 as CUstream, &mut status) }?;
+        Ok(status != 0)
+    }
+
+    unsafe fn capture_tips(&self, stream: Stream) -> Result<Vec<usize>> {
+        let (current, stream) = (self.context.enter()?, stream.0 as CUstream);
+        let (mut tips, mut count) = (ptr::null(), 0);
+        // SAFETY: the caller vouches for the stream. The list lasts until the stream's next use.
+        unsafe {
+            current.api.cuStreamGetCaptureInfo_v2(
+                stream,
+                &mut 0,
+                &mut 0,
+                &mut ptr::null_mut(),
+                &mut tips,
+                &mut count,
+            )?;
+            Ok(if tips.is_null() { Vec::new() } else { std::slice::from_raw_parts(tips, count).to_vec() })
+        }
+    }
+
+    unsafe fn set_capture_tips(&self, stream: Stream, tips: &[usize]) -> Result<()> {
+        let (current, stream) = (self.context.enter()?, stream.0 as CUstream);
+        let (list, flags) =
+            (tips.first().map_or(ptr::null(), |_| tips.as_ptr()), abi::STREAM_SET_CAPTURE_DEPENDENCIES);
+        // SAFETY: the caller vouches for the stream and the nodes.
+        Ok(unsafe { current.api.cuStreamUpdateCaptureDependencies(stream, list, tips.len(), flags) }?)
     }
 
     unsafe fn launch_between(

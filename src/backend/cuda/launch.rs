@@ -7,7 +7,7 @@ use std::ptr;
 use cudarc::driver::sys::{CUfunction, CUstream};
 use smallvec::SmallVec;
 
-use super::abi::{self, LaunchAttribute, LaunchConfig};
+use super::abi::{LaunchAttribute, LaunchConfig};
 use super::context::Current;
 use crate::backend::{Code, Geometry, Launch};
 use crate::error::{Error, ErrorKind, Result};
@@ -45,13 +45,7 @@ pub unsafe fn launch(current: &Current<'_>, stream: CUstream, launch: &Launch<'_
         return Ok(());
     }
 
-    let mut attributes = SmallVec::<[LaunchAttribute; 2]>::new();
-    if let Some(cluster) = cluster {
-        attributes.push(LaunchAttribute::new(abi::LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, cluster));
-    }
-    if cooperative {
-        attributes.push(LaunchAttribute::new(abi::LAUNCH_ATTRIBUTE_COOPERATIVE, [1, 0, 0]));
-    }
+    let attributes: SmallVec<[_; 2]> = LaunchAttribute::of(&launch.geometry).collect();
     let config = LaunchConfig {
         blocks,
         threads,

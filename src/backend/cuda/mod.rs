@@ -5,6 +5,7 @@ mod api;
 mod context;
 mod driver;
 mod failure;
+mod graph;
 mod launch;
 mod memory;
 mod module;

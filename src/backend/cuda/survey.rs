@@ -145,6 +145,10 @@ fn describe(api: &'static Api, handle: CUdevice, ordinal: usize) -> Result<Devic
         }
     }
 
+    if super::api::load().version >= Some((12, 4)) {
+        features.push(Feature::ConditionalGraphs);
+    }
+
     Ok(Device {
         backend: Backend::Cuda,
         ordinal,

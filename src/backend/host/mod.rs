@@ -1,5 +1,6 @@
 //! The CPU backend: devices with memory of their own, and in-order streams on worker threads.
 
+mod graph;
 mod stream;
 
 use std::alloc::{self, Layout};
@@ -9,7 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use self::stream::{Fault, Op, Point, Worker};
-use super::{ALIGN, Address, Code, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
+use super::graph::{Action, Executable, Vertex};
+use super::{ALIGN, Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
 use crate::device::{Backend, Device, Feature};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -17,6 +19,8 @@ use crate::error::{Error, ErrorKind, Result};
 const SHARED_MEMORY: u32 = 227 << 10;
 
 type HostEvent = Mutex<Option<Point>>;
+/// Replays in flight keep the nodes as they were.
+type HostGraph = Arc<Vec<Vertex>>;
 
 pub(crate) struct HostDriver {
     device: Device,
@@ -35,7 +39,7 @@ impl HostDriver {
             memory: physical_memory(),
             processors: crate::threads::cores() as u32,
             shared_memory: SHARED_MEMORY,
-            features: vec![Feature::CooperativeLaunch, Feature::ClusterLaunch],
+            features: vec![Feature::CooperativeLaunch, Feature::ClusterLaunch, Feature::ConditionalGraphs],
         };
         let shuffle = shuffle.map(|seed| AtomicU64::new(seed.rotate_left(20) ^ ((ordinal as u64) << 10)));
         Self { device, fault: Fault::default(), shuffle }
@@ -183,8 +187,28 @@ impl Driver for HostDriver {
     }
 
     unsafe fn launch(&self, stream: Stream, launch: &Launch<'_>) -> Result<()> {
-        let Code::Twin(twin) = launch.code else { return no_device_code() };
+        let twin = graph::twin(launch.code)?;
         // SAFETY: the handle is live.
         unsafe { worker(stream) }.push(Op::Run(twin, launch.words.into()))
+    }
+
+    unsafe fn instantiate(&self, vertices: &[Vertex], _: &mut Capture<'_>) -> Result<Executable> {
+        Ok(Executable(Box::into_raw(Box::new(HostGraph::new(vertices.to_vec()))) as usize))
+    }
+
+    unsafe fn update(&self, executable: Executable, position: usize, action: &Action) -> Result<()> {
+        // SAFETY: the handle is a live box that nobody else is using.
+        Arc::make_mut(unsafe { &mut *(executable.0 as *mut HostGraph) })[position].action = action.clone();
+        Ok(())
+    }
+
+    unsafe fn replay(&self, stream: Stream, executable: Executable) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { worker(stream).push(Op::Graph(Arc::clone(&*(executable.0 as *const HostGraph)))) }
+    }
+
+    unsafe fn destroy_graph(&self, executable: Executable) {
+        // SAFETY: the handle is a live box that nobody uses again.
+        drop(unsafe { Box::from_raw(executable.0 as *mut HostGraph) });
     }
 }

@@ -21,6 +21,7 @@ pub(super) enum Op {
     Copy { to: Address, from: Address, bytes: usize },
     Zero { address: Address, bytes: usize },
     Run(Twin, Box<[u64]>),
+    Graph(super::HostGraph),
 }
 
 pub(super) struct Worker {
@@ -104,7 +105,7 @@ impl Worker {
                     dawdle(random);
                 }
                 if self.fault.get().is_none()
-                    && let Err(error) = run(op)
+                    && let Err(error) = run(op, &mut random)
                 {
                     let _ = self.fault.set(error);
                 }
@@ -124,7 +125,7 @@ fn dawdle(random: &mut fastrand::Rng) {
     }
 }
 
-fn run(op: Op) -> Result<()> {
+fn run(op: Op, random: &mut Option<fastrand::Rng>) -> Result<()> {
     match op {
         Op::Wait(point) => return point.block(),
         // SAFETY: see `Op`.
@@ -133,12 +134,15 @@ fn run(op: Op) -> Result<()> {
         },
         // SAFETY: see `Op`.
         Op::Zero { address, bytes } => unsafe { (address as *mut u8).write_bytes(0, bytes) },
-        Op::Run(twin, words) => {
-            // SAFETY: the launch promised that the words match the twin.
-            catch_unwind(|| unsafe { twin(&words) }).map_err(|panic| {
-                Error::from_panic(panic).reclassify(ErrorKind::DeviceFault, "a kernel's Rust twin failed")
-            })?;
-        }
+        Op::Run(twin, words) => run_twin(twin, &words)?,
+        Op::Graph(graph) => super::graph::run(&graph, 0..graph.len(), random)?,
     }
     Ok(())
+}
+
+pub(super) fn run_twin(twin: Twin, words: &[u64]) -> Result<()> {
+    // SAFETY: the launch promised that the words match the twin.
+    catch_unwind(|| unsafe { twin(words) }).map_err(|panic| {
+        Error::from_panic(panic).reclassify(ErrorKind::DeviceFault, "a kernel's Rust twin failed")
+    })
 }

@@ -1,0 +1,142 @@
+//! Flows on a stream that belongs to the caller, who may be capturing it.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::recorder::{Recorder, Recording};
+use crate::backend::Stream;
+use crate::device::Backend;
+use crate::error::{Error, ErrorKind, Result};
+use crate::flow::{Flow, Task};
+use crate::memory::Buffer;
+use crate::order::Mode;
+use crate::schedule::tape::resolve;
+use crate::schedule::{self, Barrier, Job, Mark, Uses, Work};
+
+/// A [`Flow`] whose tasks come after the work on a caller's stream, from [`Flow::on_stream`].
+#[derive(Debug)]
+#[must_use = "join it, or the stream will not wait for its tasks"]
+pub struct StreamFlow {
+    flow: Flow,
+    stream: Stream,
+}
+
+/// Keeps the memory and code of captured tasks alive. Hold it for as long as the captured graph can run.
+pub struct Joined {
+    /// For the stream's device.
+    flow: Flow,
+    captured: Option<(Recording, Vec<Buffer>)>,
+}
+
+impl Flow {
+    /// Opens a new flow at this one's place, whose tasks come after the work now on `stream`, a `CUstream`.
+    /// [`StreamFlow::join`] then makes the stream wait for them.
+    ///
+    /// While the stream is being captured, the flow records, and joining puts its tasks into the capture.
+    ///
+    /// # Safety
+    /// The stream is in the primary context of the flow's GPU. Until the join has completed it stays
+    /// alive, and no capture on it begins or ends.
+    ///
+    /// A graph that captures the tasks runs only while their [`Joined`] is held, and while no other work
+    /// uses their data in conflict.
+    #[track_caller]
+    pub unsafe fn on_stream(&self, stream: *mut c_void) -> Result<StreamFlow> {
+        let origin = self.unrecorded("on_stream", "a recording has no streams; open the flow outside it")?;
+        let (stream, driver) = (Stream(stream as usize), &self.core().engines[origin.device].driver);
+        let refused = |error: Error| error.in_task(origin.label, "was refused");
+        if driver.device().backend != Backend::Cuda {
+            return Err(refused(Error::new(
+                ErrorKind::Unsupported,
+                "the CPU backend has no CUDA streams; use a plain flow",
+            )));
+        }
+        self.core().check_open().map_err(refused)?;
+        let flow = self.sibling();
+        // SAFETY: the caller vouches for the stream.
+        if unsafe { driver.is_capturing(stream) }.map_err(refused)? {
+            return Ok(StreamFlow { flow: flow.recording_on(&Recorder::new()), stream });
+        }
+        // SAFETY: the same, and it is not capturing.
+        let mark = unsafe { Mark::new(driver, stream) }.map_err(refused)?;
+        let mut uses = Uses::default();
+        uses.push(flow.gate(), Mode::Write);
+        flow.submit(flow.origin("on_stream", |_| Ok(()))?, Job { uses, work: Work::Follow(mark) })?;
+        Ok(StreamFlow { flow, stream })
+    }
+}
+
+impl StreamFlow {
+    /// Makes the stream wait for all of the flow's tasks. It completes when they have been issued, which
+    /// is at once unless one is held on the host, and does not wait for them to run.
+    ///
+    /// Under capture, the tasks enter the capture with their true dependencies before this returns. None can
+    /// be held there, so all are refused as [`NotReady`](ErrorKind::NotReady) unless their kernels are
+    /// prepared, what they read is on the device, and earlier tasks on their data are complete.
+    pub fn join(self) -> impl Future<Output = Result<Joined>> + Send + use<> {
+        let Self { flow, stream } = self;
+        let device = flow.device();
+        let captured = flow.recorder().map(|recorder| {
+            let recording = recorder.finish()?;
+            // SAFETY: `on_stream` was promised that the capture goes on, and that `Joined` outlives it.
+            let scratch =
+                unsafe { schedule::capture(flow.core(), device, stream, &recording.tape, &recording.cells) }?;
+            Ok::<_, Error>((recording, scratch))
+        });
+        let mut barrier = Barrier::of_flow(flow.state());
+        async move {
+            let captured = captured.transpose()?;
+            let (tickets, failure) = poll_fn(|cx| barrier.poll(cx)).await?;
+            if captured.is_none() {
+                // SAFETY: `on_stream` was promised that the stream lives until now.
+                unsafe { flow.core().timelines.follow(device, stream, &tickets) }?;
+            }
+            failure.map_or_else(|| Ok(Joined { flow: flow.sibling(), captured }), |error| Err(error.seen()))
+        }
+    }
+}
+
+impl Deref for StreamFlow {
+    type Target = Flow;
+
+    fn deref(&self) -> &Flow {
+        &self.flow
+    }
+}
+
+impl Joined {
+    /// Tells the runtime that the captured graph has been launched on `stream`, which it cannot see by
+    /// itself. Later tasks and guards then wait for that launch, and fetch what it wrote.
+    ///
+    /// # Safety
+    /// `stream` is a live `CUstream` of the same context, and is not being captured.
+    #[track_caller]
+    pub unsafe fn launched(&self, stream: *mut c_void) -> Result<Task> {
+        // SAFETY: by the caller's promise, and the flow is done with the stream when this returns.
+        let flow = unsafe { self.flow.on_stream(stream) }?.flow;
+        let captured =
+            self.captured.as_ref().map(|(it, _)| resolve(&it.tape.uses(0..it.tape.0.len()), &it.cells));
+        let mut uses = captured.unwrap_or_default();
+        uses.push(flow.gate(), Mode::Read);
+        flow.submit(flow.origin("launched", |_| Ok(()))?, Job { uses, work: Work::Reset })
+    }
+}
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        // A launch that `launched` announced may still be using the scratch memory.
+        let core = Arc::clone(self.flow.core());
+        if let Some(captured) = self.captured.take() {
+            core.retire(core.engines[self.flow.device()].timeline.tails().collect(), captured, false);
+        }
+    }
+}
+
+impl fmt::Debug for Joined {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Joined").field("captured", &self.captured.is_some()).finish()
+    }
+}

@@ -1,0 +1,201 @@
+//! Loops and branches that the device decides.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::recorder::{Recorder, Runs};
+use crate::backend::graph::{Control, Test};
+use crate::data::{Data, Element};
+use crate::error::{Error, Result};
+use crate::flow::Flow;
+use crate::order::Mode;
+use crate::schedule::tape::{STATUS, Tape, VALUE};
+use crate::schedule::{Cell, Use};
+
+/// What a [`Condition`] can test: an integer of up to 64 bits, an `f32` or an `f64`.
+pub trait Number: Element + Widen {}
+
+pub trait Widen {
+    const CLASS: u8;
+    fn bits(self) -> u64;
+}
+
+macro_rules! numbers {
+    ($class:ident, $value:ident => $bits:expr; $($number:ty)*) => {$(
+        impl Number for $number {}
+
+        impl Widen for $number {
+            const CLASS: u8 = Test::$class;
+
+            fn bits(self) -> u64 {
+                let $value = self;
+                $bits
+            }
+        }
+    )*};
+}
+
+numbers!(SIGNED, value => value as i64 as u64; i8 i16 i32 i64 isize);
+numbers!(UNSIGNED, value => value as u64; u8 u16 u32 u64 usize);
+numbers!(FLOAT, value => (value as f64).to_bits(); f32 f64);
+
+/// A test of a one-element [`Data`], made where the data lies. It never holds for NaN.
+#[derive(Clone)]
+pub struct Condition {
+    cell: Arc<Cell>,
+    test: Test,
+}
+
+impl Condition {
+    /// Holds while `value` is not zero.
+    pub fn nonzero<T: Number>(value: &Data<T>) -> Self {
+        Self::new(value, T::zeroed(), true, true)
+    }
+
+    /// Holds while `value > bound`.
+    pub fn above<T: Number>(value: &Data<T>, bound: T) -> Self {
+        Self::new(value, bound, false, true)
+    }
+
+    /// Holds while `value < bound`.
+    pub fn below<T: Number>(value: &Data<T>, bound: T) -> Self {
+        Self::new(value, bound, true, false)
+    }
+
+    fn new<T: Number>(value: &Data<T>, bound: T, if_below: bool, if_above: bool) -> Self {
+        let test = Test {
+            bound: bound.bits(),
+            class: T::CLASS,
+            bytes: size_of::<T>() as u8,
+            if_below,
+            if_above,
+            padding: 0,
+        };
+        Self { cell: Arc::clone(value.cell()), test }
+    }
+
+    fn check(&self) -> Result<()> {
+        match self.cell.bytes / usize::from(self.test.bytes) {
+            1 => Ok(()),
+            len => Err(Error::invalid(format!(
+                "its condition, {}, has {len} elements; test data of one",
+                self.cell.describe()
+            ))),
+        }
+    }
+}
+
+impl std::fmt::Debug for Condition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Condition").field("name", &self.cell.name()).finish_non_exhaustive()
+    }
+}
+
+/// How a [`Flow::repeat_while`] ended, the last time that it ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct LoopStatus {
+    iterations: u64,
+    capped: u64,
+}
+
+impl LoopStatus {
+    /// How many times the body ran.
+    pub fn iterations(&self) -> u64 {
+        self.iterations
+    }
+
+    /// Whether the cap ended it while the condition still held.
+    pub fn capped(&self) -> bool {
+        self.capped != 0
+    }
+}
+
+type Body<'a> = Box<dyn FnOnce(&Flow) -> Result<()> + 'a>;
+
+/// Control flow. Each body is called once, to record its tasks, and data that it makes starts afresh
+/// each time that they run. Outside a recording, the whole is submitted as one task.
+impl Flow {
+    /// Runs the tasks of `body` `count` times.
+    #[track_caller]
+    pub fn repeat(&self, count: u64, body: impl FnOnce(&Flow) -> Result<()>) -> Result<()> {
+        self.control("repeat", None, Some((count, &Data::unwritten(1)?)), [Some(Box::new(body)), None])
+    }
+
+    /// Runs the tasks of `body` while `condition` holds, which is tested before each turn, but at most `cap`
+    /// times. The one element of the result tells how it ended.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> cutask::Result<()> {
+    /// use cutask::{Condition, Data, Runtime};
+    ///
+    /// let flow = Runtime::new().await?.flow();
+    /// let [first, second, third] = [3, 2, 0].map(|n| Data::from([n]));
+    /// let status = flow.repeat_while(Condition::nonzero(&first), 100, |flow| {
+    ///     flow.copy(&second, &first)?;
+    ///     flow.copy(&third, &second).map(drop)
+    /// })?;
+    /// assert_eq!(status.read().await?[0].iterations(), 2);
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn repeat_while(
+        &self,
+        condition: Condition,
+        cap: u64,
+        body: impl FnOnce(&Flow) -> Result<()>,
+    ) -> Result<Data<LoopStatus>> {
+        let status = Data::unwritten(1)?.named("loop status");
+        self.control("repeat_while", Some(condition), Some((cap, &status)), [Some(Box::new(body)), None])?;
+        Ok(status)
+    }
+
+    /// Runs the tasks of `then` if `condition` holds.
+    #[track_caller]
+    pub fn when(&self, condition: Condition, then: impl FnOnce(&Flow) -> Result<()>) -> Result<()> {
+        self.control("when", Some(condition), None, [Some(Box::new(then)), None])
+    }
+
+    /// Runs the tasks of `then` if `condition` holds, and else those of `otherwise`.
+    #[track_caller]
+    pub fn branch(
+        &self,
+        condition: Condition,
+        then: impl FnOnce(&Flow) -> Result<()>,
+        otherwise: impl FnOnce(&Flow) -> Result<()>,
+    ) -> Result<()> {
+        self.control("branch", Some(condition), None, [Some(Box::new(then)), Some(Box::new(otherwise))])
+    }
+
+    #[track_caller]
+    fn control(
+        &self,
+        kind: &'static str,
+        condition: Option<Condition>,
+        looping: Option<(u64, &Data<LoopStatus>)>,
+        bodies: [Option<Body<'_>>; 2],
+    ) -> Result<()> {
+        let origin = self.origin(kind, |_| condition.as_ref().map_or(Ok(()), Condition::check))?;
+        let control = Control {
+            test: condition.as_ref().map(|it| it.test),
+            cap: looping.map(|(cap, _)| cap),
+            bodies: [0; 2],
+        };
+        let status = looping.map(|(_, status)| Use::new(Arc::clone(status.cell()), Mode::Overwrite, STATUS));
+        let uses: Vec<_> =
+            status.into_iter().chain(condition.map(|it| Use::new(it.cell, Mode::Read, VALUE))).collect();
+
+        let record = |flow: &Flow, recorder: &Recorder| {
+            let mut tapes = [Tape::default(), Tape::default()];
+            for (tape, body) in tapes.iter_mut().zip(bodies.into_iter().flatten()) {
+                *tape = recorder.body(flow, Runs::Repeatedly, body)?.1;
+            }
+            recorder
+                .push_control(origin, &uses, control, tapes)
+                .map_err(|error| error.in_task(origin.label, "was refused"))
+        };
+        self.as_one_task(kind, |flow| flow.recorder().map_or(Ok(()), |recorder| record(flow, recorder)))
+            .map(drop)
+    }
+}

@@ -1,0 +1,206 @@
+//! Recording tasks once, and replaying them as one.
+
+mod cache;
+mod caller;
+mod control;
+mod drive;
+mod inputs;
+mod program;
+mod recorder;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::NoUninit;
+pub use cache::GraphCache;
+pub use caller::{Joined, StreamFlow};
+pub use control::{Condition, LoopStatus, Number};
+pub(crate) use inputs::pair;
+pub use inputs::{InputList, Inputs};
+use parking_lot::Mutex;
+pub(crate) use recorder::Recorder;
+
+use self::program::{Program, Snapshot, Streams};
+use self::recorder::{Recording, Runs};
+use crate::data::{Data, Element};
+use crate::error::{Error, ErrorKind, Result};
+use crate::flow::{Flow, Task};
+use crate::kernel::scalar::Scalar;
+use crate::schedule::tape::{Cells, Op};
+use crate::schedule::{Cell, Start};
+
+/// Recorded tasks, from [`Flow::record`]. A [replay](Flow::replay) runs them all as one task.
+///
+/// The graph keeps its data alive, and a clone is the same graph. Dropping it runs nothing, and leaves
+/// replays that are in flight alone. Its replays run one at a time; [`instance`](Self::instance) makes
+/// another that can run beside it.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> cutask::Result<()> {
+/// use cutask::{Data, Runtime, Scalar};
+///
+/// let flow = Runtime::new().await?.flow();
+/// let (token, cache, position) = (Data::from([7]), Data::zeros(3)?, Scalar::new(0));
+/// let append = flow.record(|flow| flow.copy_at(&token, &cache, 0, &position).map(drop)).await?;
+/// flow.replay(&append)?;
+///
+/// append.bind(&token, &Data::from([9]))?;
+/// append.set(&position, 2)?;
+/// flow.replay(&append)?;
+/// assert_eq!(*cache.read().await?, [7, 0, 9]);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Graph(Arc<Shared>);
+
+struct Shared {
+    /// The data as it was recorded, by which users name it.
+    recorded: Cells,
+    /// The numbers of the temporaries that the graph writes.
+    temporaries: Arc<[u32]>,
+    current: Mutex<Snapshot>,
+}
+
+impl Flow {
+    /// Calls `body` at once, with a flow that records its tasks instead of running them. The future loads
+    /// their kernels and instantiates the graph.
+    ///
+    /// Data that `body` makes is a temporary, which starts afresh at each replay as it would at each
+    /// call. An error or a panic in `body` leaves all data as it was.
+    #[track_caller]
+    pub fn record<F>(&self, body: F) -> impl Future<Output = Result<Graph>> + Send + use<F>
+    where
+        F: FnOnce(&Flow) -> Result<()>,
+    {
+        let refusal = "a recording cannot be awaited inside another; record it first, and replay it here";
+        let recorded = self.unrecorded("record", refusal).and_then(|_| self.tape(Runs::Repeatedly, body));
+        let core = Arc::clone(self.core());
+        async move {
+            let ((), Recording { tape, cells, temporaries }) = recorded?;
+            let program = Program::new(&core, &tape, Streams::Captured);
+            let snapshot = Snapshot { program, tape: Arc::new(tape), cells: Arc::clone(&cells) };
+            let warmed = core.workers.ask(move || snapshot.warm().map(|()| snapshot)).await;
+            let snapshot =
+                warmed.map_err(|_| Error::new(ErrorKind::Task, "instantiating the graph panicked"))??;
+            let (temporaries, current) = (temporaries.into(), Mutex::new(snapshot));
+            Ok(Graph(Arc::new(Shared { recorded: cells, temporaries, current })))
+        }
+    }
+
+    /// Submits the graph's tasks as one, ordered against other work by all the data that they use. They
+    /// run at the places that they were recorded for.
+    ///
+    /// In a recording, this records the graph's tasks with its current inputs.
+    #[track_caller]
+    pub fn replay(&self, graph: &Graph) -> Result<Task> {
+        let snapshot = graph.0.current.lock().clone();
+        snapshot.submit(self, "replay")
+    }
+
+    /// Submits the tasks of `body` all or not at all, as a graph that runs once.
+    #[track_caller]
+    pub(crate) fn as_one_task(
+        &self,
+        kind: &'static str,
+        body: impl FnOnce(&Flow) -> Result<()>,
+    ) -> Result<Task> {
+        if self.recorder().is_some() {
+            let label = self.origin(kind, |_| Ok(()))?.label;
+            return body(self).map(|()| self.recorded(label));
+        }
+        let ((), Recording { tape, cells, .. }) = self.tape(Runs::Once, body)?;
+        let program = Program::new(self.core(), &tape, Streams::Captured);
+        Snapshot { program, tape: Arc::new(tape), cells }.submit(self, kind)
+    }
+}
+
+impl Graph {
+    /// Makes later replays use `other` in place of the data that was `recorded`, with nothing copied.
+    ///
+    /// Types and shapes have to match. If any input does not, the error names it and nothing changes.
+    pub fn bind<I: Inputs + ?Sized>(&self, recorded: &I, other: &I) -> Result<()> {
+        let core = Arc::clone(&self.0.current.lock().program.core);
+        let mut changes = Vec::new();
+        for (recorded, other) in pair(recorded, other)? {
+            let named = |error: Error| error.context(format!("cannot bind {}", recorded.describe()));
+            other.cell.check_owner(&core).map_err(named)?;
+            changes.push((self.number_of(recorded.cell).map_err(named)?, other.cell));
+        }
+        let mut current = self.0.current.lock();
+        let mut cells = current.cells.to_vec();
+        for (number, cell) in changes {
+            cells[number] = Arc::clone(cell);
+        }
+        let _old = std::mem::replace(&mut current.cells, cells.into());
+        drop(current);
+        Ok(())
+    }
+
+    /// The data that replays now use in place of `recorded`, such as an instance's own temporary.
+    pub fn bound<T: Element>(&self, recorded: &Data<T>) -> Result<Data<T>> {
+        let number =
+            self.number_of(recorded.cell()).map_err(|error| error.context(recorded.cell().describe()))?;
+        Ok(recorded.over(Arc::clone(&self.0.current.lock().cells[number])))
+    }
+
+    /// Makes later replays pass `value` wherever `scalar` was passed.
+    pub fn set<T: NoUninit>(&self, scalar: &Scalar<T>, value: T) -> Result<()> {
+        let mut current = self.0.current.lock();
+        let mut places = Vec::new();
+        for (at, item) in current.tape.0.iter().enumerate() {
+            let Op::Kernel { variables, .. } = &item.op else { continue };
+            for variable in variables.iter().filter(|variable| variable.id == scalar.id()) {
+                variable
+                    .check(&value)
+                    .map_err(|error| error.context(format!("cannot set {scalar} for task {}", item.label)))?;
+                places.push((at, *variable));
+            }
+        }
+        if places.is_empty() {
+            return Err(Error::invalid(format!(
+                "the graph does not use {scalar}; pass it by reference while recording"
+            )));
+        }
+        let tape = Arc::make_mut(&mut current.tape);
+        for (at, variable) in places {
+            if let Op::Kernel { words, .. } = &mut tape.0[at].op {
+                variable.write(&value, words);
+            }
+        }
+        Ok(())
+    }
+
+    /// Another graph of the same tasks and current inputs, with temporaries of its own. Its inputs change
+    /// separately, and it is instantiated at its first replay.
+    #[must_use]
+    pub fn instance(&self) -> Self {
+        let Shared { recorded, temporaries, current } = &*self.0;
+        let Snapshot { program, tape, cells } = current.lock().clone();
+        let mut cells = cells.to_vec();
+        for &number in temporaries.iter() {
+            let cell = &mut cells[number as usize];
+            let name = cell.name();
+            *cell = Cell::new(cell.bytes, Start::Nothing, false);
+            name.into_iter().for_each(|name| cell.rename(name.into()));
+        }
+        let program = Program::new(&program.core, &tape, Streams::Captured);
+        let current = Mutex::new(Snapshot { program, tape, cells: cells.into() });
+        Self(Arc::new(Shared {
+            recorded: Arc::clone(recorded),
+            temporaries: Arc::clone(temporaries),
+            current,
+        }))
+    }
+
+    fn number_of(&self, cell: &Arc<Cell>) -> Result<usize> {
+        let found = self.0.recorded.iter().position(|recorded| Arc::ptr_eq(recorded, cell));
+        found.ok_or_else(|| Error::invalid("no recorded task uses it; name the data as it was recorded"))
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tasks = self.0.current.lock().tape.0.len();
+        f.debug_struct("Graph").field("tasks", &tasks).field("data", &self.0.recorded.len()).finish()
+    }
+}

@@ -1,0 +1,131 @@
+//! Splitting a tape into what a device replays and what the host drives.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::drive;
+use crate::device::{Backend, Feature};
+use crate::error::{Error, Result};
+use crate::flow::{Flow, Task};
+use crate::schedule::tape::{Cells, Item, Op, Tape, resolve};
+use crate::schedule::{self, Core, Job, Origin, Segment, Use, Work};
+
+/// What becomes of stream tasks on a GPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Streams {
+    Captured,
+    /// Their closures are new at each replay, so they run as tasks.
+    Driven,
+}
+
+/// The plan for all tapes of one structure.
+pub(super) struct Program {
+    pub steps: Vec<Step>,
+    uses: Vec<Use<u32>>,
+    pub core: Arc<Core>,
+}
+
+pub(super) enum Step {
+    Native(Arc<Segment>),
+    /// The item at a position, submitted by itself.
+    Task(usize),
+    /// The control item at a position, with its bodies.
+    Control(usize, [Vec<Step>; 2]),
+}
+
+/// All that one replay needs, which later changes to its graph leave alone.
+#[derive(Clone)]
+pub(super) struct Snapshot {
+    pub program: Arc<Program>,
+    pub tape: Arc<Tape>,
+    pub cells: Cells,
+}
+
+impl Program {
+    pub fn new(core: &Arc<Core>, tape: &Tape, streams: Streams) -> Arc<Self> {
+        let whole = 0..tape.0.len();
+        Arc::new(Self {
+            steps: split(core, tape, whole.clone(), streams),
+            uses: tape.uses(whole),
+            core: Arc::clone(core),
+        })
+    }
+}
+
+fn split(core: &Arc<Core>, tape: &Tape, range: Range<usize>, streams: Streams) -> Vec<Step> {
+    let is_native = |item: &Item| {
+        let device = &core.devices[item.device];
+        match item.op {
+            // On the CPU the closure is the work, and can fail.
+            Op::Stream(_) => streams == Streams::Captured && device.backend == Backend::Cuda,
+            Op::Control(_) => {
+                core.settings.device_control_flow && device.supports(Feature::ConditionalGraphs)
+            }
+            _ => item.fits_a_capture(),
+        }
+    };
+    let (mut steps, mut run) = (Vec::new(), range.start..range.start);
+    let close = |run: Range<usize>| (!run.is_empty()).then(|| Step::Native(Segment::new(core, tape, run)));
+    for at in tape.outermost(range) {
+        let (item, end) = (&tape.0[at], at + 1 + tape.0[at].inside());
+        if !tape.0[at..end].iter().all(|inner| is_native(inner) && inner.device == item.device) {
+            steps.extend(close(std::mem::replace(&mut run, end..end)));
+            steps.push(match &item.op {
+                Op::Control(control) => {
+                    Step::Control(at, control.ranges(at).map(|body| split(core, tape, body, streams)))
+                }
+                _ => Step::Task(at),
+            });
+        } else if tape.0[run.start].device == item.device {
+            run.end = end;
+        } else {
+            steps.extend(close(std::mem::replace(&mut run, at..end)));
+        }
+    }
+    steps.extend(close(run));
+    steps
+}
+
+impl Snapshot {
+    /// Loads and instantiates all that a replay needs. Blocks.
+    pub fn warm(&self) -> Result<()> {
+        schedule::load_kernels(&self.program.core, &self.tape.0)?;
+        let mut steps: Vec<_> = self.program.steps.iter().collect();
+        while let Some(step) = steps.pop() {
+            match step {
+                Step::Native(segment) => segment.warm(&self.tape, &self.cells)?,
+                Step::Control(_, bodies) => steps.extend(bodies.iter().flatten()),
+                Step::Task(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    pub fn submit(self, flow: &Flow, kind: &'static str) -> Result<Task> {
+        let origin = flow.origin(kind, |_| match Arc::ptr_eq(flow.core(), &self.program.core) {
+            true => Ok(()),
+            false => Err(Error::invalid("the graph belongs to another runtime; record it on this one")),
+        })?;
+        if let Some(recorder) = flow.recorder() {
+            recorder
+                .append(origin, &self.tape, &self.cells)
+                .map_err(|error| error.in_task(origin.label, "was refused"))?;
+            return Ok(flow.recorded(origin.label));
+        }
+        let uses = resolve(&self.program.uses, &self.cells);
+        match &self.program.steps[..] {
+            [] => flow.submit(origin, Job { uses, work: Work::Nothing }),
+            [Step::Native(segment)] => {
+                let work = Work::Replay(segment.replay(&self.tape));
+                flow.submit(Origin { device: segment.device, ..origin }, Job { uses, work })
+            }
+            _ => {
+                let priority = origin.priority;
+                flow.spawn_holder(origin, Job { uses, work: Work::Hold }, move |lease| {
+                    drive::run(self, Arc::clone(lease), priority)
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Collecting a flow's tasks on a tape.
+
+use std::borrow::Borrow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::backend::graph::Control;
+use crate::error::{Error, Result};
+use crate::flow::Flow;
+use crate::order::Mode;
+use crate::schedule::tape::{Cells, Item, Op, Tape};
+use crate::schedule::{Cell, Origin, Recorded, Start, Use, check_aliases};
+
+/// `None` once the recording has ended.
+pub(crate) struct Recorder(Mutex<Option<Draft>>);
+
+#[derive(Default)]
+struct Draft {
+    cells: Vec<Arc<Cell>>,
+    /// By the cell's address.
+    numbers: HashMap<usize, u32>,
+    /// The innermost open body.
+    tape: Tape,
+    temporaries: Vec<u32>,
+}
+
+pub(super) struct Recording {
+    pub tape: Tape,
+    pub cells: Cells,
+    pub temporaries: Vec<u32>,
+}
+
+/// Whether temporaries have to be put back to how they started.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Runs {
+    Once,
+    Repeatedly,
+}
+
+impl Flow {
+    /// Records `body` on a tape of its own.
+    pub(super) fn tape<R>(
+        &self,
+        runs: Runs,
+        body: impl FnOnce(&Flow) -> Result<R>,
+    ) -> Result<(R, Recording)> {
+        /// A handle that escapes a panic must not go on recording.
+        struct Close(Arc<Recorder>);
+        impl Drop for Close {
+            fn drop(&mut self) {
+                let _draft = self.0.0.lock().take();
+            }
+        }
+        let recorder = Close(Recorder::new());
+        let flow = self.recording_on(&recorder.0);
+        let (value, tape) = recorder.0.body(&flow, runs, body)?;
+        Ok((value, Recording { tape, ..recorder.0.finish()? }))
+    }
+}
+
+impl Recorder {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Some(Draft::default()))))
+    }
+
+    pub(super) fn finish(&self) -> Result<Recording> {
+        let Draft { cells, tape, temporaries, .. } = self.0.lock().take().ok_or_else(ended)?;
+        Ok(Recording { tape, cells: cells.into(), temporaries })
+    }
+
+    fn edit<T>(&self, change: impl FnOnce(&mut Draft) -> Result<T>) -> Result<T> {
+        self.0.lock().as_mut().map_or_else(|| Err(ended()), change)
+    }
+
+    /// Adds a task, unless submitting it would be refused.
+    pub fn push<C: Borrow<Arc<Cell>>>(&self, origin: Origin<'_>, uses: &[Use<C>], op: Op) -> Result<()> {
+        let pushed = check_aliases(uses).and_then(|()| self.edit(|draft| draft.push(origin, uses, op)));
+        pushed.map_err(|error| error.in_task(origin.label, "was refused"))
+    }
+
+    /// Adds a control item and its bodies.
+    pub(super) fn push_control(
+        &self,
+        origin: Origin<'_>,
+        uses: &[Use],
+        control: Control,
+        bodies: [Tape; 2],
+    ) -> Result<()> {
+        let control = Control { bodies: [bodies[0].0.len(), bodies[1].0.len()], ..control };
+        self.edit(|draft| {
+            draft.push(origin, uses, Op::Control(control))?;
+            draft.tape.0.extend(bodies.into_iter().flat_map(|body| body.0));
+            Ok(())
+        })
+    }
+
+    /// Adds the tasks of another graph.
+    pub(super) fn append(&self, origin: Origin<'_>, tape: &Tape, cells: &[Arc<Cell>]) -> Result<()> {
+        check_aliases(&crate::schedule::tape::resolve(&tape.uses(0..tape.0.len()), cells).0)?;
+        self.edit(|draft| {
+            let numbers = cells.iter().map(|cell| draft.number(origin, cell)).collect::<Result<Vec<_>>>()?;
+            draft.tape.0.extend(tape.0.iter().cloned().map(|mut item| {
+                item.uses.iter_mut().for_each(|used| used.cell = numbers[used.cell as usize]);
+                item
+            }));
+            Ok(())
+        })
+    }
+
+    /// Records `body` apart from the open tape, which is as it was afterwards, also after a panic.
+    pub(super) fn body<R>(
+        &self,
+        flow: &Flow,
+        runs: Runs,
+        body: impl FnOnce(&Flow) -> Result<R>,
+    ) -> Result<(R, Tape)> {
+        struct Reopen<'a>(&'a Recorder, Tape);
+        impl Drop for Reopen<'_> {
+            fn drop(&mut self) {
+                if let Some(draft) = &mut *self.0.0.lock() {
+                    std::mem::swap(&mut draft.tape, &mut self.1);
+                }
+            }
+        }
+        let take = || self.edit(|draft| Ok(std::mem::take(&mut draft.tape)));
+        let _reopen = Reopen(self, take()?);
+        let scope = Recorded::enter(flow.state());
+        let value = body(flow)?;
+        let (id, mut tape) = (scope.leave(), take()?);
+        if runs == Runs::Repeatedly {
+            self.start_afresh(flow, id, &tape)?;
+            tape.0.splice(0..0, take()?.0);
+        }
+        Ok((value, tape))
+    }
+
+    /// Records what gives the temporaries of scope `id` their first contents again.
+    fn start_afresh(&self, flow: &Flow, id: u64, tape: &Tape) -> Result<()> {
+        for (number, mode) in tape.summary(0..tape.0.len()) {
+            let cell = self.edit(|draft| Ok(Arc::clone(&draft.cells[number as usize])))?;
+            if !mode.writes() || cell.born != id || cell.core.get().is_some() {
+                continue;
+            }
+            self.0.lock().iter_mut().for_each(|draft| draft.temporaries.push(number));
+            let user = tape.0.iter().find(|item| item.uses.iter().any(|used| used.cell == number));
+            let flow = flow.on(crate::Place::device(user.map_or(0, |item| item.device))).named("temporary");
+            match (mode, cell.first_contents()?) {
+                (Mode::Overwrite, _) => {}
+                _ if cell.bytes == 0 => {}
+                (_, Start::Host(contents)) => {
+                    drop(flow.copy_cell(&Cell::new(cell.bytes, Start::Host(contents), false), &cell)?)
+                }
+                // Zeros also clear what a failed replay left on a temporary that may not be written.
+                (_, Start::Zeros) | (Mode::Amend, _) => drop(flow.zero_cell(&cell)?),
+                (_, Start::Nothing) => {
+                    let message = format!(
+                        "the recording reads {} before writing it; start from `Data::zeros`",
+                        cell.describe()
+                    );
+                    return Err(Error::new(crate::ErrorKind::NoContents, message));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Draft {
+    fn number(&mut self, origin: Origin<'_>, cell: &Arc<Cell>) -> Result<u32> {
+        if let Some(&number) = self.numbers.get(&Arc::as_ptr(cell).addr()) {
+            return Ok(number);
+        }
+        origin.flow.map_or(Ok(()), |flow| cell.check_owner(&flow.core))?;
+        self.numbers.insert(Arc::as_ptr(cell).addr(), self.cells.len() as u32);
+        self.cells.push(Arc::clone(cell));
+        Ok(self.cells.len() as u32 - 1)
+    }
+
+    fn push<C: Borrow<Arc<Cell>>>(&mut self, origin: Origin<'_>, uses: &[Use<C>], op: Op) -> Result<()> {
+        let uses = uses
+            .iter()
+            .map(|used| Ok(used.of(self.number(origin, used.cell.borrow())?)))
+            .collect::<Result<_>>()?;
+        self.tape.0.push(Item { label: origin.label, device: origin.device, uses, op });
+        Ok(())
+    }
+}
+
+fn ended() -> Error {
+    Error::invalid("its flow was for a recording that has ended; use the flow that recorded")
+}

@@ -1,0 +1,141 @@
+//! Fills and copies.
+
+use std::sync::{Arc, LazyLock};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::data::{Data, Element};
+use crate::error::{Error, ErrorKind, Result};
+use crate::flow::{Flow, Task};
+use crate::graph::{Inputs, pair};
+use crate::kernel::scalar::{Argument, check_offset};
+use crate::order::Mode;
+use crate::schedule::{Cell, Job, Use, Uses, Work, check_aliases};
+use crate::{Call, Grid, Module};
+
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("copy.ptx")));
+
+/// Rows of bytes, each `width` long and a pitch after the one before.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Rows {
+    count: usize,
+    width: usize,
+    from_start: usize,
+    from_pitch: usize,
+    to_start: usize,
+    to_pitch: usize,
+}
+
+crate::kernel! {
+    // SAFETY: it stays below the length.
+    unsafe fn fill(low: u64, high: u64, to: &out [u8]);
+    cuda = MODULE.clone();
+    host = |low, high, to| {
+        let pattern = [low, high].map(u64::to_le_bytes).concat();
+        to.chunks_mut(16).for_each(|chunk| chunk.copy_from_slice(&pattern[..chunk.len()]));
+    };
+}
+
+crate::kernel! {
+    // SAFETY: only this file calls it, with rows that lie within both slices for every allowed offset.
+    unsafe fn copy(rows: Rows, offset: usize, step: usize, from: &[u8], to: &mut [u8]);
+    cuda = MODULE.clone();
+    host = |rows, offset, step, from, to| {
+        for row in 0..rows.count {
+            let from = &from[rows.from_start + row * rows.from_pitch..][..rows.width];
+            to[rows.to_start + offset * step + row * rows.to_pitch..][..rows.width].copy_from_slice(from);
+        }
+    };
+}
+
+/// A thread for each sixteen bytes.
+fn grid(bytes: usize) -> Grid {
+    Grid::over(bytes.div_ceil(16).min(1 << 30))
+}
+
+/// Declares that the call's last argument is written whole.
+fn overwriting(mut call: Call<'_>) -> Call<'_> {
+    call.arguments.iter_mut().rev().take(1).for_each(|used| used.mode = Mode::Overwrite);
+    call
+}
+
+impl Flow {
+    /// Copies one [`Data`] into another of the same shape, or each of some [`Inputs`] into its counterpart.
+    ///
+    /// If any input does not match, the error names it and nothing is copied.
+    #[track_caller]
+    pub fn copy<I: Inputs + ?Sized>(&self, from: &I, to: &I) -> Result<Task> {
+        let mut pairs = Vec::new();
+        let origin = self.origin("copy", |_| {
+            pairs = pair(to, from)?;
+            let mut uses = Vec::new();
+            for (to, from) in &pairs {
+                let written = self.recorder().is_some() || from.cell.state.lock().promised;
+                let usable = to.cell.check_owner(self.core()).and(from.cell.check_owner(self.core())).and(
+                    match written {
+                        true => Ok(()),
+                        false => Err(Error::new(ErrorKind::NoContents, "it has no contents; write it first")),
+                    },
+                );
+                usable.map_err(|error| error.context(format!("cannot copy {}", from.describe())))?;
+                uses.extend([Use::new(from.cell, Mode::Read, 0), Use::new(to.cell, Mode::Overwrite, 0)]);
+            }
+            check_aliases(&uses)
+        })?;
+        if let [(to, from)] = &pairs[..] {
+            return self.copy_cell(from.cell, to.cell);
+        }
+        let (whole, mut copied) = (self.reserve_now(origin, pairs.len() + 1)?, Uses::default());
+        for (to, from) in &pairs {
+            whole.copy_cell(from.cell, to.cell)?;
+            copied.push(to.cell, Mode::Read);
+        }
+        whole.submit(origin, Job { uses: copied, work: Work::Nothing })
+    }
+
+    /// Writes `from` into `to`, starting at index `offset` of `axis`. Their other axes have to match.
+    ///
+    /// With a [`&Scalar`](crate::Scalar) as the offset, a graph can change it, as for a position in a cache.
+    #[track_caller]
+    pub fn copy_at<T: Element>(
+        &self,
+        from: &Data<T>,
+        to: &Data<T>,
+        axis: usize,
+        offset: impl Argument<usize>,
+    ) -> Result<Task> {
+        let (part, whole) = (from.shape(), to.shape());
+        self.origin("copy_at", |_| {
+            let fits = |(at, (part, whole)): (usize, (&usize, &usize))| if at == axis { part <= whole } else { part == whole };
+            if axis >= whole.len() || part.len() != whole.len() || !part.iter().zip(whole).enumerate().all(fits) {
+                return Err(Error::invalid(format!(
+                    "the shape {part:?} does not fit into {whole:?} along axis {axis}; make the other axes equal"
+                )));
+            }
+            check_offset(offset.resolve().0, whole[axis] - part[axis])
+        })?;
+        let (source, target) = (Data::bytes_of(from.cell()), Data::bytes_of(to.cell()));
+        // The axes of empty data can multiply to anything, and nothing is copied then.
+        let product = |axes: &[usize]| if from.is_empty() { 0 } else { axes.iter().product() };
+        let step = product(&whole[axis + 1..]) * size_of::<T>();
+        let (count, width) = (product(&whole[..axis]), part[axis] * step);
+        let rows = Rows { count, width, from_pitch: width, to_pitch: whole[axis] * step, ..Rows::default() };
+        let mut call = copy(rows, offset, step, &source, &target);
+        call.variables.iter_mut().for_each(|variable| variable.limit = Some(whole[axis] - part[axis]));
+        self.launch(call, grid(source.len()))
+    }
+
+    #[track_caller]
+    pub(crate) fn copy_cell(&self, from: &Arc<Cell>, to: &Arc<Cell>) -> Result<Task> {
+        let (from, to) = (Data::bytes_of(from), Data::bytes_of(to));
+        let rows = Rows { count: 1, width: from.len().min(to.len()), ..Rows::default() };
+        // A length that is no multiple of sixteen goes in one piece all the same, in smaller words.
+        self.launch(overwriting(copy(rows, 0, 0, &from, &to)), grid(rows.width))
+    }
+
+    #[track_caller]
+    pub(crate) fn zero_cell(&self, cell: &Arc<Cell>) -> Result<Task> {
+        self.launch(fill(0, 0, &Data::bytes_of(cell)), grid(cell.bytes))
+    }
+}

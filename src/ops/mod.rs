@@ -1,0 +1,3 @@
+//! Built-in tasks. Their kernels ship as PTX, which `.ci/ptx` makes, so they need only the driver.
+
+mod copy;

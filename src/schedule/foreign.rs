@@ -1,0 +1,130 @@
+//! Working with a stream that belongs to the caller.
+
+use std::sync::Arc;
+
+use super::cell::Effect;
+use super::node::Turn;
+use super::tape::{Op, Tape, resolve};
+use super::{Cell, Core, Use, lower, settle};
+use crate::backend::graph::Action;
+use crate::backend::{Address, Driver, Event, Stream};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Buffer;
+use crate::order::{Site, Tickets};
+
+/// A point in the caller's stream.
+pub(crate) struct Mark {
+    pub(super) event: Event,
+    driver: Arc<dyn Driver>,
+}
+
+impl Mark {
+    /// # Safety
+    /// `stream` is live, of the driver's context, and not capturing.
+    pub unsafe fn new(driver: &Arc<dyn Driver>, stream: Stream) -> Result<Self> {
+        let mark = Self { event: driver.create_event()?, driver: Arc::clone(driver) };
+        // SAFETY: by the caller's promise.
+        unsafe { driver.record(mark.event, stream) }.map(|()| mark)
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        // SAFETY: it is ours alone, and a wait that is still queued does not need it.
+        unsafe { self.driver.destroy_event(self.event) };
+    }
+}
+
+/// Puts the tape into the caller's capture, or refuses before it has put anything there. Returns the
+/// scratch memory that the captured work uses.
+///
+/// # Safety
+/// `stream` is of `device` and is capturing, and the result and the cells outlive what it captures.
+pub(crate) unsafe fn capture(
+    core: &Arc<Core>,
+    device: usize,
+    stream: Stream,
+    tape: &Tape,
+    cells: &[Arc<Cell>],
+) -> Result<Vec<Buffer>> {
+    let whole = 0..tape.0.len();
+    let mut addresses = vec![0; cells.len()];
+    for used in resolve(&tape.uses(whole.clone()), cells).0 {
+        addresses[used.slot as usize] = address_at_rest(core, device, &used)?;
+    }
+    let mut actions = Vec::new();
+    for item in &tape.0 {
+        if item.device != device || !item.fits_a_capture() {
+            let why = "someone else's capture takes only kernels without symbols, and stream tasks, on its own device";
+            return Err(Error::new(ErrorKind::Unsupported, why).in_task(item.label, "cannot be captured"));
+        }
+        actions.push(lower::action(core, item, &addresses)?);
+    }
+
+    let (driver, mut scratch) = (&core.engines[device].driver, Vec::new());
+    // SAFETY: by the caller's promise. Each launch was checked when it was recorded, and is captured
+    // behind all that it conflicts with.
+    unsafe {
+        let start = driver.capture_tips(stream)?;
+        let (mut ends, mut tips) = (Vec::<Vec<usize>>::new(), start.clone());
+        let captured = tape.0.iter().zip(actions).zip(lower::edges(tape, whole)).try_for_each(
+            |((item, action), after)| {
+                let mut before: Vec<_> = after.iter().flat_map(|&earlier| &ends[earlier]).copied().collect();
+                before.sort_unstable();
+                before.dedup();
+                let before = if after.is_empty() { &start } else { &before };
+                driver.set_capture_tips(stream, before)?;
+                let issued = match (&item.op, action) {
+                    (Op::Stream(body), _) => {
+                        lower::run_closure(core, item, body, stream, &addresses, &mut scratch)
+                    }
+                    (_, Action::Launch(launch)) => driver.launch(stream, &launch.borrow()),
+                    _ => Ok(()),
+                };
+                let end = driver.capture_tips(stream)?;
+                tips.retain(|tip| !before.contains(tip) && !end.contains(tip));
+                tips.extend(&end);
+                ends.push(end);
+                issued.map_err(|error| error.in_task(item.label, "cannot be captured"))
+            },
+        );
+        let joined = driver.set_capture_tips(stream, &tips);
+        match captured.and(joined) {
+            Ok(()) => Ok(scratch),
+            Err(error) => {
+                // Part of the work is in the capture, and nothing would keep its memory.
+                std::mem::forget((scratch, cells.to_vec()));
+                Err(error)
+            }
+        }
+    }
+}
+
+/// The device address of data that nothing is using, and that is valid there if it is read.
+fn address_at_rest(core: &Arc<Core>, device: usize, used: &Use) -> Result<Address> {
+    let cell = &used.cell;
+    let address = settle::reserve(core, cell, device)?;
+    let mut state = cell.state.lock();
+    let not_ready = |why: &str| Err(Error::new(ErrorKind::NotReady, format!("{} {why}", cell.describe())));
+    if !state.queue.try_enter(used.mode) {
+        drop(state);
+        return not_ready("is still in use; await its tasks before the capture");
+    }
+    let valid =
+        state.copies.valid_at(Site::Device(device)).map(|(buffer, filled)| (buffer.address(), filled));
+    let mut hazards = Tickets::from_iter(valid.and_then(|(_, filled)| filled));
+    state.history.hazards(used.mode, &mut hazards);
+    let usable = !used.mode.reads() || (state.mark.is_none() && (valid.is_some() || cell.bytes == 0));
+    drop(state);
+    let mut turn = Turn::default();
+    used.release(Effect::Withdrawn, &mut turn);
+    turn.finish();
+
+    if !usable {
+        return not_ready("is not on the device; await a prefetch of it before the capture");
+    }
+    if !hazards.iter().all(|ticket| core.timelines.reached(ticket)) {
+        return not_ready("is still in use; await its tasks before the capture");
+    }
+    Ok(valid.map_or(address, |(address, _)| address))
+}

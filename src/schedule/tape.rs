@@ -1,0 +1,148 @@
+//! Recorded tasks, which name their data by number and know no backend.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use smallvec::SmallVec;
+
+use super::{Cell, Lease, StreamBody, Use, Uses, Words};
+use crate::backend::graph::{Control, outermost};
+use crate::error::{Label, Result};
+use crate::kernel::scalar::Variable;
+use crate::kernel::signature::Role;
+use crate::kernel::{Grid, Kernel};
+use crate::order::Mode;
+
+pub(crate) type HostBody = Arc<dyn Fn(&Arc<Lease>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+/// The data that each number stands for.
+pub(crate) type Cells = Arc<[Arc<Cell>]>;
+
+/// A control item's slots.
+pub(crate) const STATUS: u32 = 0;
+pub(crate) const VALUE: u32 = 1;
+
+/// In order of submission. The bodies of a control item follow it directly.
+#[derive(Clone, Default)]
+pub(crate) struct Tape(pub Vec<Item>);
+
+#[derive(Clone)]
+pub(crate) struct Item {
+    pub label: Label,
+    pub device: usize,
+    pub uses: SmallVec<[Use<u32>; 4]>,
+    pub op: Op,
+}
+
+#[derive(Clone)]
+pub(crate) enum Op {
+    Kernel { kernel: Kernel, words: Words, grid: Grid, variables: Vec<Variable> },
+    Stream(StreamBody),
+    Host(HostBody),
+    Nothing,
+    Control(Control),
+}
+
+impl Item {
+    /// How many of the following items are its bodies.
+    pub fn inside(&self) -> usize {
+        if let Op::Control(control) = &self.op { control.bodies.iter().sum() } else { 0 }
+    }
+
+    /// Whether it is plain work for a stream. A symbol's launches have to be ordered among all others.
+    pub fn fits_a_capture(&self) -> bool {
+        match &self.op {
+            Op::Kernel { kernel, .. } => {
+                !kernel.0.params.iter().any(|param| matches!(param.role, Role::Symbol(_)))
+            }
+            Op::Stream(_) | Op::Nothing => true,
+            Op::Host(_) | Op::Control(_) => false,
+        }
+    }
+
+    /// Whether an executable made for one can be updated to the other.
+    pub fn has_structure_of(&self, other: &Self) -> bool {
+        let alike = match (&self.op, &other.op) {
+            (Op::Kernel { kernel: a, grid: ours, .. }, Op::Kernel { kernel: b, grid: theirs, .. }) => {
+                a.0.id == b.0.id && ours.features() == theirs.features()
+            }
+            (Op::Control(a), Op::Control(b)) => a.bodies == b.bodies && a.cap.is_some() == b.cap.is_some(),
+            (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
+        };
+        alike && self.device == other.device && self.uses == other.uses
+    }
+
+    /// Whether two items of one structure do the same, given the same addresses.
+    pub fn has_values_of(&self, other: &Self) -> bool {
+        match (&self.op, &other.op) {
+            (Op::Kernel { words: a, grid: ours, .. }, Op::Kernel { words: b, grid: theirs, .. }) => {
+                a == b && ours == theirs
+            }
+            (Op::Control(a), Op::Control(b)) => a == b,
+            (Op::Stream(a), Op::Stream(b)) => Arc::ptr_eq(a, b),
+            _ => true,
+        }
+    }
+}
+
+/// Gives each use its data.
+pub(crate) fn resolve(uses: &[Use<u32>], cells: &[Arc<Cell>]) -> Uses {
+    Uses(uses.iter().map(|used| used.of(Arc::clone(&cells[used.cell as usize]))).collect())
+}
+
+/// How some items, taken as one task, use each piece of data.
+pub(crate) type Summary = BTreeMap<u32, Mode>;
+
+impl Tape {
+    pub fn outermost(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
+        outermost(range, |at| self.0[at].inside())
+    }
+
+    /// The uses of `range` as one task, each with its data's number as its slot.
+    pub fn uses(&self, range: Range<usize>) -> Vec<Use<u32>> {
+        self.summary(range).into_iter().map(|(data, mode)| Use::new(data, mode, data)).collect()
+    }
+
+    pub fn summary(&self, range: Range<usize>) -> Summary {
+        let mut summary = Summary::new();
+        for at in self.outermost(range) {
+            let item = &self.0[at];
+            for used in &item.uses {
+                // What runs nothing leaves the contents, or their absence, alone.
+                let idle = matches!(item.op, Op::Nothing) && used.mode.writes();
+                then(&mut summary, used.cell, if idle { Mode::Amend } else { used.mode });
+            }
+            if let Op::Control(control) = &item.op {
+                let [first, mut second] = control.ranges(at).map(|body| self.summary(body));
+                let certain = control.test.is_none() && control.cap != Some(0);
+                let mut both: Vec<_> =
+                    first.into_iter().map(|(data, mode)| (data, mode, second.remove(&data))).collect();
+                both.extend(second.into_iter().map(|(data, mode)| (data, mode, None)));
+                for (data, mode, other) in both {
+                    then(&mut summary, data, if certain { mode } else { either(mode, other) });
+                }
+            }
+        }
+        summary
+    }
+}
+
+/// The first use decides whether contents are needed, and any use whether they change.
+fn then(summary: &mut Summary, data: u32, mode: Mode) {
+    let first = summary.entry(data).or_insert(mode);
+    if *first == Mode::Read && mode.writes() {
+        *first = Mode::Write;
+    }
+}
+
+/// One of two uses happens, where `None` is no use.
+fn either(one: Mode, other: Option<Mode>) -> Mode {
+    match (one, other) {
+        (Mode::Read, None | Some(Mode::Read)) => Mode::Read,
+        (Mode::Overwrite, Some(Mode::Overwrite)) => Mode::Overwrite,
+        (Mode::Read | Mode::Write, _) | (_, Some(Mode::Read | Mode::Write)) => Mode::Write,
+        _ => Mode::Amend,
+    }
+}
