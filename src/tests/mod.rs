@@ -2,6 +2,7 @@
 
 mod program;
 mod property;
+mod recorded;
 mod release;
 mod runner;
 mod spy;

@@ -7,7 +7,7 @@ use crate::Priority;
 pub const DEVICES: usize = 2;
 pub const FLOWS: usize = 4;
 pub const TOKENS: usize = 2;
-const ARRAYS: usize = 7;
+pub const ARRAYS: usize = 7;
 const STEPS: usize = 80;
 
 #[derive(Debug)]
@@ -37,6 +37,8 @@ pub enum By {
     Kernel,
     AsyncTask,
     BlockingTask,
+    /// Only recordings have these.
+    RepeatableTask,
     Guard,
 }
 
@@ -120,7 +122,7 @@ impl Op {
         self.uses().iter().any(|ours| theirs.iter().any(|theirs| ours.0 == theirs.0 && (ours.1 || theirs.1)))
     }
 
-    fn random(rng: &mut Rng, words: &mut usize) -> Self {
+    pub fn random(rng: &mut Rng, words: &mut usize) -> Self {
         let to = rng.usize(..ARRAYS);
         let from = [(); 2].map(|()| (to + rng.usize(1..ARRAYS)) % ARRAYS);
         let token = rng.usize(..TOKENS);
@@ -166,25 +168,46 @@ impl Program {
     }
 
     pub fn in_order(&self) -> Outcome {
-        let (mut arrays, mut words, mut observed) = (self.arrays.clone(), vec![0; self.words], Vec::new());
-        for &Step { op, salt, .. } in &self.steps {
-            match op {
-                Op::Blend { from: [a, b], to, keeps, .. } => {
-                    let mut target = std::mem::take(&mut arrays[to]);
-                    blend(salt, &arrays[a], &arrays[b], &mut target, keeps);
-                    arrays[to] = target;
-                }
-                Op::Copy { from, to } => {
-                    let [from, to] = arrays.get_disjoint_mut([from, to]).unwrap();
-                    to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
-                }
-                Op::Prefetch { .. } => {}
-                Op::Observe { array, .. } => observed.push(digest(&arrays[array])),
-                Op::Tick { token, .. } => words[token] = mix(words[token], salt),
-                Op::Peek { token, to } => arrays[to].iter_mut().for_each(|x| *x = mix(*x, words[token])),
-                Op::Relay { word, .. } => words[word] = mix(mix(0, salt), !salt),
+        let mut model = Model::new(self);
+        self.steps.iter().for_each(|step| model.apply(step));
+        model.outcome()
+    }
+}
+
+/// Runs steps one after another, on plain vectors.
+pub struct Model {
+    pub arrays: Vec<Vec<u32>>,
+    words: Vec<u32>,
+    observed: Vec<u32>,
+}
+
+impl Model {
+    pub fn new(program: &Program) -> Self {
+        Self { arrays: program.arrays.clone(), words: vec![0; program.words], observed: Vec::new() }
+    }
+
+    pub fn apply(&mut self, &Step { op, salt, .. }: &Step) {
+        let Self { arrays, words, observed } = self;
+        match op {
+            Op::Blend { from: [a, b], to, keeps, .. } => {
+                let mut target = std::mem::take(&mut arrays[to]);
+                blend(salt, &arrays[a], &arrays[b], &mut target, keeps);
+                arrays[to] = target;
             }
+            Op::Copy { from, to } => {
+                let [from, to] = arrays.get_disjoint_mut([from, to]).unwrap();
+                to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
+            }
+            Op::Prefetch { .. } => {}
+            Op::Observe { array, .. } => observed.push(digest(&arrays[array])),
+            Op::Tick { token, .. } => words[token] = mix(words[token], salt),
+            Op::Peek { token, to } => arrays[to].iter_mut().for_each(|x| *x = mix(*x, words[token])),
+            Op::Relay { word, .. } => words[word] = mix(mix(0, salt), !salt),
         }
+    }
+
+    pub fn outcome(self) -> Outcome {
+        let Self { arrays, words, observed } = self;
         Outcome { arrays: arrays.iter().map(|array| digest(array)).collect(), words, observed }
     }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::program::Program;
+use super::recorded::Scenario;
 use super::runner::run;
 use super::spy::Spy;
 use super::support::{block_on, two_devices};
@@ -34,6 +35,21 @@ fn agrees(seed: u64, builder: Builder) -> bool {
 fn random_programs_equal_running_in_order() {
     for seed in seeds() {
         assert!(agrees(seed, two_devices(seed)), "seed {seed}: {:#?}", Program::random(seed).steps);
+    }
+}
+
+#[test]
+fn random_recordings_equal_running_in_order() {
+    for seed in seeds() {
+        println!("seed {seed}");
+        let scenario = Scenario::random(seed);
+        let outcome = block_on(async {
+            let runtime = two_devices(seed).device_control_flow(seed % 5 > 0).build().await?;
+            let outcome = scenario.run(&runtime).await?;
+            runtime.shutdown().await?;
+            Ok(outcome)
+        });
+        assert!(outcome == scenario.in_order(), "seed {seed}: {:#?}\n{:?}", scenario.body, scenario.rounds);
     }
 }
 

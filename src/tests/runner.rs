@@ -1,5 +1,6 @@
 //! Submitting a [`Program`] to a runtime.
 
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
@@ -36,7 +37,7 @@ crate::kernel! {
 
 crate::kernel! {
     // SAFETY: every index is checked against its length.
-    unsafe fn replace(micros: u32, salt: u32, a: &[u32], b: &[u32], to: &out [u32]);
+    pub unsafe fn replace(micros: u32, salt: u32, a: &[u32], b: &[u32], to: &out [u32]);
     cuda = MODULE.clone();
     entry = "blend<false>";
     host = |micros, salt, a, b, to| {
@@ -46,7 +47,7 @@ crate::kernel! {
 }
 
 crate::kernel! {
-    // SAFETY: it is only given words that `run` keeps until the program ends.
+    // SAFETY: it is only given words that a `World` keeps until the program ends.
     unsafe fn tick(micros: u32, salt: u32, word: usize);
     cuda = MODULE.clone();
     // SAFETY: as for the declaration.
@@ -66,31 +67,17 @@ crate::kernel! {
 }
 
 /// What one run of a program works on.
-struct World {
-    arrays: Vec<Data<u32>>,
+pub struct World {
+    pub arrays: Vec<Data<u32>>,
     tokens: [Token; TOKENS],
-    flows: [Flow; FLOWS],
+    pub flows: [Flow; FLOWS],
     words: Untracked,
     /// By step.
     observed: Vec<OnceLock<u32>>,
 }
 
 pub async fn run(runtime: &Runtime, program: &Arc<Program>) -> Result<Outcome> {
-    for kernel in [update::kernel(), replace::kernel(), tick::kernel(), peek::kernel()] {
-        runtime.prepare(kernel).await?;
-    }
-    let array = |values: &Vec<u32>| match values.iter().all(|&value| value == 0) {
-        true => Data::zeros(values.len()),
-        false => Ok(Data::from(values.clone())),
-    };
-    let world = Arc::new(World {
-        arrays: program.arrays.iter().map(array).collect::<Result<_>>()?,
-        tokens: std::array::from_fn(|_| Token::new()),
-        flows: std::array::from_fn(|_| runtime.flow()),
-        words: Untracked::new(runtime, program.words).await?,
-        observed: vec![OnceLock::new(); program.steps.len()],
-    });
-
+    let world = World::new(runtime, program).await?;
     let submitted = Arc::new(vec![OnceLock::new(); program.steps.len()]);
     let threads = (0..program.threads).map(|thread| {
         let (world, program, submitted) = (Arc::clone(&world), Arc::clone(program), Arc::clone(&submitted));
@@ -100,30 +87,52 @@ pub async fn run(runtime: &Runtime, program: &Arc<Program>) -> Result<Outcome> {
                 for earlier in (0..index).filter(|&earlier| program.steps[earlier].op.conflicts(step.op)) {
                     submitted[earlier].wait();
                 }
-                submitted[index].get_or_init(|| world.submit(index, step));
+                submitted[index].get_or_init(|| world.submit(&world.flows[step.flow], index, step));
             }
         })
     });
     futures::future::try_join_all(threads).await.unwrap();
 
-    let mut arrays = Vec::new();
-    for array in &world.arrays {
-        arrays.push(array.read().await.map(|array| digest(&array)));
-    }
-    // Before any early return, as kernels may still be using the words.
-    let flows = futures::future::join_all(world.flows.iter().map(Flow::fence)).await;
-    submitted.iter().filter_map(OnceLock::get).cloned().chain(flows).collect::<Result<()>>()?;
-    Ok(Outcome {
-        arrays: arrays.into_iter().collect::<Result<_>>()?,
-        words: (0..program.words).map(|index| world.words.word(index).load(SeqCst)).collect(),
-        observed: world.observed.iter().filter_map(OnceLock::get).copied().collect(),
-    })
+    let outcome = world.outcome(program).await;
+    submitted.iter().filter_map(OnceLock::get).cloned().collect::<Result<()>>().and(outcome)
 }
 
 impl World {
-    fn submit(self: &Arc<Self>, index: usize, step: &Step) -> Result<()> {
+    pub async fn new(runtime: &Runtime, program: &Program) -> Result<Arc<Self>> {
+        for kernel in [update::kernel(), replace::kernel(), tick::kernel(), peek::kernel()] {
+            runtime.prepare(kernel).await?;
+        }
+        let array = |values: &Vec<u32>| match values.iter().all(|&value| value == 0) {
+            true => Data::zeros(values.len()),
+            false => Ok(Data::from(values.clone())),
+        };
+        Ok(Arc::new(Self {
+            arrays: program.arrays.iter().map(array).collect::<Result<_>>()?,
+            tokens: std::array::from_fn(|_| Token::new()),
+            flows: std::array::from_fn(|_| runtime.flow()),
+            words: Untracked::new(runtime, program.words).await?,
+            observed: vec![OnceLock::new(); program.steps.len()],
+        }))
+    }
+
+    pub async fn outcome(&self, program: &Program) -> Result<Outcome> {
+        let mut arrays = Vec::new();
+        for array in &self.arrays {
+            arrays.push(array.read().await.map(|array| digest(&array)));
+        }
+        // Before any early return, as kernels may still be using the words.
+        let flows = futures::future::join_all(self.flows.iter().map(Flow::fence)).await;
+        flows.into_iter().collect::<Result<()>>()?;
+        Ok(Outcome {
+            arrays: arrays.into_iter().collect::<Result<_>>()?,
+            words: (0..program.words).map(|index| self.words.word(index).load(SeqCst)).collect(),
+            observed: self.observed.iter().filter_map(OnceLock::get).copied().collect(),
+        })
+    }
+
+    pub fn submit(self: &Arc<Self>, flow: &Flow, index: usize, step: &Step) -> Result<()> {
         let &Step { op, salt, micros, .. } = step;
-        let flow = self.flows[step.flow].on(Place::device(step.device)).priority(step.priority);
+        let flow = flow.on(Place::device(step.device)).priority(step.priority);
         let (world, arrays, one) = (Arc::clone(self), &self.arrays, Grid::over(1));
         let word = |index| self.words.word(index).as_ptr() as usize;
         match op {
@@ -180,15 +189,23 @@ impl World {
     }
 }
 
-/// Submits `work` as a blocking or an async host task.
+/// Submits `work` as a host task of the kind that `by` names.
 fn host<A: crate::Access>(
     flow: &Flow,
     by: By,
     access: A,
-    work: impl FnOnce(A::Guards) + Send + 'static,
+    work: impl FnOnce(A::Guards) + Clone + Send + Sync + 'static,
 ) -> Result<()> {
     let task = match by {
         By::BlockingTask => flow.host_blocking(access, work),
+        By::RepeatableTask => flow.host_repeatable(access, move |guards| {
+            let work = work.clone();
+            async {
+                tokio::task::yield_now().await;
+                work(guards);
+                Ok::<_, Infallible>(())
+            }
+        }),
         _ => flow.host(access, |guards| async {
             tokio::task::yield_now().await;
             work(guards);

@@ -4,6 +4,7 @@ mod data;
 mod failure;
 mod fences;
 mod gated;
+mod graphs;
 mod host_tasks;
 mod lifecycle;
 mod limits;

@@ -1,0 +1,85 @@
+//! What only a GPU puts into a graph.
+
+use std::sync::LazyLock;
+
+use cudarc::driver::sys;
+use cutask::{Backend, Data, Feature, Flow, Grid, Module, Runtime};
+
+use super::kernels::{pick, up};
+use super::{firsts, words};
+use crate::support::*;
+
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::cuda(include_str!("../modules/launches.cu")));
+
+cutask::kernel! {
+    // SAFETY: every index is checked against the length and the launch.
+    unsafe fn mirror(x: &mut [u32]);
+    cuda = MODULE.clone();
+}
+
+cutask::kernel! {
+    // SAFETY: every index is checked against the length and the launch.
+    unsafe fn neighbours(x: &mut [u32]);
+    cuda = MODULE.clone();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cooperative_and_cluster_launches_survive_recording_and_binding() {
+    test_with(Runtime::builder().backend(Backend::Cuda), async |runtime, flow| {
+        let clusters = runtime.devices()[0].supports(Feature::ClusterLaunch);
+        let fresh = || ((0..512).collect::<Data<u32>>(), Data::from([9u32; 8]));
+        let recorded = fresh();
+        let graph = flow
+            .record(|flow| {
+                flow.launch(mirror(&recorded.0), Grid::new(8, 64).cooperative())?;
+                match clusters {
+                    true => flow.launch(neighbours(&recorded.1), Grid::new(8, 32).cluster(4)).map(drop),
+                    false => up(flow, &recorded.1),
+                }
+            })
+            .await?;
+        for data in [recorded.clone(), fresh()] {
+            graph.bind(&recorded, &data)?;
+            flow.replay(&graph)?;
+            assert!(contents(&data.0).await?.into_iter().eq((0..512).rev()));
+            assert_eq!(contents(&data.1).await?, if clusters { [1, 2, 3, 0, 5, 6, 7, 4] } else { [10; 8] });
+        }
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_stream_task_that_cannot_be_captured_is_named_and_leaves_no_capture_behind() {
+    test_with(Runtime::builder().backend(Backend::Cuda), async |_, flow| {
+        let [x, y] = words([1, 0]);
+        let sound = |flow: &Flow| up(flow, &x).and_then(|()| pick(flow, &x, 0, &y));
+        for flaw in 0..4 {
+            let recorded = flow.record(|flow| {
+                sound(flow)?;
+                // SAFETY: the closure issues nothing, and synchronises only its own stream.
+                let task = unsafe {
+                    flow.named("culprit").stream_task(x.write(), move |stream, _| {
+                        let synchronize =
+                            || sys::cuStreamSynchronize(stream.cu_stream().unwrap().cast()).result();
+                        match flaw {
+                            0 => Ok(synchronize()?),
+                            1 => synchronize().or(Ok(())),
+                            2 => Err("oops".into()),
+                            _ => panic!("oops"),
+                        }
+                    })
+                };
+                task.map(drop)
+            });
+            let error = recorded.await.map(drop).unwrap_err();
+            assert!(error.to_string().contains("`culprit`"), "{error}");
+        }
+        assert_eq!(firsts([&x, &y]).await?, [1, 0]);
+        sound(&flow)?;
+        flow.replay(&flow.record(sound).await?)?;
+        assert_eq!(firsts([&x, &y]).await?, [3, 3]);
+        flow.fence().await
+    });
+}
