@@ -3,16 +3,18 @@
 //! `cargo bench -- [NAME…]` runs the figures whose names begin with one of the NAMEs.
 
 mod bare;
+mod bare_graph;
 mod bench;
 mod copies;
 mod executor;
 mod figure;
+mod gradients;
+mod graphs;
 mod kernels;
 mod pattern;
 mod peers;
 mod plain;
 mod scaling;
-
 mod tasks;
 mod waiting;
 
@@ -29,6 +31,7 @@ async fn run(names: Vec<String>) -> Result {
     waiting::run(&mut bench).await?;
     executor::run(&mut bench).await?;
     copies::run(&mut bench).await?;
+    graphs::run(&mut bench).await?;
     bench.finish().await
 }
 

@@ -56,9 +56,14 @@ pub fn initial() -> [u32; BUFFERS] {
 /// The same after running them in order, `times` over.
 pub fn expected(tasks: &[Step], times: usize) -> [u32; BUFFERS] {
     let mut values = initial();
-    for Step { output, inputs, .. } in (0..times).flat_map(|_| tasks) {
+    (0..times).for_each(|_| apply(tasks, &mut values));
+    values
+}
+
+/// Runs the tasks in order on these first elements.
+pub fn apply(tasks: &[Step], values: &mut [u32; BUFFERS]) {
+    for Step { output, inputs, .. } in tasks {
         let read: SmallVec<[u32; 3]> = inputs.iter().map(|&input| values[input]).collect();
         values[*output] = if read.is_empty() { combine(&[values[*output]]) } else { combine(&read) };
     }
-    values
 }
