@@ -259,12 +259,17 @@ fn two_devices() {
         );
         assert_eq!(
             hopper.features(),
-            [Feature::CooperativeLaunch, Feature::ClusterLaunch, Feature::MemoryPools]
+            [
+                Feature::CooperativeLaunch,
+                Feature::ClusterLaunch,
+                Feature::MemoryPools,
+                Feature::ConditionalGraphs
+            ]
         );
 
         assert_eq!(turing.to_string(), "cuda:1 (Fake Turing)");
         assert_eq!(turing.compute_capability(), Some((7, 5)));
         assert_eq!(turing.memory(), 16 << 30);
-        assert_eq!(turing.features(), [Feature::CooperativeLaunch]);
+        assert_eq!(turing.features(), [Feature::CooperativeLaunch, Feature::ConditionalGraphs]);
     });
 }
