@@ -28,7 +28,9 @@ use crate::kernel::{Grid, Kernel};
 use crate::order::Mode;
 use crate::place::Place;
 use crate::schedule::tape::Op;
-use crate::schedule::{self, Barrier, Core, Credit, FlowState, Job, Origin, Recorded, Uses, Work};
+use crate::schedule::{
+    self, Barrier, Cell, Core, Credit, FlowState, Job, Origin, Recorded, Start, Use, Uses, Work,
+};
 
 /// A lane to submit tasks to, typically one per request. Opening one costs no driver call.
 ///
@@ -99,13 +101,17 @@ impl Flow {
     #[inline(never)]
     #[track_caller]
     fn submit_launch(&self, call: Call<'_>, grid: Grid) -> Result<Task> {
-        let kernel = call.kernel;
+        let (kernel, check) = (call.kernel, call.check);
         let origin =
             self.origin(kernel.name(), |device| kernel.check_code(device).and_then(|()| grid.check(device)))?;
         if let Some(recorder) = &self.recorder {
-            let Call { words, arguments, extra, variables, .. } = call;
-            let op =
-                if grid.is_empty() { Op::Nothing } else { Op::Kernel { kernel, words, grid, variables } };
+            let Call { words, arguments, mut extra, variables, .. } = call;
+            extra.extend(check.map(|_| Use::new(Cell::new(0, Start::Nothing, false), Mode::Read, 0)));
+            let op = if grid.is_empty() {
+                Op::Nothing
+            } else {
+                Op::Kernel { kernel, words, grid, variables, check }
+            };
             let uses: SmallVec<[_; 8]> = arguments
                 .iter()
                 .map(|used| used.of(used.cell))
@@ -114,7 +120,7 @@ impl Flow {
             return recorder.push(origin, &uses, op).map(|()| self.recorded(origin.label));
         }
         let (kernel, words, uses) = call.into_owned();
-        let work = if grid.is_empty() { Work::Nothing } else { Work::Kernel { kernel, words, grid } };
+        let work = if grid.is_empty() { Work::Nothing } else { Work::Kernel { kernel, words, grid, check } };
         self.submit(origin, Job { uses, work })
     }
 

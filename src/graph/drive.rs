@@ -87,7 +87,8 @@ impl Drive {
     fn task(&self, item: &Item) -> Result<()> {
         let work = match &item.op {
             Op::Kernel { kernel, words, grid, .. } => {
-                Work::Kernel { kernel: *kernel, words: words.clone(), grid: *grid }
+                // A checked kernel has no symbols, so it is always part of a segment.
+                Work::Kernel { kernel: *kernel, words: words.clone(), grid: *grid, check: None }
             }
             Op::Stream(body) => Work::Stream { body: Arc::clone(body), inline: false },
             Op::Host(_) => Work::Host,

@@ -10,7 +10,7 @@ use super::Kernel;
 use super::scalar::{Argument, Variable};
 use crate::data::{Access, Data, Element};
 use crate::order::Mode;
-use crate::schedule::{Cell, Use, Uses, Words};
+use crate::schedule::{Cell, Explain, Use, Uses, Words};
 
 /// A kernel and its arguments, ready for [`Flow::launch`](crate::Flow::launch).
 #[must_use = "a call does nothing until it is launched"]
@@ -22,6 +22,7 @@ pub struct Call<'a> {
     /// What only gives order.
     pub(crate) extra: Vec<Use>,
     pub(crate) variables: Vec<Variable>,
+    pub(crate) check: Option<Explain>,
 }
 
 /// A call of a kernel that takes raw pointers, for
@@ -39,6 +40,19 @@ impl Call<'_> {
             // The kernel cannot reach this data, so it cannot give it contents.
             Use::new(cell, if mode.writes() { Mode::Write } else { mode }, Use::UNUSED)
         }));
+        self
+    }
+
+    /// Makes the task a checked one. The kernel's first parameter, a `u64`, becomes the address of four
+    /// zeroed words of pinned memory. If it leaves the first one non-zero, the task fails.
+    pub(crate) fn reporting(self, explain: Explain) -> Self {
+        Self { check: Some(explain), ..self }
+    }
+
+    /// Declares that the kernel writes nothing after a failed check, so that its outputs can be read again
+    /// once the user has seen the error.
+    pub(crate) fn sparing(mut self) -> Self {
+        self.arguments.iter_mut().for_each(|used| used.spares = true);
         self
     }
 
@@ -79,6 +93,7 @@ impl<'a> Packer<'a> {
             arguments: SmallVec::new(),
             extra: Vec::new(),
             variables: Vec::new(),
+            check: None,
         })
     }
 

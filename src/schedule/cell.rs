@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::node::Turn;
 use super::{Core, Node, Recorded, Use};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
 use crate::order::{Copies, History, Mode, Queue, Site, Ticket, Tickets};
 use crate::threads::Brief;
@@ -31,6 +31,9 @@ pub(crate) struct State {
     pub copies: Copies<Buffer>,
     /// The first cause, while the contents are those of a failed task.
     pub mark: Option<Error>,
+    /// The mark is that of bad input which left the contents whole. It stops only the tasks that were
+    /// submitted before the user saw it.
+    pub soft: bool,
     /// It has contents, or a task that writes them has been submitted.
     pub promised: bool,
     /// While one task allocates or fills a copy: the others that are waiting for that.
@@ -57,7 +60,7 @@ pub(super) enum Effect<'a> {
     /// It was going to write the host's copy whole, and gave up.
     Abandoned,
     /// It failed, and whatever it did issue is over at the ticket.
-    Failed(&'a Error, Option<Ticket>),
+    Failed(&'a Error, Option<(Site, Ticket)>),
 }
 
 impl Cell {
@@ -69,8 +72,17 @@ impl Cell {
             copies.written(Some(Site::Host));
         }
         let (queue, history) = (Queue::new(), History::default());
-        let state =
-            State { queue, inner: None, history, copies, mark: None, promised, settling: None, name: None };
+        let state = State {
+            queue,
+            inner: None,
+            history,
+            copies,
+            mark: None,
+            soft: false,
+            promised,
+            settling: None,
+            name: None,
+        };
         Arc::new(Self {
             bytes,
             pinned,
@@ -157,7 +169,7 @@ impl<C: Borrow<Arc<Cell>>> Use<C> {
         let mut cleared = None;
         match effect {
             Effect::Withdrawn | Effect::Failed(_, None) => {}
-            Effect::Ordered(ticket) | Effect::Failed(_, Some(ticket)) => {
+            Effect::Ordered(ticket) | Effect::Failed(_, Some((_, ticket))) => {
                 state.history.record(self.mode, Some(ticket))
             }
             Effect::Abandoned => {
@@ -172,9 +184,16 @@ impl<C: Borrow<Arc<Cell>>> Use<C> {
                 }
             }
         }
-        if let Effect::Failed(cause, _) = effect
+        if let Effect::Failed(cause, issued) = effect
             && self.mode.writes()
         {
+            state.soft = self.spares
+                && cause.kind() == ErrorKind::InvalidInput
+                && (state.soft || state.mark.is_none());
+            // Other kernels of a replay may have written it.
+            if let Some((site, _)) = issued.filter(|&(site, _)| state.copies.valid_at(site).is_some()) {
+                state.copies.written(Some(site));
+            }
             cleared = state.mark.replace(cause.clone());
         }
         state.turns(self.inner).leave(self.mode, |node| turn.unblock(node));

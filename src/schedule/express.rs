@@ -33,7 +33,8 @@ pub(crate) fn launch(
         && flow.gate.get().is_none()
         && core.admission.has_room()
         && loaded.symbols.is_empty()
-        && call.extra.is_empty();
+        && call.extra.is_empty()
+        && call.check.is_none();
     let geometry = grid.plain(loaded.max_threads, loaded.max_shared_memory).filter(|_| usual)?;
 
     // Turns are only tried, never waited for, so they can be taken one by one in any order.

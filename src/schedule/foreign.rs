@@ -54,8 +54,8 @@ pub(crate) unsafe fn capture(
     }
     let mut actions = Vec::new();
     for item in &tape.0 {
-        if item.device != device || !item.fits_a_capture() {
-            let why = "someone else's capture takes only kernels without symbols, and stream tasks, on its own device";
+        if item.device != device || !item.fits_a_capture() || item.check().is_some() {
+            let why = "someone else's capture takes only kernels without symbols or index lists on the device, and stream tasks, on its own device";
             return Err(Error::new(ErrorKind::Unsupported, why).in_task(item.label, "cannot be captured"));
         }
         actions.push(lower::action(core, item, &addresses)?);

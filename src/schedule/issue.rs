@@ -11,6 +11,7 @@ use super::scope::Latch;
 use super::segment::{self, Build};
 use super::settle::{self, Chore};
 use super::stream::Lent;
+use super::verdict::{self, Reports};
 use super::{Cell, Core, Job, Node, Origin, Outcome, Use, Uses, Work, launch, stream};
 use crate::backend::{ALIGN, Address};
 use crate::error::{Error, ErrorKind, Label, Result};
@@ -50,6 +51,8 @@ pub(super) enum Obstacle {
     Build(Box<Build>),
     /// The end of earlier work.
     Ticket(Ticket),
+    /// A pinned block of this size.
+    Pinned(usize),
     /// A thread that may take its time.
     Dispatcher,
     /// Its holder, who is to be handed these addresses after these tickets.
@@ -88,6 +91,7 @@ impl Obstacle {
                     core.timelines.after(Tickets::from_iter([ticket]), Haste::Prompt, |_| node.dispatch());
                 }
             }
+            Self::Pinned(bytes) => verdict::provide(bytes, node),
             Self::Dispatcher => node.dispatch(),
             Self::Holder(grant) => node.grant(grant.0, grant.1, turn),
         }
@@ -133,12 +137,26 @@ fn grant(origin: Origin<'_>, job: &Job, turn: &mut Turn) -> Result<Ending, Step>
     Err(Obstacle::Holder(Box::new((addresses, needs.waits))).into())
 }
 
+/// Holds work that has been issued with reports until they can be read.
+fn await_verdict(work: &mut Work, ending: Ending, reports: Option<Reports>) -> Result<Ending, Step> {
+    let (&Ending::Ran(ticket), Some(reports)) = (&ending, reports) else { return Ok(ending) };
+    *work = Work::Verdict(reports, ticket);
+    Err(Obstacle::Ticket(ticket).into())
+}
+
 impl<'a> Attempt<'a> {
     #[inline]
     fn run(&mut self, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
         let (origin, uses) = (self.origin, &job.uses);
         match &mut job.work {
-            Work::Kernel { kernel, words, grid } => launch::issue(self, *kernel, words, grid, uses, turn),
+            Work::Kernel { kernel, words, grid, check } => {
+                let reports =
+                    check.map(|explain| Reports::new(self.core, vec![(explain, None)])).transpose()?;
+                reports.iter().for_each(|reports| words[0] = reports.address(0));
+                let ending = launch::issue(self, *kernel, words, grid, uses, turn)?;
+                await_verdict(&mut job.work, ending, reports)
+            }
+            Work::Verdict(reports, ticket) => reports.read(self, *ticket),
             Work::Stream { body, inline } => stream::issue(self, body, *inline, uses, turn),
             Work::Prefetch => {
                 self.needs.gather(origin, uses, Some(Site::Device(origin.device)), &mut [], turn)?;
@@ -154,7 +172,11 @@ impl<'a> Attempt<'a> {
                 self.needs.waits = tickets;
                 self.keep_order(uses, turn).map(Ending::Ordered)
             }
-            Work::Replay(replay) => segment::issue(self, replay, uses, turn),
+            Work::Replay(replay) => {
+                let reports = replay.reports(self.core)?;
+                let ending = segment::issue(self, replay, reports.as_ref(), uses, turn)?;
+                await_verdict(&mut job.work, ending, reports)
+            }
             Work::Follow(mark) => {
                 let claim = self.begin(turn)?;
                 // SAFETY: the job owns the event, and the stream lives as long as the engine.
@@ -270,7 +292,9 @@ impl Needs {
     ) -> Result<Address, Step> {
         loop {
             let state = used.cell.state.lock();
-            if let Some(cause) = state.mark.as_ref().filter(|_| used.mode.reads()) {
+            if let Some(cause) =
+                state.mark.as_ref().filter(|_| used.mode.reads() && !(used.forgives && state.soft))
+            {
                 let failure = Failure::inherited(origin.label, &state.describe(&used.cell), cause.clone());
                 return Err(Step::Done(Ending::Failed(failure, None)));
             }
@@ -312,7 +336,9 @@ pub(super) fn conclude(origin: Origin<'_>, job: Job, ending: Ending, turn: &mut 
     let effect = match &ending {
         Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.device), Some(*ticket)),
         Ending::Ordered(ticket) => Effect::Ordered(*ticket),
-        Ending::Failed(failure, ticket) if origin.flow.is_some() => Effect::Failed(&failure.cause, *ticket),
+        Ending::Failed(failure, ticket) if origin.flow.is_some() => {
+            Effect::Failed(&failure.cause, ticket.map(|ticket| (Site::Device(origin.device), ticket)))
+        }
         // A guard that was never granted leaves its data alone.
         Ending::Failed(..) | Ending::Passed(_) => Effect::Withdrawn,
     };
@@ -324,9 +350,11 @@ pub(super) fn conclude(origin: Origin<'_>, job: Job, ending: Ending, turn: &mut 
         Ending::Passed(tickets) => (Ok(tickets), None),
         Ending::Failed(failure, ticket) => (Err(report(origin, failure)), ticket),
     };
-    if let (Work::Stream { body, .. }, Some(core)) = (job.work, origin.core()) {
+    match (job.work, origin.core()) {
         // The closure may own what its launches use.
-        core.retire(Tickets::from_iter(issued), body, false);
+        (Work::Stream { body, .. }, Some(core)) => core.retire(Tickets::from_iter(issued), body, false),
+        (Work::Verdict(reports, _), Some(core)) => core.retire(Tickets::from_iter(issued), reports, true),
+        _ => {}
     }
     outcome
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::segment::Replay;
-use super::{Barrier, Cell, Core, FlowState, Mark, StreamBody};
+use super::verdict::Reports;
+use super::{Barrier, Cell, Core, Explain, FlowState, Mark, StreamBody};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::kernel::{Grid, Kernel};
-use crate::order::{Mode, Tickets};
+use crate::order::{Mode, Ticket, Tickets};
 
 /// A kernel's arguments, each padded to whole words.
 pub(crate) type Words = SmallVec<[u64; 12]>;
@@ -29,18 +30,22 @@ pub(crate) struct Use<C = Arc<Cell>> {
     pub slot: u32,
     /// It is part of a replay that has the turn on the data.
     pub inner: bool,
+    /// Bad input leaves the data as it was, so the mark is a soft one.
+    pub spares: bool,
+    /// It was submitted after the user had seen the cause of the data's soft mark.
+    pub forgives: bool,
 }
 
 impl<C> Use<C> {
     #[inline]
     pub fn new(cell: C, mode: Mode, slot: u32) -> Self {
-        Self { cell, mode, slot, inner: false }
+        Self { cell, mode, slot, inner: false, spares: false, forgives: false }
     }
 
     /// The same use of `cell`.
     #[inline]
     pub fn of<D>(&self, cell: D) -> Use<D> {
-        Use::new(cell, self.mode, self.slot)
+        Use { spares: self.spares, ..Use::new(cell, self.mode, self.slot) }
     }
 }
 
@@ -79,7 +84,10 @@ pub(crate) enum Work {
         kernel: Kernel,
         words: Words,
         grid: Grid,
+        check: Option<Explain>,
     },
+    /// Checked work that has been issued.
+    Verdict(Reports, Ticket),
     Stream {
         body: StreamBody,
         inline: bool,
@@ -101,6 +109,12 @@ pub(crate) enum Work {
     Prefetch,
     /// Compiles and loads a kernel.
     Prepare(Kernel),
+}
+
+impl Work {
+    pub(super) fn in_flight(&self) -> Option<Ticket> {
+        if let Self::Verdict(_, ticket) = self { Some(*ticket) } else { None }
+    }
 }
 
 pub(crate) struct Job {

@@ -29,6 +29,7 @@ mod staged;
 mod stream;
 mod submit;
 pub(crate) mod tape;
+mod verdict;
 
 pub(crate) use admission::Credit;
 pub(crate) use cell::{Cell, Start};
@@ -44,5 +45,6 @@ pub(crate) use scope::{Barrier, FlowState};
 pub(crate) use segment::Segment;
 pub(crate) use stream::{StreamBody, StreamRun};
 pub(crate) use submit::{Accepted, check_aliases, submit};
+pub(crate) use verdict::Explain;
 
 pub(crate) use self::core::{Core, Counters, Settings};

@@ -139,8 +139,9 @@ impl Node {
         let mut state = self.state.lock();
         let (Some(mut job), stopped) = (state.job.take(), state.stopped.clone()) else { return };
         drop(state);
+        let issued = job.work.in_flight();
         match stopped
-            .map_or_else(|| step(&mut job, turn), |failure| Step::Done(Ending::Failed(failure, None)))
+            .map_or_else(|| step(&mut job, turn), |failure| Step::Done(Ending::Failed(failure, issued)))
         {
             Step::Done(ending) => {
                 let outcome = issue::conclude(self.origin(), job, ending, turn);

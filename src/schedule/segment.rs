@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::node::Turn;
 use super::tape::Tape;
+use super::verdict::Reports;
 use super::{Cell, Core, Node, Use, Uses, lower, settle};
 use crate::backend::graph::Executable;
 use crate::backend::{Address, Driver};
@@ -25,6 +26,8 @@ pub(crate) struct Segment {
     pub range: Range<usize>,
     pub device: usize,
     pub uses: Vec<Use<u32>>,
+    /// The positions of the checked kernels.
+    checked: Vec<usize>,
     built: Mutex<Option<Built>>,
     core: Arc<Core>,
 }
@@ -75,7 +78,8 @@ pub(super) struct Build(Replay, Vec<Address>);
 impl Segment {
     pub fn new(core: &Arc<Core>, tape: &Tape, range: Range<usize>) -> Arc<Self> {
         let (device, uses) = (tape.0[range.start].device, tape.uses(range.clone()));
-        Arc::new(Self { range, device, uses, built: Mutex::default(), core: Arc::clone(core) })
+        let checked = range.clone().filter(|&at| tape.0[at].check().is_some()).collect();
+        Arc::new(Self { range, device, uses, checked, built: Mutex::default(), core: Arc::clone(core) })
     }
 
     pub fn replay(self: &Arc<Self>, tape: &Arc<Tape>) -> Replay {
@@ -131,6 +135,7 @@ impl Built {
 pub(super) fn issue(
     attempt: &mut Attempt<'_>,
     replay: &mut Replay,
+    reports: Option<&Reports>,
     uses: &Uses,
     turn: &mut Turn,
 ) -> Result<Ending, Step> {
@@ -138,6 +143,9 @@ pub(super) fn issue(
     let (segment, tape) = (Arc::clone(&replay.segment), Arc::clone(&replay.tape));
     let mut addresses = segment.no_addresses();
     attempt.needs.gather(origin, uses, Some(Site::Device(origin.device)), &mut addresses, turn)?;
+    for (index, (token, _)) in segment.checked.iter().filter_map(|&at| tape.0[at].check()).enumerate() {
+        addresses[token as usize] = reports.map_or(0, |reports| reports.address(index));
+    }
 
     let mut slot = segment.built.lock();
     if let Some(fresh) = replay.fresh.take().and_then(|fresh| fresh.lock().take()) {
@@ -181,6 +189,12 @@ pub(super) fn issue(
 }
 
 impl Replay {
+    pub(super) fn reports(&self, core: &Core) -> Result<Option<Reports>, Step> {
+        let items = self.segment.checked.iter().map(|&at| &self.tape.0[at]);
+        let checks: Vec<_> = items.filter_map(|item| Some((item.check()?.1, Some(item.label)))).collect();
+        (!checks.is_empty()).then(|| Reports::new(core, checks)).transpose()
+    }
+
     fn rebuild(&mut self, addresses: Vec<Address>) -> Step {
         let fresh = Some(Arc::clone(self.fresh.insert(Arc::default())));
         Obstacle::Build(Box::new(Build(Self { fresh, ..self.segment.replay(&self.tape) }, addresses))).into()

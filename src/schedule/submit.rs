@@ -25,7 +25,7 @@ pub(crate) enum Accepted {
 pub(crate) fn submit(origin: Origin<'_>, mut job: Job, credit: Option<&Credit>) -> Result<Accepted> {
     let credit = credit.filter(|credit| credit.left() > 0);
     let waiting = admit(origin, &mut job, credit.is_some())
-        .and_then(|()| enqueue(origin, &job))
+        .and_then(|()| enqueue(origin, &mut job))
         .map_err(|error| error.in_task(origin.label, "was refused"))?;
 
     let mut turn = Turn::default();
@@ -111,7 +111,10 @@ fn same_cell(a: &Use, b: &Use) -> bool {
 
 /// Joins the queue of every cell at once. Returns a node if some turn has to be waited for.
 #[inline]
-fn enqueue(origin: Origin<'_>, job: &Job) -> Result<Option<Arc<Node>>> {
+fn enqueue(origin: Origin<'_>, job: &mut Job) -> Result<Option<Arc<Node>>> {
+    for used in &mut job.uses.0 {
+        used.forgives = used.cell.state.lock().mark.as_ref().is_some_and(Error::was_seen);
+    }
     let groups = || job.uses.0.chunk_by(same_cell);
     let touches = !matches!(job.work, Work::Nothing);
     let mut states: SmallVec<[BriefGuard<'_, State>; 4]> = SmallVec::new();

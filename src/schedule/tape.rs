@@ -1,13 +1,13 @@
 //! Recorded tasks, which name their data by number and know no backend.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use smallvec::SmallVec;
 
-use super::{Cell, Lease, StreamBody, Use, Uses, Words};
+use super::{Cell, Explain, Lease, StreamBody, Use, Uses, Words};
 use crate::backend::graph::{Control, outermost};
 use crate::error::{Label, Result};
 use crate::kernel::scalar::Variable;
@@ -38,7 +38,7 @@ pub(crate) struct Item {
 
 #[derive(Clone)]
 pub(crate) enum Op {
-    Kernel { kernel: Kernel, words: Words, grid: Grid, variables: Vec<Variable> },
+    Kernel { kernel: Kernel, words: Words, grid: Grid, variables: Vec<Variable>, check: Option<Explain> },
     Stream(StreamBody),
     Host(HostBody),
     Nothing,
@@ -60,6 +60,12 @@ impl Item {
             Op::Stream(_) | Op::Nothing => true,
             Op::Host(_) | Op::Control(_) => false,
         }
+    }
+
+    /// For a checked kernel, the number of the token whose address stands for its report's.
+    pub fn check(&self) -> Option<(u32, Explain)> {
+        let Op::Kernel { check, .. } = self.op else { return None };
+        self.uses.iter().find(|used| used.slot == 0).map(|used| used.cell).zip(check)
     }
 
     /// Whether an executable made for one can be updated to the other.
@@ -102,7 +108,11 @@ impl Tape {
 
     /// The uses of `range` as one task, each with its data's number as its slot.
     pub fn uses(&self, range: Range<usize>) -> Vec<Use<u32>> {
-        self.summary(range).into_iter().map(|(data, mode)| Use::new(data, mode, data)).collect()
+        let all = self.0[range.clone()].iter().flat_map(|item| &item.uses);
+        let harmed: HashSet<_> =
+            all.filter(|used| used.mode.writes() && !used.spares).map(|used| used.cell).collect();
+        let one = |(data, mode)| Use { spares: !harmed.contains(&data), ..Use::new(data, mode, data) };
+        self.summary(range).into_iter().map(one).collect()
     }
 
     pub fn summary(&self, range: Range<usize>) -> Summary {

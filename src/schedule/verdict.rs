@@ -1,0 +1,72 @@
+//! Checked tasks, whose kernels can find bad input.
+//!
+//! Such a kernel is given a few words of pinned memory, which it writes only to report a failure. Its task
+//! keeps its turns until the kernel has ended and the words have been read.
+
+use std::sync::Arc;
+
+use super::issue::{Attempt, Ending, Obstacle, Step};
+use super::job::Failure;
+use super::node::Turn;
+use super::{Core, Node};
+use crate::backend::Address;
+use crate::error::{Error, Label};
+use crate::memory::Buffer;
+use crate::order::Ticket;
+
+/// What a kernel reports. The first word is not zero after a failure.
+type Report = [u64; 4];
+
+/// Puts a report into words.
+pub(crate) type Explain = fn(Report) -> String;
+
+/// The reports of the kernels of one task.
+pub(crate) struct Reports {
+    memory: Buffer,
+    /// A replay's kernels have labels of their own.
+    checks: Vec<(Explain, Option<Label>)>,
+}
+
+impl Reports {
+    pub(super) fn new(core: &Core, checks: Vec<(Explain, Option<Label>)>) -> Result<Self, Step> {
+        let bytes = checks.len() * size_of::<Report>();
+        let memory = core.pinned.try_take(bytes).ok_or(Obstacle::Pinned(bytes))?;
+        // SAFETY: the block is ours alone, and holds at least `bytes`.
+        unsafe { (memory.address() as *mut u8).write_bytes(0, bytes) };
+        Ok(Self { memory, checks })
+    }
+
+    pub(super) fn address(&self, index: usize) -> Address {
+        self.memory.address() + (index * size_of::<Report>()) as Address
+    }
+
+    /// Ends the task, whose kernels were issued with `ticket`.
+    pub(super) fn read(&self, attempt: &Attempt<'_>, ticket: Ticket) -> Result<Ending, Step> {
+        if !attempt.core.timelines.reached(ticket) {
+            return Err(Obstacle::Ticket(ticket).into());
+        }
+        if attempt.engine.timeline.health().is_err() {
+            // The ticket carries the fault.
+            return Ok(Ending::Ran(ticket));
+        }
+        let failure = self.checks.iter().enumerate().find_map(|(index, &(explain, label))| {
+            // SAFETY: the report lies within the block, and its kernel has ended.
+            let report = unsafe { (self.address(index) as *const Report).read_volatile() };
+            let error = (report[0] != 0).then(|| Error::invalid(explain(report)))?;
+            Some(label.into_iter().fold(error, |error, label| error.in_task(label, "failed")))
+        });
+        Ok(failure.map_or(Ending::Ran(ticket), |error| {
+            Ending::Failed(Failure::new(attempt.origin.label, error), Some(ticket))
+        }))
+    }
+}
+
+/// Leaves a pinned block of `bytes` in the pool, and then runs `node` again.
+pub(super) fn provide(bytes: usize, node: Arc<Node>) {
+    let Some(core) = node.origin().core().cloned() else { return };
+    Arc::clone(&core).workers.run(move || {
+        let mut turn = Turn::default();
+        node.resume(core.pinned.take(bytes).err(), &mut turn);
+        turn.finish();
+    });
+}
