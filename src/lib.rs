@@ -59,12 +59,12 @@ mod threads;
 pub use backend::Priority;
 pub use bytemuck;
 pub use data::{
-    Access, Acquire, Data, Element, Read, ReadGuard, Shape, Span, SpanMut, Token, TokenAccess, Write,
-    WriteGuard,
+    Access, Acquire, Data, Element, Read, ReadGuard, Shape, Span, SpanMut, Tile, TileMut, TileRead, TileRef,
+    TileWrite, Token, TokenAccess, Write, WriteGuard,
 };
 pub use device::{Backend, Device, Feature};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use flow::{Fence, Flow, Permit, Pipeline, StreamContext, Task};
+pub use flow::{Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task};
 pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use kernel::call::{Call, UncheckedCall};
@@ -75,13 +75,14 @@ pub use num_complex::Complex;
 pub use place::Place;
 pub use probe::{Probe, Unavailable, device_count};
 pub use reactor::Waiting;
-pub use runtime::{Builder, Report, Runtime};
+pub use runtime::{Builder, Report, Runtime, Usage};
 
 /// What the expansion of `kernel!` uses. It is not part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::kernel::Declaration;
     pub use crate::kernel::call::{Packer, Unpacker};
+    pub use crate::kernel::exclusion::Exclusion;
     pub use crate::kernel::signature::{Param, Role};
     pub use crate::order::Mode;
 }

@@ -55,6 +55,37 @@ pub(crate) enum Route {
     From(usize),
 }
 
+/// The shape of a copy: rows of `width` bytes, each a pitch after the one before.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rows {
+    pub width: usize,
+    pub count: usize,
+    pub to_pitch: usize,
+    pub from_pitch: usize,
+}
+
+impl Rows {
+    pub fn flat(bytes: usize) -> Self {
+        Self { width: bytes, count: 1, to_pitch: bytes, from_pitch: bytes }
+    }
+
+    /// Where each row starts in the target and in the source.
+    pub fn starts(self, to: Address, from: Address) -> impl Iterator<Item = (Address, Address)> {
+        (0..self.count).map(move |row| {
+            (to + (row * self.to_pitch) as Address, from + (row * self.from_pitch) as Address)
+        })
+    }
+
+    /// # Safety
+    /// Both are host memory that nothing else uses in conflict.
+    pub unsafe fn copy(self, to: Address, from: Address) {
+        for (to, from) in self.starts(to, from) {
+            // SAFETY: by the caller's promise.
+            unsafe { (to as *mut u8).copy_from_nonoverlapping(from as *const u8, self.width) };
+        }
+    }
+}
+
 /// A kernel of a [`Library`], ready to launch.
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
@@ -151,16 +182,10 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn unpin(&self, address: Address, bytes: usize);
 
     /// Both ranges stay allocated, and are otherwise unused, until the copy has run.
-    unsafe fn copy(
-        &self,
-        stream: Stream,
-        route: Route,
-        to: Address,
-        from: Address,
-        bytes: usize,
-    ) -> Result<()>;
+    unsafe fn copy(&self, stream: Stream, route: Route, to: Address, from: Address, rows: Rows)
+    -> Result<()>;
     /// The range stays allocated, and is otherwise unused, until it has been zeroed.
-    unsafe fn zero(&self, stream: Stream, address: Address, bytes: usize) -> Result<()>;
+    unsafe fn zero(&self, stream: Stream, address: Address, rows: Rows) -> Result<()>;
 
     /// `image` is a whole cubin or fatbin, or PTX that ends in a NUL. Blocks until running kernels
     /// end.

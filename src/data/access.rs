@@ -69,7 +69,7 @@ pub struct Read<T> {
     site: &'static Location<'static>,
 }
 
-/// A declaration of writing, from [`Data::write`] or [`Data::overwrite`].
+/// A declaration of writing, from [`Data::write`], [`Data::overwrite`] or [`Data::accumulate`].
 #[derive(Clone, Debug)]
 #[must_use = "give it to a task, or await it"]
 pub struct Write<T> {

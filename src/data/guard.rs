@@ -36,6 +36,10 @@ impl<T> ReadGuard<T> {
     pub fn shape(&self) -> &[usize] {
         self.shape.axes()
     }
+
+    pub(super) fn address(&self) -> Address {
+        self.address
+    }
 }
 
 impl<T> Deref for ReadGuard<T> {
@@ -76,6 +80,10 @@ impl<T> WriteGuard<T> {
     /// The size of each axis, the slowest first.
     pub fn shape(&self) -> &[usize] {
         self.view.shape()
+    }
+
+    pub(super) fn address(&self) -> Address {
+        self.view.address
     }
 
     /// Gives up, as after a short read from a socket. The data has no contents until it is

@@ -4,7 +4,9 @@ mod access;
 mod guard;
 mod shape;
 mod span;
+mod tile;
 mod token;
+mod view;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,7 +18,10 @@ pub(crate) use access::{Addresses, Grant};
 pub use guard::{Acquire, ReadGuard, WriteGuard};
 pub use shape::Shape;
 pub use span::{Span, SpanMut};
+pub use tile::{Tile, TileRead, TileWrite};
 pub use token::{Token, TokenAccess};
+pub(crate) use view::Layout;
+pub use view::{TileMut, TileRef};
 
 use crate::backend::ALIGN;
 use crate::error::{Error, Result};
@@ -86,7 +91,7 @@ impl<T: Element> Data<T> {
         let shape = shape.into();
         let len = shape.elements(size_of::<T>())?;
         if len != self.len {
-            let (name, old) = (self.cell.state.lock().describe(&self.cell), self.len);
+            let (name, old) = (self.cell.describe(), self.len);
             return Err(Error::invalid(format!(
                 "{name} has {old} elements, but the shape {shape:?} has {len}; use a shape of {old}"
             )));
@@ -114,6 +119,13 @@ impl<T: Element> Data<T> {
     pub fn overwrite(&self) -> Write<T> {
         Write::new(self, Mode::Overwrite)
     }
+
+    /// Declares adding to it with atomic operations, and reading it no other way. Such tasks on one device do
+    /// not wait for each other. For the host it means [`write`](Self::write).
+    #[track_caller]
+    pub fn accumulate(&self) -> Write<T> {
+        Write::new(self, Mode::Accumulate)
+    }
 }
 
 impl Data<u8> {
@@ -123,7 +135,7 @@ impl Data<u8> {
 }
 
 impl<T> Data<T> {
-    /// Gives the array a name, which errors use. All its handles share it.
+    /// Gives the array a name, which errors use. All its handles and parts share it.
     #[must_use]
     pub fn named(self, name: impl Into<Cow<'static, str>>) -> Self {
         self.cell.rename(name.into());
@@ -133,6 +145,17 @@ impl<T> Data<T> {
     /// The name, if it has one.
     pub fn name(&self) -> Option<String> {
         self.cell.name()
+    }
+
+    /// Makes the whole array read-only for good, after the writers that have been submitted. Launches then
+    /// read it with no lock and no record, so any number of threads can share it at no cost.
+    pub fn freeze(&self) {
+        self.cell.freeze();
+    }
+
+    /// Whether the array has been [frozen](Self::freeze).
+    pub fn is_frozen(&self) -> bool {
+        self.cell.is_frozen()
     }
 
     /// The size of each axis, the slowest first.

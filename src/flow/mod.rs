@@ -5,6 +5,7 @@ mod host;
 mod origin;
 mod permit;
 mod pipeline;
+mod resident;
 mod stream;
 mod task;
 
@@ -16,6 +17,7 @@ use smallvec::SmallVec;
 pub use fence::Fence;
 pub use permit::Permit;
 pub use pipeline::Pipeline;
+pub use resident::Resident;
 pub use stream::StreamContext;
 pub use task::Task;
 

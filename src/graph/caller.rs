@@ -11,10 +11,9 @@ use crate::backend::Stream;
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
-use crate::memory::Buffer;
 use crate::order::Mode;
 use crate::schedule::tape::resolve;
-use crate::schedule::{self, Barrier, Job, Mark, Uses, Work};
+use crate::schedule::{self, Barrier, Captured, Job, Mark, Uses, Work};
 
 /// A [`Flow`] whose tasks come after the work on a caller's stream, from [`Flow::on_stream`].
 #[derive(Debug)]
@@ -28,7 +27,7 @@ pub struct StreamFlow {
 pub struct Joined {
     /// For the stream's device.
     flow: Flow,
-    captured: Option<(Recording, Vec<Buffer>)>,
+    captured: Option<(Recording, Captured)>,
 }
 
 impl Flow {

@@ -34,9 +34,6 @@ pub(super) async fn run(snapshot: Snapshot, lease: Arc<Lease>, priority: Priorit
     let flow = FlowState::inside(Arc::clone(&snapshot.program.core), lease);
     let drive = Drive { snapshot, flow, priority };
     let submitted = drive.steps(&drive.snapshot.program.steps).await;
-    if submitted.is_err() {
-        drive.flow.cancel();
-    }
     submitted.and(wait(drive.fence()).await)
 }
 
@@ -141,8 +138,8 @@ impl Drive {
         let uses: Vec<_> = item
             .uses
             .iter()
-            .filter(|used| used.slot == slot)
-            .map(|used| Use::new(used.cell, used.mode, 0))
+            .filter(|used| used.slot & !Use::PIECE == slot)
+            .map(|used| used.at(used.slot & Use::PIECE))
             .collect();
         let mut value = None;
         if let Accepted::Held(node) = self.submit(item, &uses, Work::Host)? {

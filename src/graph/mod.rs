@@ -5,6 +5,7 @@ mod caller;
 mod control;
 mod drive;
 mod inputs;
+mod overlap;
 mod program;
 mod recorder;
 
@@ -116,6 +117,7 @@ impl Flow {
 
 impl Graph {
     /// Makes later replays use `other` in place of the data that was `recorded`, with nothing copied.
+    /// Its parts move along.
     ///
     /// Types and shapes have to match. If any input does not, the error names it and nothing changes.
     pub fn bind<I: Inputs + ?Sized>(&self, recorded: &I, other: &I) -> Result<()> {
@@ -124,12 +126,16 @@ impl Graph {
         for (recorded, other) in pair(recorded, other)? {
             let named = |error: Error| error.context(format!("cannot bind {}", recorded.describe()));
             other.cell.check_owner(&core).map_err(named)?;
-            changes.push((self.number_of(recorded.cell).map_err(named)?, other.cell));
+            let moved = overlap::rebase(&self.0.recorded, recorded.cell, other.cell).map_err(named)?;
+            if moved.is_empty() {
+                return Err(named(unused()));
+            }
+            changes.extend(moved);
         }
         let mut current = self.0.current.lock();
         let mut cells = current.cells.to_vec();
         for (number, cell) in changes {
-            cells[number] = Arc::clone(cell);
+            cells[number] = cell;
         }
         let _old = std::mem::replace(&mut current.cells, cells.into());
         drop(current);
@@ -178,10 +184,13 @@ impl Graph {
         let Snapshot { program, tape, cells } = current.lock().clone();
         let mut cells = cells.to_vec();
         for &number in temporaries.iter() {
-            let cell = &mut cells[number as usize];
-            let name = cell.name();
-            *cell = Cell::new(cell.bytes, Start::Nothing, false);
-            name.into_iter().for_each(|name| cell.rename(name.into()));
+            let old = &recorded[number as usize];
+            let new = Cell::new(old.bytes, Start::Nothing, false);
+            old.name().into_iter().for_each(|name| new.rename(name.into()));
+            // A new array of the same size takes any parts.
+            for (number, cell) in overlap::rebase(recorded, old, &new).into_iter().flatten() {
+                cells[number] = cell;
+            }
         }
         let program = Program::new(&program.core, &tape, Streams::Captured);
         let current = Mutex::new(Snapshot { program, tape, cells: cells.into() });
@@ -193,9 +202,12 @@ impl Graph {
     }
 
     fn number_of(&self, cell: &Arc<Cell>) -> Result<usize> {
-        let found = self.0.recorded.iter().position(|recorded| Arc::ptr_eq(recorded, cell));
-        found.ok_or_else(|| Error::invalid("no recorded task uses it; name the data as it was recorded"))
+        self.0.recorded.iter().position(|recorded| recorded.is(cell)).ok_or_else(unused)
     }
+}
+
+fn unused() -> Error {
+    Error::invalid("no recorded task uses it; name the data as it was recorded")
 }
 
 impl fmt::Debug for Graph {

@@ -1,15 +1,16 @@
 //! Collecting a flow's tasks on a tape.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::overlap;
 use crate::backend::graph::Control;
 use crate::error::{Error, Result};
 use crate::flow::Flow;
-use crate::order::Mode;
+use crate::order::{Mode, Region};
 use crate::schedule::tape::{Cells, Item, Op, Tape};
 use crate::schedule::{Cell, Origin, Recorded, Start, Use, check_aliases};
 
@@ -19,8 +20,8 @@ pub(crate) struct Recorder(Mutex<Option<Draft>>);
 #[derive(Default)]
 struct Draft {
     cells: Vec<Arc<Cell>>,
-    /// By the cell's address.
-    numbers: HashMap<usize, u32>,
+    /// By array and region.
+    numbers: HashMap<(usize, Region), u32>,
     /// The innermost open body.
     tape: Tape,
     temporaries: Vec<u32>,
@@ -56,7 +57,8 @@ impl Flow {
         let recorder = Close(Recorder::new());
         let flow = self.recording_on(&recorder.0);
         let (value, tape) = recorder.0.body(&flow, runs, body)?;
-        Ok((value, Recording { tape, ..recorder.0.finish()? }))
+        let draft = recorder.0.0.lock().take().ok_or_else(ended)?;
+        Ok((value, Draft { tape, ..draft }.finish()?))
     }
 }
 
@@ -66,8 +68,7 @@ impl Recorder {
     }
 
     pub(super) fn finish(&self) -> Result<Recording> {
-        let Draft { cells, tape, temporaries, .. } = self.0.lock().take().ok_or_else(ended)?;
-        Ok(Recording { tape, cells: cells.into(), temporaries })
+        self.0.lock().take().ok_or_else(ended)?.finish()
     }
 
     fn edit<T>(&self, change: impl FnOnce(&mut Draft) -> Result<T>) -> Result<T> {
@@ -138,12 +139,23 @@ impl Recorder {
 
     /// Records what gives the temporaries of scope `id` their first contents again.
     fn start_afresh(&self, flow: &Flow, id: u64, tape: &Tape) -> Result<()> {
-        for (number, mode) in tape.summary(0..tape.0.len()) {
-            let cell = self.edit(|draft| Ok(Arc::clone(&draft.cells[number as usize])))?;
-            if !mode.writes() || cell.born != id || cell.core.get().is_some() {
-                continue;
+        // By the number of the whole: how the tape uses it, and the number of a part that it writes.
+        let mut temporaries = BTreeMap::new();
+        self.edit(|draft| {
+            let summary = tape.summary(0..tape.0.len());
+            for (&number, &mode) in summary.iter().filter(|(_, mode)| mode.writes()) {
+                let whole = Arc::clone(draft.cells[number as usize].whole());
+                if whole.born == id && whole.core.get().is_none() {
+                    let is_part =
+                        |cell: &Arc<Cell>| cell.bytes < cell.size && cell.array_id() == whole.array_id();
+                    let mode = if draft.cells.iter().any(is_part) { Mode::Amend } else { mode };
+                    temporaries.insert(draft.add(&whole), (whole, mode, number));
+                }
             }
-            self.0.lock().iter_mut().for_each(|draft| draft.temporaries.push(number));
+            draft.temporaries.extend(temporaries.keys());
+            Ok(())
+        })?;
+        for (cell, mode, number) in temporaries.into_values() {
             let user = tape.0.iter().find(|item| item.uses.iter().any(|used| used.cell == number));
             let flow = flow.on(crate::Place::device(user.map_or(0, |item| item.device))).named("temporary");
             match (mode, cell.first_contents()?) {
@@ -169,13 +181,25 @@ impl Recorder {
 
 impl Draft {
     fn number(&mut self, origin: Origin<'_>, cell: &Arc<Cell>) -> Result<u32> {
-        if let Some(&number) = self.numbers.get(&Arc::as_ptr(cell).addr()) {
-            return Ok(number);
+        origin.flow.map_or(Ok(()), |flow| cell.check_owner(&flow.core)).map(|()| self.add(cell))
+    }
+
+    fn add(&mut self, cell: &Arc<Cell>) -> u32 {
+        *self.numbers.entry((cell.array_id(), cell.region)).or_insert_with(|| {
+            self.cells.push(Arc::clone(cell));
+            self.cells.len() as u32 - 1
+        })
+    }
+
+    fn finish(mut self) -> Result<Recording> {
+        let mut numbers = BTreeMap::new();
+        for (number, regions) in overlap::pieces(&self.cells) {
+            let whole = Arc::clone(self.cells[number as usize].whole());
+            let pieces = regions.into_iter().map(|region| Ok(self.add(&whole.part(region)?)));
+            numbers.insert(number, pieces.collect::<Result<_>>()?);
         }
-        origin.flow.map_or(Ok(()), |flow| cell.check_owner(&flow.core))?;
-        self.numbers.insert(Arc::as_ptr(cell).addr(), self.cells.len() as u32);
-        self.cells.push(Arc::clone(cell));
-        Ok(self.cells.len() as u32 - 1)
+        overlap::substitute(&mut self.tape, &numbers);
+        Ok(Recording { tape: self.tape, cells: self.cells.into(), temporaries: self.temporaries })
     }
 
     fn push<C: Borrow<Arc<Cell>>>(&mut self, origin: Origin<'_>, uses: &[Use<C>], op: Op) -> Result<()> {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Kernel;
 use super::scalar::{Argument, Variable};
-use crate::data::{Access, Data, Element};
+use crate::data::{Access, Data, Element, Layout, Tile, TileMut, TileRef};
 use crate::order::Mode;
 use crate::schedule::{Cell, Explain, Use, Uses, Words};
 
@@ -119,6 +119,13 @@ impl<'a> Packer<'a> {
         words.push(data.len() as u64);
     }
 
+    #[inline]
+    pub fn tile<T: Element>(&mut self, tile: &'a Tile<T>, mode: Mode) {
+        let (Call { words, arguments, .. }, [rows, columns]) = (&mut self.0, tile.shape());
+        arguments.push(Use::new(tile.cell(), mode, words.len() as u32));
+        words.extend([0, rows, columns, tile.leading_dimension()].map(|word| word as u64));
+    }
+
     /// # Safety
     /// The arguments are those of the declaration, and it has no raw pointers.
     #[inline]
@@ -162,6 +169,23 @@ impl<'a> Unpacker<'a> {
         let words = self.take(2);
         // SAFETY: the memory is initialised, aligned and this task's alone.
         unsafe { std::slice::from_raw_parts_mut(words[0] as *mut T, words[1] as usize) }
+    }
+
+    fn layout(&mut self) -> (u64, Layout) {
+        let words = self.take(4);
+        (words[0], Layout { rows: words[1] as usize, columns: words[2] as usize, leading: words[3] as usize })
+    }
+
+    pub unsafe fn tile<T>(&mut self) -> TileRef<'a, T> {
+        let (address, layout) = self.layout();
+        // SAFETY: as for `slice`.
+        unsafe { TileRef::new(address, layout) }
+    }
+
+    pub unsafe fn tile_mut<T>(&mut self) -> TileMut<'a, T> {
+        let (address, layout) = self.layout();
+        // SAFETY: as for `slice_mut`.
+        unsafe { TileMut::new(address, layout) }
     }
 
     pub unsafe fn pointer<T>(&mut self) -> *mut T {

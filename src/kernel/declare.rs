@@ -39,6 +39,8 @@
 /// | `x: &[T]` | read | `const T*, size_t` | `&[T]` |
 /// | `x: &mut [T]` | read and write | `T*, size_t` | `&mut [T]` |
 /// | `x: &out [T]` | write all, read nothing | `T*, size_t` | `&mut [T]` |
+/// | `x: &acc [T]` | [accumulate](crate::Data::accumulate) | `T*, size_t` | `&mut [T]` |
+/// | `x: &Tile<T>` (or `&mut`, `&out`, `&acc`) | as the slice | a pointer, and `size_t` rows, columns and leading dimension | [`TileRef`](crate::TileRef) or [`TileMut`](crate::TileMut) |
 /// | `x: *const T` | read | `const T*` | `*const T` |
 /// | `x: *mut T` | read and write | `T*` | `*mut T` |
 /// | `#[symbol] x: &[T]` (or `&mut`, `&out`) | as the slice | the `__constant__` or `__device__` variable `x` | as the slice |
@@ -91,18 +93,35 @@ macro_rules! __kernel {
     (@slice $head:tt $kind:tt [$($done:tt)*] $role:ident $p:ident: &[$t:ty] $(, $($rest:tt)*)?) => {
         $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Read], &'data $crate::Data<$t>, &[$t], slice]] $($($rest)*)? }
     };
+    (@slice $head:tt $kind:tt [$($done:tt)*] Slice $p:ident: &acc [$t:ty] $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Slice [Accumulate], &'data $crate::Data<$t>, &mut [$t], slice_mut]] $($($rest)*)? }
+    };
+    (@slice $head:tt $kind:tt [$($done:tt)*] Slice $p:ident: &acc Tile<$t:ty> $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Tile [Accumulate], &'data $crate::Tile<$t>, $crate::TileMut<'_, $t>, tile_mut]] $($($rest)*)? }
+    };
+    (@slice $head:tt $kind:tt [$($done:tt)*] Slice $p:ident: &out Tile<$t:ty> $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Tile [Overwrite], &'data $crate::Tile<$t>, $crate::TileMut<'_, $t>, tile_mut]] $($($rest)*)? }
+    };
+    (@slice $head:tt $kind:tt [$($done:tt)*] Slice $p:ident: &mut Tile<$t:ty> $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Tile [Write], &'data $crate::Tile<$t>, $crate::TileMut<'_, $t>, tile_mut]] $($($rest)*)? }
+    };
+    (@slice $head:tt $kind:tt [$($done:tt)*] Slice $p:ident: &Tile<$t:ty> $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Tile [Read], &'data $crate::Tile<$t>, $crate::TileRef<'_, $t>, tile]] $($($rest)*)? }
+    };
     (@slice $head:tt $kind:tt $done:tt $role:ident $p:ident: $($rest:tt)*) => {
-        ::core::compile_error!(::core::concat!("`", ::core::stringify!($p), "` has to be `&[T]`, `&mut [T]` or `&out [T]`"));
+        ::core::compile_error!(::core::concat!("`", ::core::stringify!($p), "` has to be `[T]` or `Tile<T>` behind `&`, `&mut`, `&out` or `&acc`"));
     };
 
-    (@pack $packer:ident $p:ident $t:ty) => { $packer.scalar::<$t>($p) };
-    (@pack $packer:ident $p:ident $t:ty, $mode:ident) => { $packer.data($p, $crate::__private::Mode::$mode) };
+    (@pack $packer:ident $p:ident $t:ty, Tile $mode:ident) => { $packer.tile($p, $crate::__private::Mode::$mode) };
+    (@pack $packer:ident $p:ident $t:ty, Scalar) => { $packer.scalar::<$t>($p) };
+    (@pack $packer:ident $p:ident $t:ty, $role:ident $mode:ident) => { $packer.data($p, $crate::__private::Mode::$mode) };
     (@option) => { ::core::option::Option::None };
     (@option $value:expr) => { ::core::option::Option::Some(::core::convert::Into::into($value)) };
-    (@twin [] $($params:tt)*) => { ::core::option::Option::None };
-    (@twin [$host:expr] $([$twin:ty, $unpack:ident])*) => {{
+    (@twin $name:ident [] $($params:tt)*) => { ::core::option::Option::None };
+    (@twin $name:ident [$host:expr] $([$twin:ty, $unpack:ident])*) => {{
         const __CUTASK_TWIN: fn($($twin),*) = $host;
         unsafe fn __cutask_run(words: &[u64]) {
+            let _alone = $crate::__private::Exclusion::enter($name::kernel(), words);
             #[allow(unused)]
             let mut words = $crate::__private::Unpacker(words);
             // SAFETY: the words were packed from these same parameters.
@@ -139,7 +158,7 @@ macro_rules! __kernel {
         $vis fn $name<'data>($($p: $argument),*) -> $crate::$call<'data> {
             #[allow(unused_mut)]
             let mut packer = $crate::__private::Packer::new($name::kernel());
-            $($crate::__kernel!(@pack packer $p $t $(, $mode)?);)*
+            $($crate::__kernel!(@pack packer $p $t, $role $($mode)?);)*
             // SAFETY: these are the declaration's parameters, in its order.
             unsafe { packer.$finish() }
         }
@@ -161,7 +180,7 @@ macro_rules! __kernel {
                     )),*];
                     let module = $crate::__kernel!(@option $($cuda)?);
                     let entry = $crate::__kernel!(@option $($entry)?);
-                    let twin = $crate::__kernel!(@twin $host $([$twin, $unpack])*);
+                    let twin = $crate::__kernel!(@twin $name $host $([$twin, $unpack])*);
                     // SAFETY: the twin is made from these parameters, and the declaration is `unsafe`.
                     unsafe { $crate::__private::Declaration::new(::core::stringify!($name), &params, module, entry, twin) }
                 }).kernel()

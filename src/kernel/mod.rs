@@ -3,6 +3,7 @@
 pub(crate) mod call;
 pub(crate) mod compile;
 mod declare;
+pub(crate) mod exclusion;
 mod grid;
 pub(crate) mod module;
 pub(crate) mod scalar;
@@ -61,7 +62,11 @@ impl Declaration {
         for param in params {
             starts.push(words);
             offsets.extend((words..).zip(param.cuda_sizes()).map(|(word, _)| word as u16));
-            words += if param.role == Role::Scalar { call::words_of(param.size) } else { 2 };
+            words += match param.role {
+                Role::Scalar => call::words_of(param.size),
+                Role::Tile(_) => 4,
+                _ => 2,
+            };
         }
         let name = name.trim_start_matches("r#");
         let (id, entry) = (NEXT.fetch_add(1, Ordering::Relaxed), entry.unwrap_or_else(|| name.into()));

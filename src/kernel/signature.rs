@@ -13,6 +13,8 @@ pub enum Role {
     Scalar,
     /// As two CUDA parameters: a pointer, and a `size_t` count of elements.
     Slice(Mode),
+    /// As a pointer and three `size_t`: rows, columns and the leading dimension.
+    Tile(Mode),
     /// As a pointer alone.
     Pointer(Mode),
     /// Through the `__constant__` or `__device__` variable of the parameter's name.
@@ -61,6 +63,7 @@ impl Param {
         let (size, count) = match self.role {
             Role::Scalar => (self.size, 1),
             Role::Slice(_) => (8, 2),
+            Role::Tile(_) => (8, 4),
             Role::Pointer(_) => (8, 1),
             Role::Symbol(_) => (0, 0),
         };

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-pub(crate) use device::DevicePool;
+pub(crate) use device::{DevicePool, Fit};
 use memmap2::MmapMut;
 pub(crate) use pinned::{CHUNK, PinnedPool};
 
@@ -17,6 +17,14 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Up to this size, copying, zeroing or freeing host memory is quick enough for an executor thread.
 pub(crate) const SMALL: usize = 256 << 10;
+
+/// The bytes of a pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Levels {
+    pub live: usize,
+    pub cached: usize,
+    pub peak: usize,
+}
 
 /// A block of memory. Dropping it gives it back, so no work may be using it then.
 pub(crate) struct Buffer {
@@ -28,7 +36,7 @@ pub(crate) struct Buffer {
 
 enum Owner {
     Heap { _storage: Box<dyn Any + Send + Sync> },
-    Device(Arc<DevicePool>),
+    Device { pool: Arc<DevicePool>, leaving: bool },
     Pinned(Arc<PinnedPool>),
     Staging(Arc<PinnedPool>),
 }
@@ -62,6 +70,18 @@ impl Buffer {
         self.address
     }
 
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// Tells the pool that the block comes back when work in flight ends, so that nothing is evicted for it.
+    pub fn give_notice(&mut self) {
+        if let Owner::Device { pool, leaving: leaving @ false } = &mut self.owner {
+            *leaving = true;
+            pool.expect_back(self.capacity);
+        }
+    }
+
     /// Whether it is ordinary host memory, which a device cannot copy by itself.
     pub fn is_pageable(&self) -> bool {
         matches!(self.owner, Owner::Heap { .. })
@@ -76,7 +96,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         match &self.owner {
             Owner::Heap { .. } => {}
-            Owner::Device(pool) => pool.give_back(self.address, self.capacity),
+            Owner::Device { pool, leaving } => pool.give_back(self.address, self.capacity, *leaving),
             Owner::Pinned(pool) => pool.give_back(self.address, self.capacity),
             Owner::Staging(pool) => pool.give_back_staging(self.address),
         }
@@ -109,6 +129,23 @@ impl FreeList {
         let address = self.blocks.get_mut(&capacity)?.pop()?;
         self.bytes -= capacity;
         Some(address)
+    }
+
+    /// Takes out blocks, the largest first, until at most `bytes` are left.
+    fn shrink_to(&mut self, bytes: usize) -> Vec<(Address, usize)> {
+        let mut taken = Vec::new();
+        while self.bytes > bytes
+            && let Some(mut largest) = self.blocks.last_entry()
+        {
+            match largest.get_mut().pop() {
+                Some(address) => {
+                    self.bytes -= largest.key();
+                    taken.push((address, *largest.key()));
+                }
+                None => drop(largest.remove()),
+            }
+        }
+        taken
     }
 
     /// Takes out every block of at least `capacity` bytes.

@@ -82,6 +82,10 @@ impl PinnedPool {
         }
     }
 
+    pub fn total(&self) -> usize {
+        self.state.lock().total
+    }
+
     /// A buffer of [`CHUNK`] bytes. Blocks.
     pub fn take_staging(self: &Arc<Self>) -> Result<Buffer> {
         let spare = self.state.lock().staging.pop();

@@ -71,7 +71,7 @@ impl Flow {
             pairs = pair(to, from)?;
             let mut uses = Vec::new();
             for (to, from) in &pairs {
-                let written = self.recorder().is_some() || from.cell.state.lock().promised;
+                let written = self.recorder().is_some() || from.cell.is_promised();
                 let usable = to.cell.check_owner(self.core()).and(from.cell.check_owner(self.core())).and(
                     match written {
                         true => Ok(()),

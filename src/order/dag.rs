@@ -2,35 +2,31 @@
 
 use std::collections::HashMap;
 
-use super::Mode;
+use super::{Mode, Share};
 
 /// Finds each task's direct predecessors, as the tasks are added in order.
 #[derive(Default)]
 pub(crate) struct Dag(HashMap<u32, Users>);
 
+/// Tasks that use the data side by side form a group, which comes after the group before.
 #[derive(Default)]
 struct Users {
-    writer: Option<usize>,
-    readers: Vec<usize>,
+    share: Option<Share>,
+    group: Vec<usize>,
+    before: Vec<usize>,
 }
 
 impl Dag {
     /// Adds `task`, which uses numbered data, and returns the tasks that it comes after.
     pub fn add(&mut self, task: usize, uses: impl IntoIterator<Item = (u32, Mode)>) -> Vec<usize> {
         let mut after = Vec::new();
-        for (data, mode) in uses {
-            let users = self.0.entry(data).or_default();
-            // Readers already come after the writer.
-            if mode.writes() && !users.readers.is_empty() {
-                after.append(&mut users.readers);
-            } else {
-                after.extend(users.writer);
+        for (data, mode) in uses.into_iter().filter(|&(_, mode)| mode != Mode::Locate) {
+            let (users, share) = (self.0.entry(data).or_default(), mode.share(0));
+            if users.share.replace(share) != Some(share) || share == Share::Nobody {
+                users.before = std::mem::take(&mut users.group);
             }
-            if mode.writes() {
-                users.writer = Some(task);
-            } else {
-                users.readers.push(task);
-            }
+            users.group.push(task);
+            after.extend_from_slice(&users.before);
         }
         after.sort_unstable();
         after.dedup();

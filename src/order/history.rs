@@ -2,11 +2,12 @@
 
 use super::{Mode, Ticket, Tickets};
 
-/// The last write, and the reads since.
-#[derive(Debug, Default)]
+/// The last write, and the reads and accumulations since.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     written: Option<Ticket>,
     reads: Tickets,
+    sums: Option<Box<Tickets>>,
 }
 
 impl History {
@@ -18,6 +19,9 @@ impl History {
     #[inline]
     pub fn hazards(&self, mode: Mode, waits: &mut Tickets) {
         waits.extend(self.written);
+        if let Some(sums) = self.sums.as_ref().filter(|_| mode != Mode::Accumulate) {
+            waits.extend(sums.iter());
+        }
         if mode.writes() {
             waits.extend(self.reads.iter());
         }
@@ -26,8 +30,10 @@ impl History {
     /// Notes a use that waited for its hazards. It has no ticket if it has already ended.
     #[inline]
     pub fn record(&mut self, mode: Mode, ticket: Option<Ticket>) {
-        if mode.writes() {
-            self.written = ticket;
+        if mode == Mode::Accumulate {
+            self.sums.get_or_insert_default().extend(ticket);
+        } else if mode.writes() {
+            (self.written, self.sums) = (ticket, None);
             self.reads.clear();
         } else {
             self.reads.extend(ticket);
@@ -59,5 +65,15 @@ mod tests {
         assert_eq!(hazards(&history, Mode::Write), [(2, 2)]);
         history.record(Mode::Write, None);
         assert_eq!(hazards(&history, Mode::Write), []);
+    }
+
+    #[test]
+    fn accumulations_wait_for_readers_and_not_for_each_other() {
+        let mut history = History::default();
+        for (lane, mode) in [Mode::Write, Mode::Accumulate, Mode::Read].into_iter().enumerate() {
+            history.record(mode, Some(Ticket::new(lane, 1)));
+        }
+        assert_eq!(hazards(&history, Mode::Accumulate), [(0, 1), (2, 1)]);
+        assert_eq!(hazards(&history, Mode::Read), [(0, 1), (1, 1)]);
     }
 }

@@ -8,18 +8,23 @@
 //! 2. On the device, a [`History`] holds the [`Ticket`]s of issued tasks, which the next task's
 //!    stream has to wait for.
 //!
-//! [`Copies`] knows which places hold the current contents.
+//! [`Copies`] knows which places hold the current contents. An array has all three for each piece of its
+//! [`Mosaic`].
 
 mod copies;
 mod dag;
 mod history;
+mod mosaic;
 mod queue;
+mod region;
 mod ticket;
 
-pub(crate) use copies::{Copies, Lookup, Site, Source};
+pub(crate) use copies::{Copies, Site, Source};
 pub(crate) use dag::Dag;
 pub(crate) use history::History;
-pub(crate) use queue::Queue;
+pub(crate) use mosaic::Mosaic;
+pub(crate) use queue::{Queue, Share};
+pub(crate) use region::{Region, covers, meet};
 pub(crate) use ticket::{Ticket, Tickets};
 
 /// How a task uses one piece of data.
@@ -33,14 +38,29 @@ pub enum Mode {
     Overwrite,
     /// May write it or not, as a loop does. It keeps the contents if there are any.
     Amend,
+    /// Adds to it, in any order with other tasks that do.
+    Accumulate,
+    /// Needs only its address, as the task's other uses cover it.
+    Locate,
 }
 
 impl Mode {
+    #[inline]
     pub(crate) fn writes(self) -> bool {
-        self != Self::Read
+        !matches!(self, Self::Read | Self::Locate)
     }
 
+    #[inline]
     pub(crate) fn reads(self) -> bool {
-        self != Self::Overwrite
+        !matches!(self, Self::Overwrite | Self::Locate)
+    }
+
+    #[inline]
+    pub(crate) fn share(self, device: usize) -> Share {
+        match self {
+            Self::Read => Share::Readers,
+            Self::Accumulate => Share::Sums(device as u16),
+            _ => Share::Nobody,
+        }
     }
 }

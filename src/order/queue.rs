@@ -2,40 +2,53 @@
 
 use std::collections::VecDeque;
 
-use super::Mode;
+/// With whom a turn is shared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Share {
+    Nobody,
+    Readers,
+    /// The tasks that accumulate into the copy on this device.
+    Sums(u16),
+}
 
 /// A first-come, first-served reader-writer lock whose waiters are values, not threads.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Queue<W> {
-    readers: usize,
-    writer: bool,
-    waiting: VecDeque<(Mode, W)>,
+    holders: u32,
+    share: Share,
+    waiting: VecDeque<(Share, W)>,
 }
 
 impl<W> Queue<W> {
     pub fn new() -> Self {
-        Self { readers: 0, writer: false, waiting: VecDeque::new() }
+        Self { holders: 0, share: Share::Nobody, waiting: VecDeque::new() }
+    }
+
+    /// Whether a turn is free now.
+    #[inline]
+    pub fn admits(&self, share: Share) -> bool {
+        self.waiting.is_empty() && self.fits(share)
     }
 
     /// Takes a turn if one is free now.
     #[inline]
-    pub fn try_enter(&mut self, mode: Mode) -> bool {
-        self.waiting.is_empty() && self.take(mode)
+    pub fn try_enter(&mut self, share: Share) -> bool {
+        self.waiting.is_empty() && self.take(share)
     }
 
     /// Joins the line, after [`try_enter`](Self::try_enter) said no.
-    pub fn wait(&mut self, mode: Mode, waiter: W) {
-        self.waiting.push_back((mode, waiter));
+    pub fn wait(&mut self, share: Share, waiter: W) {
+        self.waiting.push_back((share, waiter));
+    }
+
+    pub fn waiters(&self) -> impl Iterator<Item = &W> {
+        self.waiting.iter().map(|(_, waiter)| waiter)
     }
 
     /// Ends a turn, and hands `granted` each waiter whose turn begins.
     #[inline]
-    pub fn leave(&mut self, mode: Mode, granted: impl FnMut(W)) {
-        if mode.writes() {
-            self.writer = false;
-        } else {
-            self.readers -= 1;
-        }
+    pub fn leave(&mut self, granted: impl FnMut(W)) {
+        self.holders -= 1;
         if !self.waiting.is_empty() {
             self.grant(granted);
         }
@@ -52,50 +65,48 @@ impl<W> Queue<W> {
     }
 
     #[inline]
-    fn take(&mut self, mode: Mode) -> bool {
-        if self.writer || (mode.writes() && self.readers > 0) {
-            return false;
+    fn fits(&self, share: Share) -> bool {
+        self.holders == 0 || (share == self.share && share != Share::Nobody)
+    }
+
+    #[inline]
+    fn take(&mut self, share: Share) -> bool {
+        let fits = self.fits(share);
+        if fits {
+            (self.holders, self.share) = (self.holders + 1, share);
         }
-        if mode.writes() {
-            self.writer = true;
-        } else {
-            self.readers += 1;
-        }
-        true
+        fits
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Mode::{Overwrite, Read, Write};
+    use super::Share::{Nobody, Readers, Sums};
     use super::*;
 
-    fn leave(queue: &mut Queue<char>, mode: Mode) -> String {
+    fn leave(queue: &mut Queue<char>) -> String {
         let mut granted = String::new();
-        queue.leave(mode, |name| granted.push(name));
+        queue.leave(|name| granted.push(name));
         granted
     }
 
     #[test]
-    fn readers_share_a_turn_and_writers_wait_for_all_of_them() {
+    fn like_uses_share_a_turn_and_others_wait_for_all_of_them() {
         let mut queue = Queue::new();
-        assert!(queue.try_enter(Write));
-        for (mode, name) in [(Read, 'a'), (Read, 'b'), (Overwrite, 'c'), (Read, 'd')] {
-            assert!(!queue.try_enter(mode));
-            queue.wait(mode, name);
+        assert!(queue.try_enter(Nobody));
+        for (share, name) in [Readers, Readers, Nobody, Sums(0), Sums(0), Sums(1)].into_iter().zip('a'..) {
+            assert!(!queue.try_enter(share));
+            queue.wait(share, name);
         }
-        assert_eq!(leave(&mut queue, Write), "ab");
-        assert_eq!(leave(&mut queue, Read), "");
-        assert_eq!(leave(&mut queue, Read), "c");
-        assert_eq!(leave(&mut queue, Overwrite), "d");
+        assert_eq!([(); 6].map(|()| leave(&mut queue)), ["ab", "", "c", "de", "", "f"]);
     }
 
     #[test]
     fn a_reader_does_not_pass_a_waiting_writer() {
         let mut queue = Queue::new();
-        assert!(queue.try_enter(Read));
-        assert!(queue.try_enter(Read));
-        queue.wait(Write, 'w');
-        assert!(!queue.try_enter(Read));
+        assert!(queue.try_enter(Readers));
+        assert!(queue.try_enter(Readers));
+        queue.wait(Nobody, 'w');
+        assert!(!queue.try_enter(Readers));
     }
 }

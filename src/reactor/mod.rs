@@ -62,6 +62,22 @@ impl Timelines {
         timeline.check(lane, ticket.sequence()).unwrap_or(true)
     }
 
+    /// Whether all are known to be complete. It makes no driver call.
+    pub fn are_complete(&self, tickets: &Tickets) -> bool {
+        tickets.iter().all(|ticket| self.known(ticket).unwrap_or(false))
+    }
+
+    /// The last work issued on each lane that has any in flight.
+    pub fn tails(&self) -> impl Iterator<Item = Ticket> {
+        self.0.iter().flat_map(|timeline| timeline.tails())
+    }
+
+    /// The same, after every launch that has claimed its lane.
+    pub fn settled_tails(&self) -> impl Iterator<Item = Ticket> {
+        self.0.iter().flat_map(|timeline| &timeline.lanes).for_each(|lane| drop(lane.tail.lock()));
+        self.tails()
+    }
+
     /// Makes a stream that is not one of ours wait for `tickets`.
     ///
     /// # Safety

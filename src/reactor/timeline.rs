@@ -212,6 +212,12 @@ impl Timeline {
         busy.map(|lane| Ticket::new(lane.number, lane.issued()))
     }
 
+    /// A time that advances with each piece of work.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.clock.load(Ordering::Relaxed)
+    }
+
     /// How many tasks have been issued.
     pub fn tasks(&self) -> u64 {
         self.lanes.iter().map(|lane| lane.tail.lock().tasks).sum()

@@ -50,6 +50,7 @@ impl Default for Builder {
             waiting: Waiting::default(),
             max_held: 1 << 20,
             pinned_limit: 2 << 30,
+            memory_budget: None,
             kernel_cache: default_cache(),
             check_cuda: None,
             device_control_flow: true,
@@ -123,6 +124,13 @@ impl Builder {
     /// 1,048,576. See also [`Flow::reserve`](crate::Flow::reserve).
     pub fn max_held(mut self, tasks: usize) -> Self {
         self.settings.max_held = tasks;
+        self
+    }
+
+    /// The most memory to use on each device. Beyond it, the least recently used data moves to the host. The
+    /// default is all that the driver will give.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.settings.memory_budget = Some(bytes);
         self
     }
 

@@ -2,6 +2,7 @@
 
 mod builder;
 mod report;
+mod usage;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::sync::atomic::Ordering;
 pub use builder::Builder;
 use futures::{Stream, TryFuture};
 pub use report::Report;
+pub use usage::Usage;
 
 use crate::data::{Data, Element, Shape};
 use crate::device::{Backend, Device};
@@ -134,6 +136,17 @@ impl Runtime {
         Report::of(&self.core)
     }
 
+    /// How much memory a place uses now.
+    pub fn usage(&self, place: &Place) -> Result<Usage> {
+        self.core.device(place.index()).map(|_| Usage::of_device(&self.core, place.index()))
+    }
+
+    /// Gives cached device memory and unused pinned memory back to the system.
+    pub async fn trim(&self) {
+        let core = Arc::clone(&self.core);
+        let _ = self.core.cleaner.ask(move || core.trim()).await;
+    }
+
     /// Refuses new tasks, waits for all others, gives unused memory back, and reports.
     ///
     /// It returns the first failure that nobody has been handed, if there is one. It can be called
@@ -146,8 +159,7 @@ impl Runtime {
         let mut fence = self.fence();
         let drained = std::future::poll_fn(|cx| fence.poll_unseen(cx)).await;
 
-        let owner = Arc::clone(core);
-        let _ = core.cleaner.ask(move || owner.trim()).await;
+        self.trim().await;
         let faults = core.engines.iter().filter_map(|engine| engine.timeline.health().err());
         let drained = drained.err().filter(|error| error.kind() != ErrorKind::Cancelled);
         let failures = core.unseen(None).into_iter().chain(drained).chain(faults);

@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use super::admission::Admission;
 use super::dispatcher::Dispatcher;
 use super::library::Library;
+use super::room::Room;
 use super::scope::Scope;
 use crate::backend::Driver;
 use crate::device::Device;
@@ -37,6 +38,7 @@ pub(crate) struct Settings {
     pub waiting: Waiting,
     pub max_held: usize,
     pub pinned_limit: usize,
+    pub memory_budget: Option<usize>,
     pub kernel_cache: Option<PathBuf>,
     /// The capability for which the CPU backend compiles each kernel's CUDA code, to check it.
     pub check_cuda: Option<(u32, u32)>,
@@ -51,6 +53,7 @@ pub(crate) struct Settings {
 /// One device of a runtime.
 pub(crate) struct Engine {
     pub memory: Arc<DevicePool>,
+    pub(super) room: Room,
     pub library: Library,
     pub timeline: Arc<Timeline>,
     pub dispatcher: Arc<Dispatcher>,
@@ -67,6 +70,9 @@ pub(crate) struct Counters {
     pub driven: AtomicU64,
     pub uploaded: AtomicU64,
     pub downloaded: AtomicU64,
+    /// Bytes from and to other devices.
+    pub received: AtomicU64,
+    pub sent: AtomicU64,
 }
 
 type Quarantine = Arc<Mutex<Vec<Box<dyn Send>>>>;
@@ -119,7 +125,8 @@ impl Core {
             let timeline =
                 Arc::new(Timeline::new(Arc::clone(driver), index, drivers.len(), settings.waiting)?);
             let engine = Arc::new(Engine {
-                memory: DevicePool::new(Arc::clone(driver), cleaner.clone())?,
+                memory: DevicePool::new(Arc::clone(driver), settings.memory_budget, cleaner.clone()),
+                room: Room::default(),
                 library: Library::new(Arc::clone(driver)),
                 dispatcher: Dispatcher::new(Arc::clone(&timeline)),
                 timeline,
@@ -197,13 +204,23 @@ impl Core {
 
     /// Drops `payload` once `tickets` are complete. Unless it is `quick`, the cleaner does that.
     pub fn retire(&self, tickets: Tickets, payload: impl Send + 'static, quick: bool) {
+        self.retire_with(Haste::Lazy, tickets, payload, quick);
+    }
+
+    pub fn retire_with(&self, haste: Haste, tickets: Tickets, payload: impl Send + 'static, quick: bool) {
         let cleaner = (!quick).then(|| self.cleaner.clone());
         let quarantine = Arc::clone(&self.quarantine);
-        self.timelines.after(tickets, Haste::Lazy, move |done| match (done, cleaner) {
+        self.timelines.after(tickets, haste, move |done| match (done, cleaner) {
             (Err(_), _) => quarantine.lock().push(Box::new(payload)),
             (Ok(()), Some(cleaner)) => cleaner.run(|| drop(payload)),
             (Ok(()), None) => drop(payload),
         });
+    }
+
+    /// Blocks until all work issued so far is over, and what it held has been given back.
+    pub fn drain(&self) {
+        self.timelines.drain();
+        self.cleaner.flush();
     }
 
     /// Remembers the first cause of a failure on `device`.

@@ -6,17 +6,26 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::cell::Effect;
-use super::issue::Needs;
+use super::array::{Piece, State};
+use super::gather::Needs;
 use super::node::Turn;
+use super::turns::{Effect, Grip};
 use super::{Cell, Core, FlowState, Origin, Use};
 use crate::backend::{ALIGN, Address, Launch};
 use crate::kernel::Grid;
 use crate::kernel::call::Call;
-use crate::order::{Site, Ticket};
+use crate::order::{Mode, Site, Ticket, covers};
 use crate::reactor::{Class, Request};
 
 type Argument<'a> = Use<&'a Arc<Cell>>;
+
+/// One try at a launch.
+struct Express<'a> {
+    core: &'a Arc<Core>,
+    device: usize,
+    now: u64,
+    needs: Needs,
+}
 
 /// Issues the call, or else changes nothing.
 pub(crate) fn launch(
@@ -25,8 +34,8 @@ pub(crate) fn launch(
     call: &mut Call<'_>,
     grid: &Grid,
 ) -> Option<Ticket> {
-    let core = &flow.core;
-    let engine = core.engines.get(origin.device)?;
+    let (core, device) = (&flow.core, origin.device);
+    let engine = core.engines.get(device)?;
     let loaded = engine.library.get(call.kernel)?.as_ref().ok()?;
     let usual = core.is_open()
         && !flow.cancelled.load(Ordering::Acquire)
@@ -38,21 +47,25 @@ pub(crate) fn launch(
     let geometry = grid.plain(loaded.max_threads, loaded.max_shared_memory).filter(|_| usual)?;
 
     // Turns are only tried, never waited for, so they can be taken one by one in any order.
-    let (site, uses, words) = (Site::Device(origin.device), &call.arguments[..], &mut call.words[..]);
-    let mut needs = Needs::default();
-    let taken = uses.iter().take_while(|used| enter(core, used, site, &mut needs, words)).count();
+    let (uses, words) = (&mut call.arguments[..], &mut call.words[..]);
+    let mut express = Express { core, device, now: engine.timeline.now(), needs: Needs::default() };
+    let taken = uses
+        .iter_mut()
+        .map_while(|used| {
+            express.enter(used).map(|at| words.get_mut(used.slot as usize).map(|word| *word = at))
+        })
+        .count();
 
-    let mut ticket = None;
-    if taken == uses.len() && core.timelines.health(origin.device, &needs.waits).is_ok() {
-        let (waits, home) = (&needs.waits, needs.home);
-        let request = Request {
-            class: Class::Compute(origin.priority),
-            waits,
-            home,
-            label: Some(origin.label),
-            senior: false,
+    let (mut ticket, Needs { waits, home }) = (None, &express.needs);
+    if taken == uses.len() && core.timelines.health(device, waits).is_ok() {
+        let class = Class::Compute(origin.priority);
+        let request = Request { class, waits, home: *home, label: Some(origin.label), senior: false };
+        let stays = |used: &Argument<'_>| {
+            !used.untracked || express.published(used) == words.get(used.slot as usize).copied()
         };
-        if let Ok(claim) = engine.timeline.claim(&request) {
+        if let Ok(claim) = engine.timeline.claim(&request)
+            && uses.iter().all(stays)
+        {
             let launch = Launch { code: loaded.code, geometry, words, offsets: &call.kernel.0.offsets };
             // SAFETY: the declaration was checked against the code, and its author vouches for the rest.
             // `waits` has every conflicting use, later ones will wait for the ticket, and memory is freed
@@ -63,46 +76,119 @@ pub(crate) fn launch(
 
     let mut turn = Turn::default();
     if let Some(ticket) = ticket {
-        for used in uses {
-            let state = &mut *used.cell.state.lock();
-            state.history.record(used.mode, Some(ticket));
-            if used.mode.writes() {
-                state.copies.written(Some(site));
-            }
-            state.queue.leave(used.mode, |node| turn.unblock(node));
-        }
+        uses.iter_mut()
+            .filter(|used| !used.untracked)
+            .for_each(|used| leave(used, device, ticket, &mut turn));
         flow.scope.note_ticket(ticket);
     } else {
-        withdraw(&uses[..taken], &mut turn);
+        withdraw(&mut uses[..taken], &mut turn);
     }
     turn.finish();
     ticket
 }
 
-/// Takes the turn on one piece of data, if it is free and the data is ready at `site`.
+impl Express<'_> {
+    /// Takes the turn on one piece of data and returns its address, if it is free and ready.
+    #[inline]
+    fn enter(&mut self, used: &mut Argument<'_>) -> Option<Address> {
+        let (cell, mode) = (used.cell, used.mode);
+        cell.core.get().filter(|owner| Arc::ptr_eq(owner, self.core))?;
+        if cell.frozen.is_set()
+            && let Some(address) = self.enter_frozen(used)
+        {
+            return Some(address);
+        }
+        let state = &mut *cell.state.lock();
+        if (mode.writes() && cell.frozen.is_set()) || cell.bytes == 0 {
+            return self.enter_empty(used, state);
+        }
+        state.cut(&cell.region);
+        let State { pieces, blocks, .. } = state;
+        let (site, extent) = (Site::Device(self.device), cell.region.extent());
+        let block =
+            blocks.iter_mut().find(|it| it.site == site && covers(&it.range, &extent) && !it.leaving)?;
+        if let Some(piece) = pieces.whole() {
+            self.is_ready(piece, mode).then(|| self.take(piece, mode))?;
+        } else {
+            let mut within = pieces.within(&cell.region);
+            within.clone().all(|index| self.is_ready(&pieces[index], mode)).then_some(())?;
+            within.by_ref().for_each(|index| self.take(&mut pieces[index], mode));
+        }
+        (block.pins, block.used) = (block.pins + 1, self.now);
+        used.grip = Grip { pin: Some(self.device as u16), claims: mode.writes() };
+        Some(block.address(cell.region.start))
+    }
+
+    #[inline]
+    fn is_ready(&self, piece: &Piece, mode: Mode) -> bool {
+        let valid = mode == Mode::Overwrite || piece.copies.valid_at(Site::Device(self.device)).is_some();
+        valid
+            && piece.promised
+            && piece.mark.is_none()
+            && !piece.filling
+            && piece.queue.admits(mode.share(self.device))
+    }
+
+    #[inline]
+    fn take(&mut self, piece: &mut Piece, mode: Mode) {
+        piece.queue.try_enter(mode.share(self.device));
+        piece.claims += u32::from(mode.writes());
+        self.needs.waits.extend(piece.copies.valid_at(Site::Device(self.device)).flatten());
+        self.needs.follow(&piece.history, mode);
+    }
+
+    #[cold]
+    fn enter_empty(&mut self, used: &mut Argument<'_>, state: &mut State) -> Option<Address> {
+        let piece =
+            state.pieces.whole().filter(|piece| piece.mark.is_none() && !used.cell.frozen.is_set())?;
+        piece.queue.admits(used.mode.share(self.device)).then(|| self.take(piece, used.mode))?;
+        used.grip.claims = used.mode.writes();
+        Some(ALIGN as Address)
+    }
+
+    #[inline(never)]
+    fn enter_frozen(&self, used: &mut Argument<'_>) -> Option<Address> {
+        (used.mode == Mode::Read).then_some(())?;
+        let address = self
+            .published(used)
+            .or_else(|| used.cell.publish(self.core, self.device).and(self.published(used)))?;
+        used.untracked = true;
+        Some(address)
+    }
+
+    fn published(&self, used: &Argument<'_>) -> Option<Address> {
+        used.cell.frozen.address(self.device).map(|address| address + used.cell.region.start as Address)
+    }
+}
+
 #[inline]
-fn enter(core: &Arc<Core>, used: &Argument<'_>, site: Site, needs: &mut Needs, words: &mut [u64]) -> bool {
-    if !used.cell.core.get().is_some_and(|owner| Arc::ptr_eq(owner, core)) {
-        return false;
-    }
-    let state = &mut *used.cell.state.lock();
-    let ready = match state.copies.valid_at(site) {
-        Some((buffer, filled)) => Some((buffer.address(), filled)),
-        None => (used.cell.bytes == 0).then_some((ALIGN as Address, None)),
+fn leave(used: &mut Argument<'_>, device: usize, ticket: Ticket, turn: &mut Turn) {
+    let (site, mode) = (Site::Device(device), used.mode);
+    let mut state = used.cell.state.lock();
+    let Some(piece) = state.pieces.whole() else {
+        drop(state);
+        return release(used, Effect::Ran(site, Some(ticket)), turn);
     };
-    let Some((address, filled)) = ready.filter(|_| state.mark.is_none() && state.queue.try_enter(used.mode))
-    else {
-        return false;
-    };
-    if let Some(word) = words.get_mut(used.slot as usize) {
-        *word = address;
+    piece.history.record(mode, Some(ticket));
+    if mode.writes() {
+        piece.claims -= 1;
+        piece.copies.written(Some(site));
     }
-    needs.waits.extend(filled);
-    needs.follow(&state.history, used.mode);
-    true
+    piece.queue.leave(|node| turn.unblock(node));
+    // An array in one piece is used whole, so it has one block here.
+    state.blocks.iter_mut().filter(|block| block.site == site).for_each(|block| block.pins -= 1);
+}
+
+#[inline(never)]
+fn release(used: &mut Argument<'_>, effect: Effect<'_>, turn: &mut Turn) {
+    used.release(effect, turn);
 }
 
 #[cold]
-fn withdraw(uses: &[Argument<'_>], turn: &mut Turn) {
-    uses.iter().for_each(|used| used.release(Effect::Withdrawn, turn));
+fn withdraw(uses: &mut [Argument<'_>], turn: &mut Turn) {
+    for used in uses {
+        if !std::mem::take(&mut used.untracked) {
+            release(used, Effect::Withdrawn, turn);
+        }
+    }
 }

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use super::cell::Effect;
-use super::node::Turn;
+use super::evict::Evictor;
 use super::tape::{Op, Tape, resolve};
-use super::{Cell, Core, Use, lower, settle};
+use super::{Cell, Core, Keep, Use, lower};
 use crate::backend::graph::Action;
-use crate::backend::{Address, Driver, Event, Stream};
+use crate::backend::{Driver, Event, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
-use crate::order::{Site, Tickets};
+use crate::order::{Mode, Site, Tickets};
+
+/// The scratch memory that captured work uses, and what keeps its data in place.
+pub(crate) type Captured = (Vec<Buffer>, Vec<Keep>);
 
 /// A point in the caller's stream.
 pub(crate) struct Mark {
@@ -35,8 +37,7 @@ impl Drop for Mark {
     }
 }
 
-/// Puts the tape into the caller's capture, or refuses before it has put anything there. Returns the
-/// scratch memory that the captured work uses.
+/// Puts the tape into the caller's capture, or refuses before it has put anything there.
 ///
 /// # Safety
 /// `stream` is of `device` and is capturing, and the result and the cells outlive what it captures.
@@ -46,12 +47,12 @@ pub(crate) unsafe fn capture(
     stream: Stream,
     tape: &Tape,
     cells: &[Arc<Cell>],
-) -> Result<Vec<Buffer>> {
+) -> Result<Captured> {
     let whole = 0..tape.0.len();
-    let mut addresses = vec![0; cells.len()];
-    for used in resolve(&tape.uses(whole.clone()), cells).0 {
-        addresses[used.slot as usize] = address_at_rest(core, device, &used)?;
-    }
+    let uses = tape.uses(whole.clone());
+    let keeps: Vec<_> = uses.iter().map(|used| Keep::new(&cells[used.cell as usize], device)).collect();
+    let addresses = Evictor::hasty(core, device).with_addresses(core, resolve(&uses, cells), Ok)?;
+    resolve(&uses, cells).0.iter().try_for_each(|used| check_at_rest(core, device, used))?;
     let mut actions = Vec::new();
     for item in &tape.0 {
         if item.device != device || !item.fits_a_capture() || item.check().is_some() {
@@ -90,41 +91,37 @@ pub(crate) unsafe fn capture(
         );
         let joined = driver.set_capture_tips(stream, &tips);
         match captured.and(joined) {
-            Ok(()) => Ok(scratch),
+            Ok(()) => Ok((scratch, keeps)),
             Err(error) => {
                 // Part of the work is in the capture, and nothing would keep its memory.
-                std::mem::forget((scratch, cells.to_vec()));
+                std::mem::forget((scratch, keeps));
                 Err(error)
             }
         }
     }
 }
 
-/// The device address of data that nothing is using, and that is valid there if it is read.
-fn address_at_rest(core: &Arc<Core>, device: usize, used: &Use) -> Result<Address> {
-    let cell = &used.cell;
-    let address = settle::reserve(core, cell, device)?;
+/// Fails unless nothing is using the data, and it is valid on the device if it is read.
+fn check_at_rest(core: &Core, device: usize, used: &Use) -> Result<()> {
+    let (cell, mode) = (&used.cell, used.mode);
+    cell.check_frozen(mode)?;
     let mut state = cell.state.lock();
-    let not_ready = |why: &str| Err(Error::new(ErrorKind::NotReady, format!("{} {why}", cell.describe())));
-    if !state.queue.try_enter(used.mode) {
-        drop(state);
-        return not_ready("is still in use; await its tasks before the capture");
+    state.cut(&cell.region);
+    let (mut free, mut usable, mut hazards) = (true, true, Tickets::default());
+    for piece in
+        state.pieces.within(&cell.region).filter(|_| mode != Mode::Locate).map(|index| &state.pieces[index])
+    {
+        let valid = piece.copies.valid_at(Site::Device(device));
+        free &= piece.queue.admits(mode.share(device)) && !piece.filling;
+        usable &= !mode.reads() || (piece.mark.is_none() && (valid.is_some() || cell.bytes == 0));
+        hazards.extend(valid.flatten());
+        piece.history.hazards(mode, &mut hazards);
     }
-    let valid =
-        state.copies.valid_at(Site::Device(device)).map(|(buffer, filled)| (buffer.address(), filled));
-    let mut hazards = Tickets::from_iter(valid.and_then(|(_, filled)| filled));
-    state.history.hazards(used.mode, &mut hazards);
-    let usable = !used.mode.reads() || (state.mark.is_none() && (valid.is_some() || cell.bytes == 0));
     drop(state);
-    let mut turn = Turn::default();
-    used.release(Effect::Withdrawn, &mut turn);
-    turn.finish();
-
-    if !usable {
-        return not_ready("is not on the device; await a prefetch of it before the capture");
-    }
-    if !hazards.iter().all(|ticket| core.timelines.reached(ticket)) {
-        return not_ready("is still in use; await its tasks before the capture");
-    }
-    Ok(valid.map_or(address, |(address, _)| address))
+    let why = match free {
+        true if !usable => "is not on the device; await a prefetch of it before the capture",
+        true if hazards.iter().all(|ticket| core.timelines.reached(ticket)) => return Ok(()),
+        _ => "is still in use; await its tasks before the capture",
+    };
+    Err(Error::new(ErrorKind::NotReady, format!("{} {why}", cell.describe())))
 }

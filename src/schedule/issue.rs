@@ -3,20 +3,22 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::cell::{Effect, State};
 use super::core::Engine;
+use super::gather::{self, Needs};
+use super::home::Pinning;
 use super::job::{Addresses, Failure};
 use super::node::Turn;
 use super::scope::Latch;
 use super::segment::{self, Build};
-use super::settle::{self, Chore};
+use super::settle::Fill;
+use super::staged::Staged;
 use super::stream::Lent;
+use super::turns::Effect;
 use super::verdict::{self, Reports};
-use super::{Cell, Core, Job, Node, Origin, Outcome, Use, Uses, Work, launch, stream};
-use crate::backend::{ALIGN, Address};
+use super::{Cell, Core, Job, Node, Origin, Outcome, Uses, Work, launch, room, stream};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::kernel::Kernel;
-use crate::order::{History, Lookup, Mode, Site, Ticket, Tickets};
+use crate::order::{Site, Ticket, Tickets};
 use crate::reactor::{Claim, Class, Full, Haste, Request};
 
 pub(super) enum Step {
@@ -39,8 +41,13 @@ pub(super) enum Ending {
 pub(super) enum Obstacle {
     /// Another task is allocating or filling a copy of this data.
     Settling(Arc<Cell>),
-    /// An allocation or a copy that has to run on another thread.
-    Chore(Box<Chore>),
+    /// A copy that has to run on other threads.
+    Staged(Box<Fill>),
+    Pinning(Pinning),
+    /// Memory on a device.
+    Room(usize),
+    /// Nothing any more.
+    None,
     Code(Kernel),
     /// Room on a lane of a device.
     Lane(Arc<Engine>, usize),
@@ -76,11 +83,14 @@ impl Obstacle {
     /// Has `node` run again when the obstacle is gone.
     pub fn await_with(self, node: Arc<Node>, turn: &mut Turn) {
         match self {
-            Self::Settling(cell) => match &mut cell.state.lock().settling {
-                Some(waiting) => waiting.push(node),
-                None => turn.push(node),
+            Self::Settling(cell) => match &mut *cell.state.lock() {
+                state if state.steps > 0 => state.waiting.push(node),
+                _ => turn.push(node),
             },
-            Self::Chore(chore) => chore.start(node),
+            Self::Staged(fill) => Staged::start(*fill, |error, turn| node.resume(error, turn)),
+            Self::Pinning(pinning) => pinning.start(node),
+            Self::Room(device) => room::join_line(device, node),
+            Self::None => turn.push(node),
             Self::Code(kernel) => super::library::load(kernel, node, turn),
             Self::Lane(engine, lane) => engine.dispatcher.park(lane, node),
             Self::Fence(latch) => latch.hold(node, turn),
@@ -106,13 +116,6 @@ pub(super) struct Attempt<'a> {
     pub needs: Needs,
 }
 
-/// What the task has to come after.
-#[derive(Default)]
-pub(super) struct Needs {
-    pub waits: Tickets,
-    pub home: Option<Ticket>,
-}
-
 /// Takes the job as far as it can go without blocking.
 #[inline]
 pub(super) fn step(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Step {
@@ -126,13 +129,14 @@ pub(super) fn step(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Step {
     stepped.map_or_else(|step| step, Step::Done)
 }
 
-fn grant(origin: Origin<'_>, job: &Job, turn: &mut Turn) -> Result<Ending, Step> {
+fn grant(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
     let mut needs = Needs::default();
     let addresses = if let Work::Hold = job.work {
         // Only to find failed inputs: the parts wait for what they need.
-        Needs::default().gather(origin, &job.uses, None, &mut [], turn).map(|()| Addresses::new())?
+        job.uses.0.iter().try_for_each(|used| gather::check(origin, used, &used.cell.state.lock(), false))?;
+        Addresses::new()
     } else {
-        needs.addresses(origin, &job.uses, Site::Host, turn)?
+        needs.addresses(origin, &mut job.uses, Site::Host, turn)?
     };
     Err(Obstacle::Holder(Box::new((addresses, needs.waits))).into())
 }
@@ -147,7 +151,7 @@ fn await_verdict(work: &mut Work, ending: Ending, reports: Option<Reports>) -> R
 impl<'a> Attempt<'a> {
     #[inline]
     fn run(&mut self, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
-        let (origin, uses) = (self.origin, &job.uses);
+        let (origin, uses) = (self.origin, &mut job.uses);
         match &mut job.work {
             Work::Kernel { kernel, words, grid, check } => {
                 let reports =
@@ -188,7 +192,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    fn keep_order(&mut self, uses: &Uses, turn: &mut Turn) -> Result<Ticket, Step> {
+    fn keep_order(&mut self, uses: &mut Uses, turn: &mut Turn) -> Result<Ticket, Step> {
         self.needs.gather(self.origin, uses, None, &mut [], turn)?;
         Ok(self.begin(turn)?.commit(None))
     }
@@ -239,110 +243,24 @@ impl<'a> Attempt<'a> {
     }
 }
 
-impl Needs {
-    /// Comes after the earlier uses that conflict with one in `mode`.
-    #[inline]
-    pub fn follow(&mut self, history: &History, mode: Mode) {
-        history.hazards(mode, &mut self.waits);
-        if mode.writes() {
-            self.home = self.home.or(history.written());
-        }
-    }
-
-    /// Like [`gather`](Self::gather), for uses whose slots are their positions.
-    pub fn addresses(
-        &mut self,
-        origin: Origin<'_>,
-        uses: &Uses,
-        site: Site,
-        turn: &mut Turn,
-    ) -> Result<Addresses, Step> {
-        let mut addresses = Addresses::from_elem(0, uses.0.len());
-        self.gather(origin, uses, Some(site), &mut addresses, turn)?;
-        Ok(addresses)
-    }
-
-    /// Collects what the uses have to wait for. With a site, it also brings them there and writes
-    /// their addresses to `slots`.
-    #[inline]
-    pub fn gather(
-        &mut self,
-        origin: Origin<'_>,
-        uses: &Uses,
-        site: Option<Site>,
-        slots: &mut [Address],
-        turn: &mut Turn,
-    ) -> Result<(), Step> {
-        for used in &uses.0 {
-            let address = self.gather_one(origin, used, site, turn)?;
-            if let Some(slot) = slots.get_mut(used.slot as usize) {
-                *slot = address;
-            }
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn gather_one(
-        &mut self,
-        origin: Origin<'_>,
-        used: &Use,
-        site: Option<Site>,
-        turn: &mut Turn,
-    ) -> Result<Address, Step> {
-        loop {
-            let state = used.cell.state.lock();
-            if let Some(cause) =
-                state.mark.as_ref().filter(|_| used.mode.reads() && !(used.forgives && state.soft))
-            {
-                let failure = Failure::inherited(origin.label, &state.describe(&used.cell), cause.clone());
-                return Err(Step::Done(Ending::Failed(failure, None)));
-            }
-            let address = match site.filter(|_| used.cell.bytes > 0) {
-                // Empty data has no memory, and slices still want an aligned address.
-                None => ALIGN as Address,
-                Some(site) => match state.copies.lookup(site, used.mode) {
-                    Lookup::Ready(buffer, filled) => {
-                        self.waits.extend(filled);
-                        buffer.address()
-                    }
-                    Lookup::NoContents => {
-                        return Err(Step::failed(origin.label, no_contents(&used.cell, &state)));
-                    }
-                    Lookup::NoMemory | Lookup::Stale(..) => {
-                        settle::advance(origin, used, site, state, turn)?;
-                        continue;
-                    }
-                },
-            };
-            self.follow(&state.history, used.mode);
-            return Ok(address);
-        }
-    }
-}
-
-#[cold]
-pub(super) fn no_contents(cell: &Cell, state: &State) -> Error {
-    let name = state.describe(cell);
-    Error::new(
-        ErrorKind::NoContents,
-        format!("it reads {name}, which has no contents; overwrite it first, or start from `Data::zeros`"),
-    )
-}
-
 /// Ends the job's turns on its data.
 #[inline]
-pub(super) fn conclude(origin: Origin<'_>, job: Job, ending: Ending, turn: &mut Turn) -> Outcome {
+pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &mut Turn) -> Outcome {
     let effect = match &ending {
         Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.device), Some(*ticket)),
         Ending::Ordered(ticket) => Effect::Ordered(*ticket),
+        Ending::Failed(Failure { cause, first: true, .. }, None)
+            if origin.flow.is_some() && cause.kind() == ErrorKind::OutOfMemory =>
+        {
+            Effect::Starved(cause)
+        }
         Ending::Failed(failure, ticket) if origin.flow.is_some() => {
             Effect::Failed(&failure.cause, ticket.map(|ticket| (Site::Device(origin.device), ticket)))
         }
         // A guard that was never granted leaves its data alone.
         Ending::Failed(..) | Ending::Passed(_) => Effect::Withdrawn,
     };
-    for used in &job.uses.0 {
+    for used in &mut job.uses.0 {
         used.release(effect, turn);
     }
     let (outcome, issued) = match ending {

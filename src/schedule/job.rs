@@ -1,10 +1,12 @@
 //! A task as the scheduler sees it.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::segment::Replay;
+use super::turns::Grip;
 use super::verdict::Reports;
 use super::{Barrier, Cell, Core, Explain, FlowState, Mark, StreamBody};
 use crate::backend::{Address, Priority};
@@ -34,12 +36,29 @@ pub(crate) struct Use<C = Arc<Cell>> {
     pub spares: bool,
     /// It was submitted after the user had seen the cause of the data's soft mark.
     pub forgives: bool,
+    /// It reads frozen data, and has taken no turn.
+    pub(super) untracked: bool,
+    pub(super) grip: Grip,
 }
 
 impl<C> Use<C> {
     #[inline]
     pub fn new(cell: C, mode: Mode, slot: u32) -> Self {
-        Self { cell, mode, slot, inner: false, spares: false, forgives: false }
+        Self {
+            cell,
+            mode,
+            slot,
+            inner: false,
+            spares: false,
+            forgives: false,
+            untracked: false,
+            grip: Grip::default(),
+        }
+    }
+
+    /// The same use for another slot.
+    pub fn at(self, slot: u32) -> Self {
+        Self { slot, ..self }
     }
 
     /// The same use of `cell`.
@@ -49,9 +68,21 @@ impl<C> Use<C> {
     }
 }
 
+impl<C: Borrow<Arc<Cell>>> Use<C> {
+    /// Whether the two share a byte that one of them writes.
+    pub fn clashes(&self, other: &Self) -> bool {
+        let modes = [self.mode, other.mode];
+        modes.into_iter().any(Mode::writes)
+            && !modes.contains(&Mode::Locate)
+            && self.cell.borrow().overlaps(other.cell.borrow())
+    }
+}
+
 impl Use {
     /// The slot of a use that only gives order.
     pub const UNUSED: u32 = u32::MAX;
+    /// Set in the slot of a use that is one piece of the data whose address goes there.
+    pub const PIECE: u32 = 1 << 31;
 }
 
 /// What a task uses.
@@ -66,9 +97,7 @@ impl Uses {
 
     /// Whether a task with these uses and one with `others` cannot run side by side.
     pub(super) fn conflict(&self, others: &Self) -> bool {
-        let clash = |a: &Use, b: &Use| {
-            Arc::ptr_eq(&a.cell, &b.cell) && a.inner == b.inner && (a.mode.writes() || b.mode.writes())
-        };
+        let clash = |a: &Use, b: &Use| a.inner == b.inner && a.clashes(b);
         self.0.iter().any(|ours| others.0.iter().any(|theirs| clash(ours, theirs)))
     }
 }

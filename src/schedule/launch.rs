@@ -5,7 +5,7 @@ use super::job::Failure;
 use super::library::Loaded;
 use super::node::Turn;
 use super::{Uses, Words};
-use crate::backend::{Driver, Launch, Route, Stream};
+use crate::backend::{Driver, Launch, Route, Rows, Stream};
 use crate::error::{Error, Result};
 use crate::kernel::{Grid, Kernel};
 use crate::order::{Mode, Site};
@@ -16,7 +16,7 @@ pub(super) fn issue(
     kernel: Kernel,
     words: &mut Words,
     grid: &Grid,
-    uses: &Uses,
+    uses: &mut Uses,
     turn: &mut Turn,
 ) -> Result<Ending, Step> {
     let origin = attempt.origin;
@@ -81,11 +81,23 @@ unsafe fn enqueue(driver: &dyn Driver, stream: Stream, loaded: &Loaded, launch: 
     // SAFETY: by the caller's promise, and `check_symbols` showed that the sizes agree.
     unsafe {
         for symbol in symbols(Mode::reads) {
-            driver.copy(stream, Route::Local, symbol.address, launch.words[symbol.word], symbol.bytes)?;
+            driver.copy(
+                stream,
+                Route::Local,
+                symbol.address,
+                launch.words[symbol.word],
+                Rows::flat(symbol.bytes),
+            )?;
         }
         driver.launch(stream, launch)?;
         for symbol in symbols(Mode::writes) {
-            driver.copy(stream, Route::Local, launch.words[symbol.word], symbol.address, symbol.bytes)?;
+            driver.copy(
+                stream,
+                Route::Local,
+                launch.words[symbol.word],
+                symbol.address,
+                Rows::flat(symbol.bytes),
+            )?;
         }
     }
     Ok(())

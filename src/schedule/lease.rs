@@ -3,16 +3,15 @@
 use std::future::{Future, poll_fn};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
 
-use super::cell::Effect;
 use super::job::{Addresses, Failure};
 use super::node::Turn;
-use super::{Accepted, Job, Node, Origin, Recorded, Uses, Work, current, submit};
+use super::turns::Effect;
+use super::{Accepted, Job, Node, Origin, Recorded, Use, Uses, Work, current, submit};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::Site;
@@ -23,7 +22,7 @@ pub struct Lease {
     pub(super) uses: Uses,
     addresses: Addresses,
     /// All earlier work is complete, and user code has been given the memory.
-    exposed: AtomicBool,
+    exposed: bool,
     failure: OnceLock<Error>,
     /// A guard saw a panic. A host task's own failure says more, and takes its place.
     interrupted: OnceLock<Error>,
@@ -42,7 +41,7 @@ impl Lease {
             _outer: outer,
             uses: job.uses,
             addresses,
-            exposed: AtomicBool::new(false),
+            exposed: false,
             failure: OnceLock::new(),
             interrupted: OnceLock::new(),
             abandoned: Mutex::default(),
@@ -70,11 +69,13 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut turn = Turn::default();
-        for used in &self.uses.0 {
+        for used in &mut self.uses.0 {
             let effect = match self.failure.get().or(self.interrupted.get()) {
                 Some(cause) => Effect::Failed(cause, None),
-                None if self.hollow || !*self.exposed.get_mut() => Effect::Withdrawn,
-                None if self.abandoned.get_mut().contains(&(used.slot as usize)) => Effect::Abandoned,
+                None if !self.exposed => Effect::Withdrawn,
+                None if self.abandoned.get_mut().contains(&((used.slot & !Use::PIECE) as usize)) => {
+                    Effect::Abandoned
+                }
                 None => Effect::Ran(Site::Host, None),
             };
             used.release(effect, &mut turn);
@@ -136,7 +137,7 @@ impl Request {
             (_, None) => None,
         };
         self.over = true;
-        let Some(lease) = self.lease.take() else { return Poll::Pending };
+        let Some(mut lease) = self.lease.take() else { return Poll::Pending };
         Poll::Ready(match failure {
             Some(failure) => {
                 let error = failure.error.clone();
@@ -144,7 +145,8 @@ impl Request {
                 Err(error)
             }
             None => {
-                lease.exposed.store(true, Ordering::Relaxed);
+                lease.exposed = !lease.hollow;
+                lease.uses.0.iter_mut().filter(|_| lease.exposed).for_each(Use::expose);
                 Ok(Arc::new(lease))
             }
         })

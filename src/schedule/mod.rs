@@ -5,16 +5,21 @@
 //! `submit` returns. A job that meets an obstacle is wrapped in a [`Node`] and held on the host,
 //! and whoever removes the obstacle runs it again.
 //!
-//! Locks are taken in this order, and none is held over user code: cells by address, then any one
+//! Locks are taken in this order, and none is held over user code: arrays by address, then any one
 //! of a node, a scope, a latch, a dispatcher and a lane.
 
 mod admission;
+mod array;
 mod cell;
 mod core;
 mod current;
 mod dispatcher;
+mod evict;
 pub(crate) mod express;
 mod foreign;
+mod frozen;
+mod gather;
+mod home;
 mod issue;
 mod job;
 mod launch;
@@ -22,6 +27,7 @@ mod lease;
 mod library;
 mod lower;
 mod node;
+mod room;
 mod scope;
 mod segment;
 mod settle;
@@ -29,18 +35,21 @@ mod staged;
 mod stream;
 mod submit;
 pub(crate) mod tape;
+mod turns;
 mod verdict;
 
 pub(crate) use admission::Credit;
-pub(crate) use cell::{Cell, Start};
+pub(crate) use array::Start;
+pub(crate) use cell::Cell;
 pub(crate) use current::{Recorded, carry_current, refuse_inside, refuse_self_wait};
-pub(crate) use foreign::{Mark, capture};
+pub(crate) use foreign::{Captured, Mark, capture};
 pub use job::Uses;
 pub(crate) use job::{Job, Origin, Outcome, Use, Words, Work};
 pub use lease::Lease;
 pub(crate) use lease::{Holder, Request};
 pub(crate) use lower::load as load_kernels;
 pub(crate) use node::Node;
+pub(crate) use room::Keep;
 pub(crate) use scope::{Barrier, FlowState};
 pub(crate) use segment::Segment;
 pub(crate) use stream::{StreamBody, StreamRun};

@@ -247,6 +247,14 @@ impl Node {
         turn.finish();
     }
 
+    /// Fails if the task is not to run.
+    pub(super) fn check_stopped(&self) -> Result<()> {
+        match self.state.lock().stopped {
+            Some(_) => Err(Error::new(ErrorKind::Cancelled, "its flow was cancelled")),
+            None => Ok(()),
+        }
+    }
+
     /// For the holder: the lease, once it is granted.
     pub(super) fn poll_lease(&self, cx: &Context<'_>) -> Poll<Result<(Lease, Tickets)>> {
         let mut state = self.state.lock();

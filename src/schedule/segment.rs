@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::evict::Evictor;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::node::Turn;
-use super::tape::Tape;
+use super::tape::{Tape, resolve};
 use super::verdict::Reports;
-use super::{Cell, Core, Node, Use, Uses, lower, settle};
+use super::{Cell, Core, Node, Use, Uses, lower};
 use crate::backend::graph::Executable;
 use crate::backend::{Address, Driver};
 use crate::error::Result;
@@ -92,11 +93,10 @@ impl Segment {
 
     /// Instantiates ahead of the first replay, which gives the data memory but no contents. Blocks.
     pub fn warm(&self, tape: &Arc<Tape>, cells: &[Arc<Cell>]) -> Result<()> {
-        let mut addresses = self.no_addresses();
-        for data in self.uses.iter().map(|used| used.cell as usize) {
-            addresses[data] = settle::reserve(&self.core, &cells[data], self.device)?;
-        }
-        *self.built.lock() = Some(self.build(tape, addresses)?);
+        let evictor = Evictor::patient(&self.core, self.device, None, false);
+        let built =
+            evictor.with_addresses(&self.core, resolve(&self.uses, cells), |at| self.build(tape, at))?;
+        *self.built.lock() = Some(built);
         Ok(())
     }
 
@@ -136,7 +136,7 @@ pub(super) fn issue(
     attempt: &mut Attempt<'_>,
     replay: &mut Replay,
     reports: Option<&Reports>,
-    uses: &Uses,
+    uses: &mut Uses,
     turn: &mut Turn,
 ) -> Result<Ending, Step> {
     let (origin, core, driver) = (attempt.origin, attempt.core, &*attempt.engine.driver);

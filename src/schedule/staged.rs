@@ -4,44 +4,58 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::Node;
-use super::settle::{self, Change, Chore, Transfer};
-use crate::backend::{Address, Route};
+use parking_lot::Mutex;
+
+use super::node::Turn;
+use super::settle::{self, Fill};
+use crate::backend::{Address, Driver, Route, Rows};
 use crate::error::{Error, Result};
 use crate::memory::{Buffer, CHUNK, SMALL};
-use crate::order::{Ticket, Tickets};
+use crate::order::{Mode, Ticket, Tickets};
 use crate::reactor::{Class, Haste, Request};
 
+type Then = Box<dyn FnOnce(Option<Error>, &mut Turn) + Send>;
+
 pub(super) struct Staged {
-    transfer: Transfer,
+    fill: Fill,
     chunk: usize,
-    /// The offset of the next chunk that no thread has taken.
+    /// The number of the next chunk that no thread has taken.
     next: AtomicUsize,
     /// The threads that have not finished. The last one ends the copy.
     running: AtomicUsize,
     error: OnceLock<Error>,
-    node: Arc<Node>,
-    chore: Chore,
+    then: Mutex<Option<Then>>,
 }
+
+/// Some whole rows of the region or a stretch of one, and its offset there.
+type Chunk = (Address, Rows);
 
 /// A staging buffer, and the chunk that the device is copying through it.
 struct Slot {
     buffer: Buffer,
-    moving: Option<(Ticket, usize)>,
+    moving: Option<(Ticket, Chunk)>,
 }
 
 impl Staged {
-    pub fn start(chore: Chore, mut transfer: Transfer, node: Arc<Node>) {
-        let (core, bytes) = (Arc::clone(&chore.core), chore.cell.bytes);
+    /// Copies, ends the fill, and calls `then` with any error.
+    pub fn start(mut fill: Fill, then: impl FnOnce(Option<Error>, &mut Turn) + Send + 'static) {
+        let (core, bytes) = (Arc::clone(&fill.core), fill.region.bytes());
         let chunk = (bytes / core.copiers.limit()).next_multiple_of(4096).clamp(SMALL, CHUNK);
         let threads = bytes.div_ceil(chunk).min(core.copiers.limit());
-        let waits = std::mem::take(&mut transfer.waits);
-        let (next, running) = (AtomicUsize::new(0), AtomicUsize::new(threads));
-        let staged = Arc::new(Self { transfer, chunk, next, running, error: OnceLock::new(), node, chore });
+        let waits = std::mem::take(&mut fill.waits);
+        let (next, running, then) = (AtomicUsize::new(0), AtomicUsize::new(threads), Box::new(then) as Then);
+        let staged = Arc::new(Self {
+            fill,
+            chunk,
+            next,
+            running,
+            error: OnceLock::new(),
+            then: Mutex::new(Some(then)),
+        });
         // Waiting here keeps the copiers free while a long kernel makes the data.
         core.timelines.after(waits, Haste::Prompt, move |ready| {
             let _ = ready.map_err(|fault| staged.error.set(fault));
-            let core = Arc::clone(&staged.chore.core);
+            let core = Arc::clone(&staged.fill.core);
             for staged in std::iter::repeat_n(staged, threads) {
                 core.copiers.run(move || staged.work());
             }
@@ -49,7 +63,7 @@ impl Staged {
     }
 
     fn work(&self) {
-        let Chore { core, cell, .. } = &self.chore;
+        let core = &self.fill.core;
         let mut slots = [None, None];
         let _ = self.pump(&mut slots).map_err(|error| self.error.set(error));
         for slot in slots.into_iter().flatten() {
@@ -58,13 +72,12 @@ impl Staged {
         if self.running.fetch_sub(1, Ordering::AcqRel) > 1 {
             return;
         }
-        let result = self.error.get().cloned().map_or(Ok(Change::Filled(None)), Err);
-        if result.is_ok() {
-            settle::count(core, &self.transfer, cell.bytes);
-        }
-        self.chore.finish(result, Arc::clone(&self.node));
-        if cell.bytes <= SMALL {
-            // It came this way only because no pinned block was at hand.
+        let (mut turn, then) = (Turn::default(), self.then.lock().take());
+        self.fill.end(self.error.get().is_none().then_some(None), &mut turn);
+        then.into_iter().for_each(|then| then(self.error.get().cloned(), &mut turn));
+        turn.finish();
+        if self.fill.region.bytes() <= SMALL {
+            // It may have come this way only because no pinned block was at hand.
             core.pinned.replenish();
         }
     }
@@ -72,46 +85,49 @@ impl Staged {
     /// Moves chunks until none is left. One buffer is filled or emptied while the other is in flight.
     fn pump(&self, slots: &mut [Option<Slot>; 2]) -> Result<()> {
         let mut issued = Ok(());
-        while issued.is_ok() && self.error.get().is_none() {
-            let offset = self.next.fetch_add(self.chunk, Ordering::Relaxed);
-            if offset >= self.chore.cell.bytes {
-                break;
-            }
-            issued = self.send(&mut slots[0], offset);
+        while issued.is_ok()
+            && self.error.get().is_none()
+            && let Some(chunk) = self.chunk(self.next.fetch_add(1, Ordering::Relaxed))
+        {
+            issued = self.send(&mut slots[0], chunk);
             slots.swap(0, 1);
         }
         // Also after an error, so that the data's memory is not in use when the copy ends.
         slots.iter_mut().flatten().try_for_each(|slot| self.land(slot)).and(issued)
     }
 
-    fn length(&self, offset: usize) -> usize {
-        self.chunk.min(self.chore.cell.bytes - offset)
+    fn chunk(&self, number: usize) -> Option<Chunk> {
+        let region = &self.fill.region;
+        let (across, down) = (region.width.div_ceil(self.chunk), (self.chunk / region.width).max(1));
+        let (row, column) = (number / across * down, number % across * self.chunk);
+        let count = down.min(region.rows.checked_sub(row).filter(|&left| left > 0)?);
+        let rows = Rows { width: self.chunk.min(region.width - column), count, ..region.as_rows() };
+        Some(((row * region.pitch + column) as Address, rows))
     }
 
-    fn send(&self, slot: &mut Option<Slot>, offset: usize) -> Result<()> {
-        let core = &self.chore.core;
+    fn send(&self, slot: &mut Option<Slot>, (at, rows): Chunk) -> Result<()> {
+        let Fill { ref core, device, to, from: Some((route, from)), .. } = self.fill else { return Ok(()) };
         let slot = match slot {
             Some(slot) => slot,
             None => slot.insert(Slot { buffer: core.pinned.take_staging()?, moving: None }),
         };
         self.land(slot)?;
-        let Transfer { device, route, to, from, .. } = self.transfer;
-        let (staging, bytes, at) = (slot.buffer.address(), self.length(offset), offset as Address);
-        let (class, to, from) = if route == Route::Up {
+        let staging = slot.buffer.address();
+        let (packing, unpacking) =
+            (Rows { to_pitch: rows.width, ..rows }, Rows { from_pitch: rows.width, ..rows });
+        let (class, to, from, moved) = if route == Route::Up {
             // SAFETY: the buffer is idle, and the chunk lies within data on which no writer has its turn.
-            unsafe { (staging as *mut u8).copy_from_nonoverlapping((from + at) as *const u8, bytes) };
-            (Class::Upload, to + at, staging)
+            unsafe { packing.copy(staging, from + at) };
+            (Class::Upload, to + at, staging, unpacking)
         } else {
-            (Class::Download, staging, from + at)
+            (Class::Download, staging, from + at, packing)
         };
         let request = Request { class, waits: &Tickets::default(), home: None, label: None, senior: true };
         loop {
             // SAFETY: no other thread has this chunk, and `land` waits for the copy.
-            let copy = |driver: &dyn crate::backend::Driver, stream| unsafe {
-                driver.copy(stream, route, to, from, bytes)
-            };
+            let copy = |driver: &dyn Driver, stream| unsafe { driver.copy(stream, route, to, from, moved) };
             if let Ok(ticket) = settle::enqueue(core, device, &request, copy)? {
-                slot.moving = Some((ticket, offset));
+                slot.moving = Some((ticket, (at, unpacking)));
                 return Ok(());
             }
             std::thread::sleep(Duration::from_micros(200));
@@ -120,17 +136,20 @@ impl Staged {
 
     /// Waits for the slot's chunk, and takes it out if it came down.
     fn land(&self, slot: &mut Slot) -> Result<()> {
-        let Some((ticket, offset)) = slot.moving else { return Ok(()) };
-        if let Err(fault) = self.chore.core.timelines.block_on(ticket) {
+        let (Some((ticket, (at, rows))), fill) = (slot.moving, &self.fill) else { return Ok(()) };
+        if let Err(fault) = fill.core.timelines.block_on(ticket) {
             // The chunk may still be moving, so the data's memory must not be reused either.
-            self.chore.cell.state.lock().history.record(crate::order::Mode::Read, Some(ticket));
+            let mut state = fill.cell.state.lock();
+            state
+                .pieces
+                .within(&fill.region)
+                .for_each(|index| state.pieces[index].history.record(Mode::Read, Some(ticket)));
             return Err(fault);
         }
         slot.moving = None;
-        if self.transfer.route == Route::Down {
-            let to = (self.transfer.to + offset as Address) as *mut u8;
+        if let Some((Route::Down, _)) = fill.from {
             // SAFETY: the host's copy is stale, so nobody sees it, and no other thread has this chunk.
-            unsafe { to.copy_from_nonoverlapping(slot.buffer.address() as *const u8, self.length(offset)) };
+            unsafe { rows.copy(fill.to + at, slot.buffer.address()) };
         }
         Ok(())
     }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::evict::Evictor;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::job::{Addresses, Failure};
 use super::node::Turn;
-use super::{Core, Node, Origin, Uses, Work, settle};
+use super::{Core, Node, Origin, Uses, Work};
 use crate::backend::{Address, Stream};
 use crate::device::{Backend, Device};
 use crate::error::{Error, Result};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Fit};
 use crate::order::{Site, Tickets};
 use crate::reactor::Loan;
 
@@ -48,7 +49,7 @@ impl StreamRun<'_> {
 
     /// Device memory that lasts until the task is complete. Can block.
     pub fn scratch(&self, bytes: usize) -> Result<Address> {
-        let buffer = settle::allocate(self.core, Site::Device(self.device), bytes)?;
+        let buffer = Evictor::hasty(self.core, self.device).allocate(bytes, Fit::Loose, &Uses::default())?;
         let address = buffer.address();
         self.scratch.lock().push(buffer);
         Ok(address)
@@ -65,7 +66,7 @@ pub(super) fn issue(
     attempt: &mut Attempt<'_>,
     body: &StreamBody,
     inline: bool,
-    uses: &Uses,
+    uses: &mut Uses,
     turn: &mut Turn,
 ) -> Result<Ending, Step> {
     let origin = attempt.origin;
@@ -118,8 +119,9 @@ impl Lent {
         // Also after a failure: the closure may have issued some of its work.
         let ticket = self.loan.commit(Some(origin.label));
         engine.dispatcher.lane_returned();
-        let scratch = run.scratch.into_inner();
+        let mut scratch = run.scratch.into_inner();
         if !scratch.is_empty() {
+            scratch.iter_mut().for_each(Buffer::give_notice);
             core.retire(Tickets::from_iter([ticket]), scratch, true);
         }
         result.map_or_else(

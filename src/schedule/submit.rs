@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 
-use super::cell::State;
+use super::array::State;
 use super::issue::{self, Step};
 use super::node::Turn;
-use super::{Cell, Core, Credit, Job, Node, Origin, Outcome, Use, Work};
+use super::{Cell, Credit, Job, Node, Origin, Outcome, Use, Work, gather, room};
+use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::Mode;
 use crate::threads::BriefGuard;
@@ -83,71 +84,110 @@ fn admit(origin: Origin<'_>, job: &mut Job, reserved: bool) -> Result<()> {
             job.uses.0.push(Use::new(Arc::clone(gate), Mode::Read, Use::UNUSED));
         }
     }
-    job.uses.0.sort_unstable_by_key(|used| Arc::as_ptr(&used.cell));
-    job.uses.0.windows(2).try_for_each(|pair| check_pair(&pair[0], &pair[1]))
+    let backend = origin.core().map(|core| core.devices[origin.device].backend);
+    // The host's code is handed a `&mut`. Only twins are kept apart by other means.
+    if matches!(
+        (&job.work, backend),
+        (Work::Host | Work::Hold | Work::Reset, _) | (Work::Stream { .. }, Some(Backend::Host))
+    ) {
+        job.uses
+            .0
+            .iter_mut()
+            .filter(|used| used.mode == Mode::Accumulate)
+            .for_each(|used| used.mode = Mode::Write);
+    }
+    job.uses.0.sort_unstable_by_key(position);
+    check_sorted(&job.uses.0, |used| used)?;
+    match (origin.core(), &job.work) {
+        (Some(core), Work::Kernel { .. } | Work::Stream { .. } | Work::Replay(_) | Work::Prefetch) => {
+            room::check_fit(core, origin.device, &job.uses)
+        }
+        _ => Ok(()),
+    }
 }
 
-/// Fails if the uses write some data and also use it otherwise.
+fn position<C: Borrow<Arc<Cell>>>(used: &Use<C>) -> (usize, usize) {
+    let cell = used.cell.borrow();
+    (cell.array_id(), cell.region.start)
+}
+
+/// Fails if the uses write frozen data, or write some data and also use it otherwise.
 pub(crate) fn check_aliases<C: Borrow<Arc<Cell>>>(uses: &[Use<C>]) -> Result<()> {
+    uses.iter().try_for_each(|used| used.cell.borrow().check_frozen(used.mode))?;
     let mut sorted: SmallVec<[&Use<C>; 8]> = uses.iter().collect();
-    sorted.sort_unstable_by_key(|used| Arc::as_ptr(used.cell.borrow()));
-    sorted.windows(2).try_for_each(|pair| check_pair(pair[0], pair[1]))
+    sorted.sort_unstable_by_key(|used| position(used));
+    check_sorted(&sorted, |used| used)
 }
 
 #[inline]
-fn check_pair<C: Borrow<Arc<Cell>>>(a: &Use<C>, b: &Use<C>) -> Result<()> {
-    if Arc::ptr_eq(a.cell.borrow(), b.cell.borrow()) && (a.mode.writes() || b.mode.writes()) {
-        let name = a.cell.borrow().describe();
-        return Err(Error::invalid(format!(
-            "it writes {name} and also uses it as another argument; pass it once, or use a copy"
-        )));
+fn check_sorted<U, C: Borrow<Arc<Cell>>>(uses: &[U], get: impl Fn(&U) -> &Use<C>) -> Result<()> {
+    for (at, used) in uses.iter().map(&get).enumerate() {
+        let cell = used.cell.borrow();
+        let end = (cell.array_id(), cell.region.extent().end);
+        if uses[at + 1..]
+            .iter()
+            .map(&get)
+            .take_while(|next| position(next) <= end)
+            .any(|next| used.clashes(next))
+        {
+            let name = cell.describe();
+            return Err(Error::invalid(format!(
+                "it writes {name} and also uses it as another argument; pass it once, or use a copy"
+            )));
+        }
     }
     Ok(())
 }
 
-fn same_cell(a: &Use, b: &Use) -> bool {
-    Arc::ptr_eq(&a.cell, &b.cell)
+fn same_array(a: &Use, b: &Use) -> bool {
+    a.cell.array_id() == b.cell.array_id()
 }
 
-/// Joins the queue of every cell at once. Returns a node if some turn has to be waited for.
+/// Joins the queue of every piece at once. Returns a node if some turn has to be waited for.
 #[inline]
 fn enqueue(origin: Origin<'_>, job: &mut Job) -> Result<Option<Arc<Node>>> {
-    for used in &mut job.uses.0 {
-        used.forgives = used.cell.state.lock().mark.as_ref().is_some_and(Error::was_seen);
-    }
-    let groups = || job.uses.0.chunk_by(same_cell);
+    let groups = || job.uses.0.chunk_by(same_array);
     let touches = !matches!(job.work, Work::Nothing);
     let mut states: SmallVec<[BriefGuard<'_, State>; 4]> = SmallVec::new();
     for group in groups() {
-        let state = group[0].cell.state.lock();
-        check(origin.core(), &group[0], &state, touches)?;
+        let mut state = group[0].cell.state.lock();
+        origin.core().map_or(Ok(()), |core| group[0].cell.check_owner(core))?;
+        group.iter().try_for_each(|used| check(used, &mut state, touches))?;
         states.push(state);
     }
 
-    let mut node = None;
+    let (mut node, mut forgiving) = (None, SmallVec::<[bool; 8]>::new());
     for (group, state) in groups().zip(&mut states) {
         if let Some(core) = origin.core() {
             group[0].cell.core.get_or_init(|| Arc::clone(core));
         }
-        state.promised |= touches && group[0].mode.writes();
         for used in group {
-            if !state.turns(used.inner).try_enter(used.mode) {
-                let node: &Arc<Node> = node.get_or_insert_with(|| Node::new(origin));
-                node.block();
-                state.turns(used.inner).wait(used.mode, Arc::clone(node));
+            let (share, mut marks) = (used.mode.share(origin.device), None);
+            for index in state.pieces.within(&used.cell.region).filter(|_| used.mode != Mode::Locate) {
+                let piece = &mut state.pieces[index];
+                piece.promised |= touches && used.mode.writes();
+                marks = piece.mark.as_ref().map(|mark| mark.was_seen() && marks != Some(false)).or(marks);
+                if !piece.turns(used.inner).try_enter(share) {
+                    let node: &Arc<Node> = node.get_or_insert_with(|| Node::new(origin));
+                    node.block();
+                    piece.turns(used.inner).wait(share, Arc::clone(node));
+                }
             }
+            forgiving.push(marks == Some(true));
         }
     }
+    drop(states);
+    job.uses.0.iter_mut().zip(forgiving).for_each(|(used, forgives)| used.forgives = forgives);
     Ok(node)
 }
 
 #[inline]
-fn check(core: Option<&Arc<Core>>, used: &Use, state: &State, touches: bool) -> Result<()> {
-    if core.is_some_and(|core| used.cell.is_foreign_to(core)) {
-        return Err(state.foreign(&used.cell));
-    }
-    if touches && matches!(used.mode, Mode::Read | Mode::Write) && !state.promised {
-        return Err(issue::no_contents(&used.cell, state));
+fn check(used: &Use, state: &mut State, touches: bool) -> Result<()> {
+    used.cell.check_frozen(used.mode)?;
+    state.cut(&used.cell.region);
+    let needs_contents = touches && matches!(used.mode, Mode::Read | Mode::Write | Mode::Accumulate);
+    if needs_contents && !state.pieces.within(&used.cell.region).all(|index| state.pieces[index].promised) {
+        return Err(gather::no_contents(&used.cell));
     }
     Ok(())
 }

@@ -142,17 +142,20 @@ impl Tape {
 /// The first use decides whether contents are needed, and any use whether they change.
 fn then(summary: &mut Summary, data: u32, mode: Mode) {
     let first = summary.entry(data).or_insert(mode);
-    if *first == Mode::Read && mode.writes() {
-        *first = Mode::Write;
-    }
+    *first = match (*first, mode) {
+        (Mode::Locate, mode) | (mode, Mode::Locate) => mode,
+        (Mode::Read | Mode::Accumulate, _) if *first != mode => Mode::Write,
+        _ => *first,
+    };
 }
 
 /// One of two uses happens, where `None` is no use.
 fn either(one: Mode, other: Option<Mode>) -> Mode {
-    match (one, other) {
-        (Mode::Read, None | Some(Mode::Read)) => Mode::Read,
-        (Mode::Overwrite, Some(Mode::Overwrite)) => Mode::Overwrite,
-        (Mode::Read | Mode::Write, _) | (_, Some(Mode::Read | Mode::Write)) => Mode::Write,
-        _ => Mode::Amend,
+    match (one, other.unwrap_or(Mode::Locate)) {
+        (one, other) if one == other => one,
+        (Mode::Locate, Mode::Overwrite) | (Mode::Overwrite, Mode::Locate) => Mode::Amend,
+        (Mode::Locate, mode) | (mode, Mode::Locate) => mode,
+        (Mode::Overwrite | Mode::Amend, Mode::Overwrite | Mode::Amend) => Mode::Amend,
+        _ => Mode::Write,
     }
 }

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 
 use crate::backend::graph::{Action, Executable, Vertex};
-use crate::backend::{Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
+use crate::backend::{
+    Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Rows, Stream,
+};
 use crate::{Builder, Device, Result};
 
 /// In the order of release.
@@ -172,11 +174,11 @@ impl Driver for Watched {
         synchronize(stream: Stream) -> Result<()> = Call::Other;
         record(event: Event, stream: Stream) -> Result<()> = Call::Other;
         query(event: Event) -> Result<bool> = Call::Other;
-        zero(stream: Stream, address: Address, bytes: usize) -> Result<()> = Call::Other;
+        zero(stream: Stream, address: Address, rows: Rows) -> Result<()> = Call::Other;
         function(library: Library, name: &str) -> Result<Option<Function>> = Call::Other;
         symbol(library: Library, name: &str) -> Result<Option<(Address, usize)>> = Call::Other;
         launch(stream: Stream, launch: &Launch<'_>) -> Result<()> = Call::Launch(stream);
-        copy(stream: Stream, route: Route, to: Address, from: Address, bytes: usize) -> Result<()>
-            = Call::Copy(route, bytes);
+        copy(stream: Stream, route: Route, to: Address, from: Address, rows: Rows) -> Result<()>
+            = Call::Copy(route, rows.width * rows.count);
     }
 }

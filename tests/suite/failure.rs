@@ -95,7 +95,7 @@ fn clearing_a_failure_spares_later_fences_and_not_earlier_ones() {
 fn data_too_large_for_the_device_fails_only_its_task() {
     test(async |runtime, flow| {
         let huge = Data::<u32>::unwritten(runtime.devices()[0].memory() as usize * 4)?;
-        assert_fails(flow.launch(fill(1, &huge), Grid::over(1))?.await, ErrorKind::OutOfMemory, &["fill"]);
+        assert_fails(flow.launch(fill(1, &huge), Grid::over(1)), ErrorKind::OutOfMemory, &["fill"]);
         let x = Data::from([1u32]);
         increment(&flow, &x)?;
         assert_eq!(contents(&x).await?, [2]);

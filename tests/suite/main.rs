@@ -8,6 +8,7 @@ mod graphs;
 mod host_tasks;
 mod lifecycle;
 mod limits;
+mod memory;
 mod modules;
 mod refusals;
 mod reports;

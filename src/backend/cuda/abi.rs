@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{CUcontext, CUgraph, CUstream};
 
-use crate::backend::Geometry;
+use crate::backend::{Address, Geometry, Rows};
 
 /// `CUresult`.
 pub mod code {
@@ -174,6 +174,46 @@ impl ConditionalParams {
     }
 }
 
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+pub(super) struct Copy2d {
+    from: CopySide,
+    to: CopySide,
+    width: usize,
+    height: usize,
+}
+
+#[repr(C)]
+struct CopySide {
+    corner: [usize; 2],
+    memory_type: c_uint,
+    host: usize,
+    address: Address,
+    array: usize,
+    pitch: usize,
+}
+
+impl Copy2d {
+    /// The driver tells from each address where it lies.
+    pub fn new(to: Address, from: Address, rows: Rows) -> Self {
+        const UNIFIED: c_uint = 4;
+        let side = |address, pitch| CopySide {
+            corner: [0; 2],
+            memory_type: UNIFIED,
+            host: 0,
+            address,
+            array: 0,
+            pitch,
+        };
+        Self {
+            from: side(from, rows.from_pitch),
+            to: side(to, rows.to_pitch),
+            width: rows.width,
+            height: rows.count,
+        }
+    }
+}
+
 /// `CUlaunchConfig`.
 #[repr(C)]
 pub(super) struct LaunchConfig {
@@ -189,6 +229,7 @@ pub(super) struct LaunchConfig {
 const _: () = {
     assert!(size_of::<PoolProperties>() == 88);
     assert!(size_of::<LaunchAttribute>() == 72);
+    assert!(size_of::<Copy2d>() == 128);
     assert!(size_of::<LaunchConfig>() == 56);
     assert!(size_of::<KernelParams>() == 72);
     assert!(size_of::<ConditionalParams>() == 256);

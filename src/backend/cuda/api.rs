@@ -14,7 +14,7 @@ use cudarc::driver::sys::{
 use libloading::Library;
 
 use super::Unavailable;
-use super::abi::{ConditionalParams, KernelParams, LaunchConfig, PoolProperties, code};
+use super::abi::{ConditionalParams, Copy2d, KernelParams, LaunchConfig, PoolProperties, code};
 use super::failure::Failure;
 
 /// The oldest driver that has every required entry point.
@@ -110,6 +110,10 @@ entry_points! {
         fn cuMemcpyPeerAsync(
             to: CUdeviceptr, to_context: CUcontext, from: CUdeviceptr, from_context: CUcontext,
             bytes: usize, stream: CUstream
+        );
+        fn cuMemcpy2DAsync_v2(copy: *const Copy2d, stream: CUstream);
+        fn cuMemsetD2D8Async(
+            address: CUdeviceptr, pitch: usize, value: u8, width: usize, height: usize, stream: CUstream
         );
         fn cuMemsetD8Async(address: CUdeviceptr, value: u8, bytes: usize, stream: CUstream);
 

@@ -6,7 +6,7 @@ use std::{mem, ptr};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUmodule, CUstream};
 use parking_lot::Mutex;
 
-use super::abi::{self, code};
+use super::abi::{self, Copy2d, code};
 use super::api::Api;
 use super::context::{Context, Current};
 use super::failure::Failure;
@@ -14,7 +14,9 @@ use super::graph::{CONTROL_PTX, Graph};
 use super::memory::{self, Allocator};
 use super::{launch, module};
 use crate::backend::graph::{Action, Executable, Vertex};
-use crate::backend::{Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
+use crate::backend::{
+    Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Rows, Stream,
+};
 use crate::device::{Device, Feature};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -42,7 +44,13 @@ impl Cuda {
             Allocator::Plain
         };
         drop(current);
-        Ok(Self { device, least_priority, greatest_priority, allocator, control: Mutex::default(), context })
+        let cuda =
+            Self { device, least_priority, greatest_priority, allocator, control: Mutex::default(), context };
+        // A pool's first allocation takes milliseconds, which no task should wait for.
+        let first = cuda.allocate(1)?;
+        // SAFETY: nobody has seen the memory.
+        unsafe { cuda.free(first, 1) };
+        Ok(cuda)
     }
 
     /// The kernel of `control.cu`. Blocks.
@@ -68,6 +76,11 @@ impl Cuda {
             .enter_relaxed()
             .map_err(|error| error.reclassify(ErrorKind::DeviceFault, "the GPU is lost"))
     }
+}
+
+/// Whether one of the driver's two-dimensional calls takes the rows.
+fn is_pitched(rows: Rows) -> bool {
+    rows.count > 1 && rows.to_pitch.max(rows.from_pitch) <= i32::MAX as usize
 }
 
 impl Drop for Cuda {
@@ -189,12 +202,16 @@ impl Driver for Cuda {
         route: Route,
         to: Address,
         from: Address,
-        bytes: usize,
+        rows: Rows,
     ) -> Result<()> {
         let current = self.context.enter()?;
-        let (api, stream) = (current.api, stream.0 as CUstream);
-        // SAFETY: the caller vouches for the stream, and for both ranges until the copy has run.
-        Ok(unsafe {
+        let (api, stream, bytes) = (current.api, stream.0 as CUstream, rows.width);
+        if is_pitched(rows) {
+            // SAFETY: the caller vouches for the stream, and for both sides until the copy has run.
+            return Ok(unsafe { api.cuMemcpy2DAsync_v2(&Copy2d::new(to, from, rows), stream) }?);
+        }
+        // SAFETY: the same.
+        Ok(rows.starts(to, from).try_for_each(|(to, from)| unsafe {
             match route {
                 Route::Up => api.cuMemcpyHtoDAsync_v2(to, from as *const c_void, bytes, stream),
                 Route::Down => api.cuMemcpyDtoHAsync_v2(to as *mut c_void, from, bytes, stream),
@@ -203,13 +220,21 @@ impl Driver for Cuda {
                     api.cuMemcpyPeerAsync(to, self.context.handle(), from, source as CUcontext, bytes, stream)
                 }
             }
-        }?)
+        })?)
     }
 
-    unsafe fn zero(&self, stream: Stream, address: Address, bytes: usize) -> Result<()> {
+    unsafe fn zero(&self, stream: Stream, address: Address, rows: Rows) -> Result<()> {
         let current = self.context.enter()?;
-        // SAFETY: the caller vouches for the stream, and for the range until it is zeroed.
-        Ok(unsafe { current.api.cuMemsetD8Async(address, 0, bytes, stream.0 as CUstream) }?)
+        let (api, stream) = (current.api, stream.0 as CUstream);
+        // SAFETY: the caller vouches for the stream, and for the rows until they are zeroed.
+        Ok(unsafe {
+            match is_pitched(rows) {
+                true => api.cuMemsetD2D8Async(address, rows.to_pitch, 0, rows.width, rows.count, stream),
+                false => rows
+                    .starts(address, 0)
+                    .try_for_each(|(row, _)| api.cuMemsetD8Async(row, 0, rows.width, stream)),
+            }
+        }?)
     }
 
     unsafe fn load(&self, image: &[u8]) -> Result<Library> {

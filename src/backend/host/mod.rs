@@ -11,7 +11,9 @@ use parking_lot::Mutex;
 
 use self::stream::{Fault, Op, Point, Worker};
 use super::graph::{Action, Executable, Vertex};
-use super::{ALIGN, Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Stream};
+use super::{
+    ALIGN, Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Rows, Stream,
+};
 use crate::device::{Backend, Device, Feature};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -162,14 +164,14 @@ impl Driver for HostDriver {
         unsafe { self.free(address, bytes) }
     }
 
-    unsafe fn copy(&self, stream: Stream, _: Route, to: Address, from: Address, bytes: usize) -> Result<()> {
+    unsafe fn copy(&self, stream: Stream, _: Route, to: Address, from: Address, rows: Rows) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { worker(stream) }.push(Op::Copy { to, from, bytes })
+        unsafe { worker(stream) }.push(Op::Copy { to, from, rows })
     }
 
-    unsafe fn zero(&self, stream: Stream, address: Address, bytes: usize) -> Result<()> {
+    unsafe fn zero(&self, stream: Stream, address: Address, rows: Rows) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { worker(stream) }.push(Op::Zero { address, bytes })
+        unsafe { worker(stream) }.push(Op::Zero { address, rows })
     }
 
     unsafe fn load(&self, _: &[u8]) -> Result<Library> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::backend::{Address, Twin};
+use crate::backend::{Address, Rows, Twin};
 use crate::error::{Error, ErrorKind, Result};
 use crate::threads;
 
@@ -18,8 +18,8 @@ pub(super) type Fault = Arc<OnceLock<Error>>;
 /// Memory named here is valid and unshared while the operation runs, by the seam's contract.
 pub(super) enum Op {
     Wait(Point),
-    Copy { to: Address, from: Address, bytes: usize },
-    Zero { address: Address, bytes: usize },
+    Copy { to: Address, from: Address, rows: Rows },
+    Zero { address: Address, rows: Rows },
     Run(Twin, Box<[u64]>),
     Graph(super::HostGraph),
 }
@@ -129,11 +129,12 @@ fn run(op: Op, random: &mut Option<fastrand::Rng>) -> Result<()> {
     match op {
         Op::Wait(point) => return point.block(),
         // SAFETY: see `Op`.
-        Op::Copy { to, from, bytes } => unsafe {
-            (to as *mut u8).copy_from_nonoverlapping(from as *const u8, bytes)
-        },
-        // SAFETY: see `Op`.
-        Op::Zero { address, bytes } => unsafe { (address as *mut u8).write_bytes(0, bytes) },
+        Op::Copy { to, from, rows } => unsafe { rows.copy(to, from) },
+        Op::Zero { address, rows } => {
+            // SAFETY: see `Op`.
+            rows.starts(address, 0)
+                .for_each(|(row, _)| unsafe { (row as *mut u8).write_bytes(0, rows.width) })
+        }
         Op::Run(twin, words) => run_twin(twin, &words)?,
         Op::Graph(graph) => super::graph::run(&graph, 0..graph.len(), random)?,
     }

@@ -41,7 +41,7 @@ impl<'a> Assertion<'a> {
             subject: Subject::Count,
             condition: format!("__cutask::__check_count<{actual} == {count}, {actual}>::__ok"),
             need: format!("the declaration makes {count} CUDA parameter(s)"),
-            way_out: "a slice makes two, a scalar or raw pointer one, and a symbol none",
+            way_out: "a slice makes two, a tile four, a scalar or raw pointer one, and a symbol none",
         }];
         let mut assertion = Self { entry, count: 0, checks };
         for param in params {
@@ -51,6 +51,10 @@ impl<'a> Assertion<'a> {
                 Role::Slice(mode) => {
                     assertion.pointer(param, mode);
                     assertion.length(param);
+                }
+                Role::Tile(mode) => {
+                    assertion.pointer(param, mode);
+                    (0..3).for_each(|_| assertion.length(param));
                 }
                 Role::Symbol(_) => assertion.variable(param),
             }

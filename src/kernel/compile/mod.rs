@@ -149,6 +149,8 @@ fn describe(param: &Param) -> String {
         Role::Scalar => format!("`{name}: {type_name}`"),
         Role::Slice(mode) if mode.writes() => format!("`{name}: &mut [{type_name}]`"),
         Role::Slice(_) => format!("`{name}: &[{type_name}]`"),
+        Role::Tile(mode) if mode.writes() => format!("`{name}: &mut Tile<{type_name}>`"),
+        Role::Tile(_) => format!("`{name}: &Tile<{type_name}>`"),
         Role::Pointer(mode) if mode.writes() => format!("`{name}: *mut {type_name}`"),
         Role::Pointer(_) => format!("`{name}: *const {type_name}`"),
         Role::Symbol(_) => format!("symbol `{name}` of `{type_name}`"),

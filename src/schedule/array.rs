@@ -1,0 +1,202 @@
+//! What all parts of one array share: its memory at each site, and the state of each piece.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use smallvec::SmallVec;
+
+use super::frozen::Frozen;
+use super::{Core, Node, Recorded};
+use crate::backend::Address;
+use crate::error::Error;
+use crate::memory::Buffer;
+use crate::order::{Copies, History, Mode, Mosaic, Queue, Region, Share, Site, Tickets, covers, meet};
+use crate::threads::Brief;
+
+pub(crate) struct Array {
+    pub size: usize,
+    /// Its host copy is pinned.
+    pub pinned: bool,
+    /// The recorded scope in which it was made, or zero.
+    pub born: u64,
+    /// The runtime that first accepted a task on it.
+    pub core: OnceLock<Arc<Core>>,
+    pub(super) frozen: Frozen,
+    pub(super) state: Brief<State>,
+    /// That of its tiles.
+    pub(super) pitch: OnceLock<usize>,
+    pub(super) label: Brief<Option<Cow<'static, str>>>,
+}
+
+pub(super) struct State {
+    pub pieces: Mosaic<Piece>,
+    /// Those of one site do not overlap, and the host's is always the whole array.
+    pub blocks: SmallVec<[Block; 2]>,
+    /// The fills and host allocations that are under way, and the tasks that wait for one to end.
+    pub steps: u32,
+    pub waiting: Vec<Arc<Node>>,
+    pub allocating: bool,
+    /// What has to stay on a device.
+    pub kept: Vec<(usize, Range<usize>)>,
+    /// A bit for each device whose tenants it is listed among.
+    pub listed: u64,
+}
+
+#[derive(Clone)]
+pub(super) struct Piece {
+    pub queue: Queue<Arc<Node>>,
+    /// Turns among the parts of replays that have their turn in `queue`.
+    inner: Option<Box<Queue<Arc<Node>>>>,
+    pub history: History,
+    /// A site with a valid copy has one block that holds all of the piece.
+    pub copies: Copies,
+    /// The first cause, while the contents are those of a failed task.
+    pub mark: Option<Error>,
+    /// The failure left the contents whole, and stops only the tasks that were submitted before the user
+    /// saw it.
+    pub soft: bool,
+    /// It has contents, or a task that writes them has been submitted.
+    pub promised: bool,
+    /// A copy of it is being filled.
+    pub filling: bool,
+    /// The writers that have read its history and are yet to add to it. Eviction copies nothing meanwhile.
+    pub claims: u32,
+}
+
+/// Memory for a range of the array's bytes.
+pub(super) struct Block {
+    pub site: Site,
+    pub range: Range<usize>,
+    pub buffer: Buffer,
+    /// The tasks that have its address, and have not left their tickets yet.
+    pub pins: u32,
+    /// The device's clock at its last use.
+    pub used: u64,
+    /// It is being evicted, and takes no new pins.
+    pub leaving: bool,
+}
+
+/// An array's first contents.
+pub(crate) enum Start {
+    Nothing,
+    Zeros,
+    Host(Buffer),
+}
+
+impl Array {
+    pub(super) fn new(size: usize, start: Start, pinned: bool) -> Self {
+        let mut piece = Piece {
+            queue: Queue::new(),
+            inner: None,
+            history: History::default(),
+            copies: Copies::new(matches!(start, Start::Zeros)),
+            mark: None,
+            soft: false,
+            promised: size == 0 || !matches!(start, Start::Nothing),
+            filling: false,
+            claims: 0,
+        };
+        let mut blocks = SmallVec::new();
+        if let Start::Host(buffer) = start {
+            blocks.push(Block::new(Site::Host, 0..size, buffer, 0));
+            piece.copies.written(Some(Site::Host));
+        }
+        let (pieces, waiting, kept) = (Mosaic::new(size, piece), Vec::new(), Vec::new());
+        Self {
+            size,
+            pinned,
+            born: Recorded::scope(),
+            core: OnceLock::new(),
+            frozen: Frozen::default(),
+            state: Brief::new(State {
+                pieces,
+                blocks,
+                steps: 0,
+                waiting,
+                allocating: false,
+                kept,
+                listed: 0,
+            }),
+            pitch: OnceLock::new(),
+            label: Brief::default(),
+        }
+    }
+}
+
+impl State {
+    /// Makes `region` a union of pieces. Whoever holds or awaits a turn on a piece does so on both halves.
+    #[inline]
+    pub fn cut(&mut self, region: &Region) {
+        self.pieces.cut(region, |piece| {
+            let inner = piece.inner.iter().flat_map(|queue| queue.waiters());
+            piece.queue.waiters().chain(inner).for_each(|node| node.block());
+            piece.clone()
+        });
+    }
+
+    /// The site's block that holds all of `region`.
+    #[inline]
+    pub fn block(&mut self, site: Site, region: &Region) -> Option<&mut Block> {
+        let extent = region.extent();
+        self.blocks.iter_mut().find(|block| block.site == site && covers(&block.range, &extent))
+    }
+
+    pub fn is_kept(&self, block: &Block) -> bool {
+        self.kept
+            .iter()
+            .any(|(device, range)| block.site == Site::Device(*device) && meet(range, &block.range))
+    }
+}
+
+impl Piece {
+    #[inline]
+    pub fn turns(&mut self, inner: bool) -> &mut Queue<Arc<Node>> {
+        if inner { self.inner.get_or_insert_with(|| Box::new(Queue::new())) } else { &mut self.queue }
+    }
+
+    /// Whether no task holds or awaits a turn.
+    pub fn is_idle(&self) -> bool {
+        self.queue.admits(Share::Nobody)
+            && self.inner.as_ref().is_none_or(|queue| queue.admits(Share::Nobody))
+    }
+
+    /// Whether dropping the site's copy would lose contents that can still be read.
+    pub fn is_dirty(&self, site: Site) -> bool {
+        self.copies.only_at(site) && (self.mark.is_none() || self.soft)
+    }
+}
+
+impl Block {
+    pub fn new(site: Site, range: Range<usize>, buffer: Buffer, used: u64) -> Self {
+        Self { site, range, buffer, pins: 0, used, leaving: false }
+    }
+
+    /// Where the array's byte at `offset` lies.
+    #[inline]
+    pub fn address(&self, offset: usize) -> Address {
+        self.buffer.address() + (offset - self.range.start) as Address
+    }
+}
+
+impl Drop for Array {
+    fn drop(&mut self) {
+        let Some(core) = self.core.get() else { return };
+        let state = self.state.get_mut();
+        let mut buffers: SmallVec<[Buffer; 2]> = state.blocks.drain(..).map(|block| block.buffer).collect();
+        if crate::exit::forked() {
+            // Another thread may have held a pool's lock at the fork.
+            return std::mem::forget(buffers);
+        }
+        let mut users = Tickets::default();
+        state.pieces.all().iter().for_each(|piece| piece.history.hazards(Mode::Write, &mut users));
+        if self.frozen.is_set() {
+            users.extend(core.timelines.tails());
+        }
+        buffers.iter_mut().for_each(Buffer::give_notice);
+        let quick = !buffers.iter().any(Buffer::is_slow_to_drop);
+        if !buffers.is_empty() {
+            core.retire(users, buffers, quick);
+        }
+    }
+}

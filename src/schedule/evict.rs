@@ -1,0 +1,310 @@
+//! Making room on a device. All of it blocks.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::{Arc, Weak, mpsc};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::array::{Block, State};
+use super::node::Turn;
+use super::settle::{Fill, Later};
+use super::staged::Staged;
+use super::{Cell, Core, Node, Uses, home};
+use crate::backend::Priority;
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Buffer, Fit};
+use crate::order::{Mode, Region, Site, Tickets};
+use crate::reactor::Haste;
+
+/// How often a wait for memory looks again.
+const POLL: Range<Duration> = Duration::from_micros(20)..Duration::from_millis(2);
+
+/// The arrays that have had memory on one device.
+#[derive(Default)]
+pub(super) struct Tenants {
+    arrays: Mutex<Vec<Weak<Cell>>>,
+    /// The next to go last. One survey serves many evictions.
+    victims: Mutex<Vec<Victim>>,
+}
+
+struct Victim {
+    cell: Weak<Cell>,
+    start: usize,
+    rank: (Worth, u64),
+}
+
+/// What it costs to evict a block.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Worth {
+    Stale,
+    Spare,
+    Only,
+    /// Nothing tells when frozen data was last used.
+    Frozen,
+}
+
+impl Tenants {
+    pub fn add(&self, cell: &Arc<Cell>) {
+        let mut arrays = self.arrays.lock();
+        if arrays.len() == arrays.capacity() {
+            arrays.retain(|array| array.strong_count() > 0);
+            let len = arrays.len();
+            arrays.reserve(len.max(64));
+        }
+        arrays.push(Arc::downgrade(cell));
+    }
+}
+
+pub(super) struct Evictor<'a> {
+    pub core: &'a Core,
+    pub device: usize,
+    /// It waits for blocks that other tasks have pinned. Whoever has pins of its own must hold the floor.
+    pub patient: bool,
+    /// More tasks are waiting for room.
+    crowded: bool,
+    /// The task whose cancellation ends the wait.
+    node: Option<&'a Node>,
+    since: Instant,
+}
+
+/// What a survey saw beside its victims.
+#[derive(Default)]
+struct Held {
+    /// Some block may be free to go soon.
+    passing: bool,
+    kept: usize,
+}
+
+impl<'a> Evictor<'a> {
+    /// One that takes only what nobody is using.
+    pub fn hasty(core: &'a Core, device: usize) -> Self {
+        Self { core, device, patient: false, crowded: false, node: None, since: Instant::now() }
+    }
+
+    pub fn patient(core: &'a Core, device: usize, node: Option<&'a Node>, crowded: bool) -> Self {
+        Self { patient: true, crowded, node, ..Self::hasty(core, device) }
+    }
+
+    /// Waits for frees, trims, and evicts, until there is room beside the caller's `own` pins.
+    pub fn allocate(&self, bytes: usize, fit: Fit, own: &Uses) -> Result<Buffer> {
+        let engine = &self.core.engines[self.device];
+        let (memory, mut pressing, mut drained, mut ahead) = (&engine.memory, None, false, self.crowded);
+        // What waits for a failed device never comes back.
+        let hopeful = || self.core.engines.iter().all(|engine| engine.timeline.health().is_ok());
+        loop {
+            let (returns, coming) = (memory.returns(), memory.leaving() > 0 && hopeful());
+            let short = match memory.take(bytes, fit) {
+                Err(short) if short.kind() == ErrorKind::OutOfMemory && bytes <= memory.budget() => short,
+                taken => return taken.map_err(|error| engine.timeline.escalate(error)),
+            };
+            pressing.get_or_insert_with(|| memory.press());
+            if coming && memory.will_fit(bytes, fit) {
+                // The next task's victim goes down while this one's data goes up.
+                if std::mem::take(&mut ahead) && !memory.will_fit(2 * bytes, fit) {
+                    self.evict_one(own)?.ok();
+                }
+                while memory.returns() == returns && hopeful() {
+                    self.pause()?;
+                }
+                continue;
+            }
+            match self.evict_one(own)? {
+                Ok(()) => {}
+                Err(_) if memory.returns() != returns => {}
+                Err(held) if (memory.leaving() > 0 && hopeful()) || (held.passing && self.patient) => {
+                    self.pause()?
+                }
+                // Dropped graphs give their scratch memory back without notice.
+                Err(_) if !std::mem::replace(&mut drained, true) => self.core.drain(),
+                Err(Held { kept, .. }) => {
+                    let live = memory.usage().live;
+                    return Err(short.context(format!(
+                        "{live} bytes cannot be moved away, of which {kept} are kept resident; drop data or use less"
+                    )));
+                }
+            }
+        }
+    }
+
+    fn pause(&self) -> Result<()> {
+        self.core.engines[self.device].timeline.health()?;
+        self.node.map_or(Ok(()), Node::check_stopped)?;
+        crate::exit::unguarded(|| {
+            std::thread::sleep((self.since.elapsed() / 32).clamp(POLL.start, POLL.end))
+        });
+        Ok(())
+    }
+
+    /// Evicts the block that is worth least, and among those the least recently used.
+    fn evict_one(&self, own: &Uses) -> Result<Result<(), Held>> {
+        let victims = &self.core.engines[self.device].room.tenants.victims;
+        loop {
+            let next = victims.lock().pop();
+            let Some(Victim { cell, start, rank }) = next else {
+                let (found, held) = self.survey(own);
+                if found.is_empty() {
+                    return Ok(Err(held));
+                }
+                *victims.lock() = found;
+                continue;
+            };
+            let Some(cell) = cell.upgrade() else { continue };
+            let mut state = cell.state.lock();
+            if let Some(at) = self.find(&state, start)
+                && self.rank(&cell, &state, &state.blocks[at]) == Some(rank)
+            {
+                state.blocks[at].leaving = true;
+                drop(state);
+                return self.evict(&cell, start).map(Ok);
+            }
+        }
+    }
+
+    fn survey(&self, own: &Uses) -> (Vec<Victim>, Held) {
+        let arrays = self.core.engines[self.device].room.tenants.arrays.lock().clone();
+        let (mut found, mut held) = (Vec::new(), Held::default());
+        let is_own = |cell: &Cell, block: &Block| {
+            let mut pinned = own
+                .0
+                .iter()
+                .filter(|used| used.grip.pin.is_some() && used.cell.array_id() == cell.array_id());
+            pinned.any(|used| block.range.contains(&used.cell.region.start))
+        };
+        for cell in arrays.iter().filter_map(Weak::upgrade) {
+            let state = cell.state.lock();
+            for block in state.blocks.iter().filter(|block| block.site == Site::Device(self.device)) {
+                match self.rank(&cell, &state, block) {
+                    Some(rank) => {
+                        found.push(Victim { cell: Arc::downgrade(&cell), start: block.range.start, rank })
+                    }
+                    None if state.is_kept(block) => held.kept += block.buffer.capacity(),
+                    None => held.passing |= !is_own(&cell, block),
+                }
+            }
+        }
+        found.sort_by_key(|victim| Reverse(victim.rank));
+        (found, held)
+    }
+
+    fn find(&self, state: &State, start: usize) -> Option<usize> {
+        state
+            .blocks
+            .iter()
+            .position(|block| block.site == Site::Device(self.device) && block.range.start == start)
+    }
+
+    /// `None` if the block cannot go now.
+    fn rank(&self, cell: &Cell, state: &State, block: &Block) -> Option<(Worth, u64)> {
+        if block.pins > 0 || block.leaving || state.is_kept(block) {
+            return None;
+        }
+        let mut worth = if cell.frozen.is_set() { Worth::Frozen } else { Worth::Stale };
+        for piece in state.pieces.within(&Region::flat(block.range.clone())).map(|index| &state.pieces[index])
+        {
+            worth = worth.max(match piece.copies.valid_at(block.site) {
+                None => Worth::Stale,
+                Some(_) if !piece.is_dirty(block.site) => Worth::Spare,
+                Some(_) if piece.claims > 0 => return None,
+                Some(_) => Worth::Only,
+            });
+        }
+        Some((worth, block.used))
+    }
+
+    /// Evicts the block at `start`, which is in the way of another, or waits if it is leaving already.
+    pub fn clear_away(&self, cell: &Arc<Cell>, start: usize) -> Result<()> {
+        let mut state = cell.state.lock();
+        let Some(at) = self.find(&state, start) else { return Ok(()) };
+        let obstacle = match &state.blocks[at] {
+            block if block.leaving => None,
+            block if state.is_kept(block) => Some("is kept resident; keep all that tasks use together"),
+            block if block.pins > 0 && !self.patient => Some("is in use; await its tasks first"),
+            _ => None,
+        };
+        if let Some(obstacle) = obstacle {
+            let message = format!("a smaller part of {} is on the device and {obstacle}", cell.describe());
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        let leaving = std::mem::replace(&mut state.blocks[at].leaving, true);
+        drop(state);
+        if leaving { self.pause() } else { self.evict(cell, start) }
+    }
+
+    /// Sees off a block that the caller has marked as leaving.
+    fn evict(&self, cell: &Arc<Cell>, start: usize) -> Result<()> {
+        let mut stepped = Ok(false);
+        while let Ok(false) = stepped {
+            stepped = self.step(cell, start);
+        }
+        stepped.map(drop).inspect_err(|_| {
+            let mut state = cell.state.lock();
+            self.find(&state, start).into_iter().for_each(|at| state.blocks[at].leaving = false);
+        })
+    }
+
+    /// Copies some of the block to the host, waits, or lets it go and returns true.
+    fn step(&self, cell: &Arc<Cell>, start: usize) -> Result<bool> {
+        let (core, site) = (self.core, Site::Device(self.device));
+        let mut state = cell.state.lock();
+        let Some(at) = self.find(&state, start) else { return Ok(true) };
+        if state.is_kept(&state.blocks[at]) {
+            state.blocks[at].leaving = false;
+            return Ok(true);
+        }
+        let region = Region::flat(state.blocks[at].range.clone());
+        state.cut(&region);
+        let pieces = state.pieces.within(&region);
+        let mut all = pieces.clone().map(|index| &state.pieces[index]);
+        if state.blocks[at].pins > 0
+            || all.any(|piece| piece.filling || (piece.claims > 0 && piece.is_dirty(site)))
+        {
+            drop(state);
+            return self.pause().map(|()| false);
+        }
+
+        if let Some(first) = pieces.clone().find(|&index| state.pieces[index].is_dirty(site)) {
+            if state.block(Site::Host, &region).is_none() {
+                drop(state);
+                return home::provide_now(core, cell).map(|()| false);
+            }
+            let fill =
+                Fill::begin(cell, &mut state, Site::Host, first, &region, |piece| piece.is_dirty(site));
+            drop(state);
+            return self.save(fill?).map(|()| false);
+        }
+
+        let mut users = Tickets::default();
+        for index in pieces {
+            state.pieces[index].copies.forget(site);
+            state.pieces[index].history.hazards(Mode::Write, &mut users);
+        }
+        let mut buffer = state.blocks.swap_remove(at).buffer;
+        buffer.give_notice();
+        let untracked = cell.frozen.withdraw(self.device);
+        drop(state);
+        if untracked {
+            users.extend(core.timelines.settled_tails());
+        }
+        core.retire_with(Haste::Prompt, users, buffer, true);
+        Ok(true)
+    }
+
+    fn save(&self, fill: Fill) -> Result<()> {
+        let mut turn = Turn { senior: true, ..Turn::default() };
+        let issued = fill.issue(Priority::Normal, &mut turn);
+        // Those who waited may need room themselves, so they run elsewhere.
+        turn.senior = false;
+        turn.run(0);
+        match issued? {
+            None => Ok(()),
+            Some(Later::Lane(..)) => self.pause(),
+            Some(Later::Staged(fill)) => {
+                let (ended, outcome) = mpsc::channel();
+                Staged::start(*fill, move |error, _| drop(ended.send(error)));
+                crate::exit::unguarded(|| outcome.recv()).ok().flatten().map_or(Ok(()), Err)
+            }
+        }
+    }
+}

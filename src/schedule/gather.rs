@@ -1,0 +1,146 @@
+//! Finding the addresses of a task's data, and what the task has to come after.
+
+use std::sync::Arc;
+
+use super::array::{Piece, State};
+use super::issue::{Ending, Obstacle, Step};
+use super::job::{Addresses, Failure};
+use super::node::Turn;
+use super::{Cell, Origin, Use, Uses, home, room, settle};
+use crate::backend::{ALIGN, Address};
+use crate::error::{Error, ErrorKind};
+use crate::order::{History, Mode, Site, Ticket, Tickets};
+
+/// What the task has to come after.
+#[derive(Default)]
+pub(super) struct Needs {
+    pub waits: Tickets,
+    pub home: Option<Ticket>,
+}
+
+impl Needs {
+    /// Comes after the earlier uses that conflict with one in `mode`.
+    #[inline]
+    pub fn follow(&mut self, history: &History, mode: Mode) {
+        history.hazards(mode, &mut self.waits);
+        if mode.writes() {
+            self.home = self.home.or(history.written());
+        }
+    }
+
+    /// Like [`gather`](Self::gather), for uses whose slots are their positions.
+    pub fn addresses(
+        &mut self,
+        origin: Origin<'_>,
+        uses: &mut Uses,
+        site: Site,
+        turn: &mut Turn,
+    ) -> Result<Addresses, Step> {
+        let mut addresses = Addresses::from_elem(0, uses.0.len());
+        self.gather(origin, uses, Some(site), &mut addresses, turn)?;
+        Ok(addresses)
+    }
+
+    /// Collects what the uses have to wait for. With a site, it also brings them there and writes
+    /// their addresses to `slots`.
+    #[inline]
+    pub fn gather(
+        &mut self,
+        origin: Origin<'_>,
+        uses: &mut Uses,
+        site: Option<Site>,
+        slots: &mut [Address],
+        turn: &mut Turn,
+    ) -> Result<(), Step> {
+        let gathered = uses.0.iter_mut().try_for_each(|used| {
+            let address = self.gather_one(origin, used, site, turn)?;
+            slots.get_mut(used.slot as usize).into_iter().for_each(|slot| *slot = address);
+            Ok(())
+        });
+        // Tasks that wait for memory hold none, or they could wait for each other.
+        if let Err(Step::Blocked(Obstacle::Room(_))) = gathered {
+            uses.0.iter_mut().for_each(Use::loosen);
+        }
+        gathered
+    }
+
+    #[inline]
+    fn gather_one(
+        &mut self,
+        origin: Origin<'_>,
+        used: &mut Use,
+        site: Option<Site>,
+        turn: &mut Turn,
+    ) -> Result<Address, Step> {
+        let (cell, mode) = (&used.cell, used.mode);
+        let site = site.filter(|_| cell.bytes > 0);
+        loop {
+            let mut state = cell.state.lock();
+            check(origin, used, &state, site.is_some())?;
+            let pieces = state.pieces.within(&cell.region);
+            // Eviction takes no turn, so its copies can be under way.
+            if mode.writes() && pieces.clone().any(|index| state.pieces[index].filling) {
+                return Err(Obstacle::Settling(Arc::clone(cell)).into());
+            }
+            // Empty data has no memory, and slices still want an aligned address.
+            let mut address = ALIGN as Address;
+            if let Some(site) = site {
+                let pinned = used.grip.pin.is_some();
+                let Some(block) = state.block(site, &cell.region).filter(|block| pinned || !block.leaving)
+                else {
+                    match site {
+                        Site::Host => home::provide(origin, cell, mode, state)?,
+                        Site::Device(device) => room::provide(origin, cell, device, state)?,
+                    }
+                    continue;
+                };
+                address = block.address(cell.region.start);
+                if let (Site::Device(device), Some(core), false) = (site, origin.core(), pinned) {
+                    (block.pins, block.used) = (block.pins + 1, core.engines[device].timeline.now());
+                    used.grip.pin = Some(device as u16);
+                }
+                let stale =
+                    |piece: &Piece| piece.copies.valid_at(site).is_none() && piece.copies.source().is_some();
+                if mode.reads()
+                    && let Some(first) = pieces.clone().find(|&index| stale(&state.pieces[index]))
+                {
+                    settle::advance(origin, cell, site, first, state, turn)?;
+                    continue;
+                }
+            }
+            let claims = mode.writes() && !std::mem::replace(&mut used.grip.claims, true);
+            for index in pieces.filter(|_| mode != Mode::Locate) {
+                let piece = &mut state.pieces[index];
+                piece.claims += u32::from(claims);
+                self.waits.extend(site.and_then(|site| piece.copies.valid_at(site)).flatten());
+                self.follow(&piece.history, mode);
+            }
+            return Ok(address);
+        }
+    }
+}
+
+/// Fails if the task reads what a failed one wrote or, if it `fetches`, what has no contents.
+#[inline]
+pub(super) fn check(origin: Origin<'_>, used: &Use, state: &State, fetches: bool) -> Result<(), Step> {
+    for index in state.pieces.within(&used.cell.region).filter(|_| used.mode.reads()) {
+        let piece = &state.pieces[index];
+        if let Some(cause) = piece.mark.as_ref().filter(|_| !(used.forgives && piece.soft)) {
+            let failure = Failure::inherited(origin.label, &used.cell.describe(), cause.clone());
+            return Err(Step::Done(Ending::Failed(failure, None)));
+        }
+        if fetches && used.mode != Mode::Amend && piece.copies.source().is_none() {
+            return Err(Step::failed(origin.label, no_contents(&used.cell)));
+        }
+    }
+    Ok(())
+}
+
+#[cold]
+pub(super) fn no_contents(cell: &Cell) -> Error {
+    let name = cell.describe();
+    Error::new(
+        ErrorKind::NoContents,
+        format!("it reads {name}, which has no contents; overwrite it first, or start from `Data::zeros`"),
+    )
+}

@@ -1,0 +1,290 @@
+//! Giving tasks their memory on a device, within its budget.
+//!
+//! Tasks that cannot have it at once stand in line, and a worker thread serves one at a time: it pins all
+//! that the task has on the device, and makes room for the rest. Other tasks hold pins only while they are
+//! being issued, so every task that fits by itself gets its turn.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::array::{Block, State};
+use super::evict::{Evictor, Tenants};
+use super::issue::{Obstacle, Step};
+use super::node::Turn;
+use super::{Cell, Core, Node, Origin, Use, Uses};
+use crate::backend::{ALIGN, Address};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Buffer, Fit};
+use crate::order::{Region, Site, meet};
+use crate::threads::BriefGuard;
+
+/// How many arrays an error names.
+const NAMED: usize = 4;
+
+#[derive(Default)]
+pub(crate) struct Room {
+    /// Absent while no worker serves it.
+    line: Mutex<Option<VecDeque<Arc<Node>>>>,
+    /// Held by whoever waits for the pins of others while holding some.
+    floor: Mutex<()>,
+    pub(super) tenants: Tenants,
+}
+
+/// Bytes of one array that a task needs in one block, and the positions of the uses within them.
+struct Window {
+    cell: Arc<Cell>,
+    range: Range<usize>,
+    uses: Vec<usize>,
+}
+
+impl Window {
+    fn bytes(&self) -> usize {
+        self.range.len().next_multiple_of(ALIGN)
+    }
+}
+
+fn windows(uses: &Uses) -> Vec<Window> {
+    let mut sorted: Vec<_> = uses.0.iter().enumerate().filter(|(_, used)| used.cell.bytes > 0).collect();
+    sorted.sort_by_key(|(_, used)| (used.cell.array_id(), used.cell.region.band().start));
+    let mut windows = Vec::<Window>::new();
+    for (position, used) in sorted {
+        let (cell, range) = (used.cell.whole(), used.cell.region.band());
+        match windows.last_mut() {
+            Some(last) if Arc::ptr_eq(&last.cell, cell) && meet(&last.range, &range) => {
+                last.range.end = last.range.end.max(range.end);
+                last.uses.push(position);
+            }
+            _ => windows.push(Window { cell: Arc::clone(cell), range, uses: vec![position] }),
+        }
+    }
+    windows
+}
+
+/// Fails if the uses could not be on the device together, even by themselves.
+#[inline]
+pub(super) fn check_fit(core: &Core, device: usize, uses: &Uses) -> Result<()> {
+    let budget = core.engines[device].memory.budget();
+    let most = uses.0.iter().fold(0, |sum: usize, used| sum.saturating_add(used.cell.size + ALIGN));
+    if most <= budget {
+        return Ok(());
+    }
+    let windows = windows(uses);
+    if total(&windows) <= budget {
+        return Ok(());
+    }
+    let advice =
+        format!("its budget is {budget}; work on parts of the data, or raise `Builder::memory_budget`");
+    Err(Error::new(ErrorKind::OutOfMemory, format!("{}, but {advice}", demand(core, device, &windows))))
+}
+
+fn total(windows: &[Window]) -> usize {
+    windows.iter().map(Window::bytes).fold(0, usize::saturating_add)
+}
+
+fn demand(core: &Core, device: usize, windows: &[Window]) -> String {
+    let mut largest: Vec<_> = windows.iter().collect();
+    largest.sort_by_key(|window| std::cmp::Reverse(window.bytes()));
+    let sizes: Vec<_> = largest
+        .iter()
+        .take(NAMED)
+        .map(|it| format!("{} of {}", it.range.len(), it.cell.describe()))
+        .collect();
+    let more = if windows.len() > NAMED { ", and more" } else { "" };
+    format!(
+        "it needs {} bytes on {} at once ({}{more})",
+        total(windows),
+        core.devices[device],
+        sizes.join(", ")
+    )
+}
+
+/// Gives a whole array its block, if that can be done without blocking. `Ok` means: look again.
+pub(super) fn provide(
+    origin: Origin<'_>,
+    cell: &Arc<Cell>,
+    device: usize,
+    state: BriefGuard<'_, State>,
+) -> Result<(), Step> {
+    let first = !state.blocks.iter().any(|block| block.site == Site::Device(device));
+    drop(state);
+    let core = origin
+        .core()
+        .filter(|core| first && (cell.bytes == cell.size || core.engines[device].memory.is_ample(cell.size)));
+    let (core, buffer) = core
+        .and_then(|core| Some((core, core.engines[device].memory.try_take(cell.size)?)))
+        .ok_or(Obstacle::Room(device))?;
+    attach(core, cell.whole(), device, 0..cell.size, buffer);
+    Ok(())
+}
+
+/// Does nothing if another block has got in the way.
+fn attach(core: &Core, cell: &Arc<Cell>, device: usize, range: Range<usize>, buffer: Buffer) {
+    let (engine, site) = (&core.engines[device], Site::Device(device));
+    let mut state = cell.state.lock();
+    if state.blocks.iter().any(|block| block.site == site && meet(&block.range, &range)) {
+        return;
+    }
+    state.blocks.push(Block::new(site, range, buffer, engine.timeline.now()));
+    let listed = state.listed & 1 << device != 0;
+    state.listed |= 1 << device;
+    drop(state);
+    if !listed {
+        engine.room.tenants.add(cell);
+    }
+}
+
+/// Gives `node` its memory in turn, and then runs it again.
+pub(super) fn join_line(device: usize, node: Arc<Node>) {
+    let Some(core) = node.origin().core().cloned() else { return };
+    let mut line = core.engines[device].room.line.lock();
+    let served = line.is_some();
+    line.get_or_insert_default().push_back(node);
+    drop(line);
+    if !served {
+        Arc::clone(&core).workers.run(move || serve(&core, device));
+    }
+}
+
+fn serve(core: &Arc<Core>, device: usize) {
+    let line = &core.engines[device].room.line;
+    let next = || {
+        let mut line = line.lock();
+        let next =
+            line.as_mut()?.pop_front().map(|node| (node, line.as_ref().is_some_and(|rest| !rest.is_empty())));
+        line.take_if(|_| next.is_none());
+        next
+    };
+    while let Some((node, crowded)) = next() {
+        let mut turn = Turn::default();
+        node.work_on(&mut turn, |job, _| {
+            match Evictor::patient(core, device, Some(&node), crowded).secure(&mut job.uses) {
+                Ok(()) => Obstacle::None.into(),
+                Err(error) => Step::failed(node.origin().label, error),
+            }
+        });
+        drop(node);
+        turn.finish();
+    }
+}
+
+impl Evictor<'_> {
+    /// Calls `work` with the address of each use by its slot, for which the data gets memory but no
+    /// contents. It needs no turn. Blocks.
+    pub fn with_addresses<T>(
+        &self,
+        core: &Arc<Core>,
+        mut uses: Uses,
+        work: impl FnOnce(Vec<Address>) -> Result<T>,
+    ) -> Result<T> {
+        for used in &uses.0 {
+            used.cell.core.get_or_init(|| Arc::clone(core));
+            used.cell.check_owner(core)?;
+        }
+        check_fit(core, self.device, &uses)?;
+        self.secure(&mut uses)?;
+        let mut addresses = vec![0; uses.0.iter().map(|used| used.slot as usize + 1).max().unwrap_or(0)];
+        for Use { cell, slot, .. } in &uses.0 {
+            let mut state = cell.state.lock();
+            let block = state.block(Site::Device(self.device), &cell.region);
+            addresses[*slot as usize] =
+                block.map_or(ALIGN as Address, |block| block.address(cell.region.start));
+        }
+        let result = work(addresses);
+        uses.0.iter_mut().for_each(Use::loosen);
+        result
+    }
+
+    /// Gives every use a block and pins it. Blocks.
+    fn secure(&self, uses: &mut Uses) -> Result<()> {
+        let _floor = self.patient.then(|| self.core.engines[self.device].room.floor.lock());
+        let windows = windows(uses);
+        let mut secured = self.place(&windows, uses, Fit::Loose);
+        if secured.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+            // The task's own blocks may be larger than it needs.
+            uses.0.iter_mut().for_each(Use::loosen);
+            secured = self.place(&windows, uses, Fit::Exact);
+        }
+        secured.map_err(|error| {
+            uses.0.iter_mut().for_each(Use::loosen);
+            match error.kind() {
+                ErrorKind::OutOfMemory => error.context(demand(self.core, self.device, &windows)),
+                _ => error,
+            }
+        })
+    }
+
+    fn place(&self, windows: &[Window], uses: &mut Uses, fit: Fit) -> Result<()> {
+        let (memory, site) = (&self.core.engines[self.device].memory, Site::Device(self.device));
+        loop {
+            let missing: Vec<_> = windows.iter().filter(|window| !self.pin(window, uses, fit)).collect();
+            if missing.is_empty() {
+                return Ok(());
+            }
+            for window @ Window { cell, .. } in missing {
+                if self.pin(window, uses, fit) {
+                    continue;
+                }
+                let state = cell.state.lock();
+                let mut ours = state.blocks.iter().filter(|block| block.site == site);
+                let first = ours.clone().next().is_none();
+                let obstructing =
+                    ours.find(|block| meet(&block.range, &window.range)).map(|block| block.range.start);
+                drop(state);
+                if let Some(start) = obstructing {
+                    // It may be the block of another window.
+                    uses.0.iter_mut().for_each(Use::loosen);
+                    self.clear_away(cell, start)?;
+                    break;
+                }
+                // One block serves all parts, and the whole.
+                let whole = first && fit == Fit::Loose && memory.is_ample(cell.size);
+                let range = if whole { 0..cell.size } else { window.range.clone() };
+                attach(self.core, cell, self.device, range.clone(), self.allocate(range.len(), fit, uses)?);
+                self.pin(window, uses, fit);
+            }
+        }
+    }
+
+    /// Pins the window's block for each of its uses, if it has one that fits.
+    fn pin(&self, window: &Window, uses: &mut Uses, fit: Fit) -> bool {
+        let now = self.core.engines[self.device].timeline.now();
+        let mut state = window.cell.state.lock();
+        let kept = state.blocks.iter().any(|block| meet(&block.range, &window.range) && state.is_kept(block));
+        let Some(block) = state.block(Site::Device(self.device), &Region::flat(window.range.clone())) else {
+            return false;
+        };
+        if block.leaving || (fit == Fit::Exact && !kept && block.buffer.capacity() > window.bytes()) {
+            return false;
+        }
+        for &position in &window.uses {
+            block.pins += u32::from(uses.0[position].grip.pin.replace(self.device as u16).is_none());
+        }
+        block.used = now;
+        true
+    }
+}
+
+/// Keeps a cell's blocks on a device until it is dropped.
+pub(crate) struct Keep {
+    cell: Arc<Cell>,
+    device: usize,
+}
+
+impl Keep {
+    pub fn new(cell: &Arc<Cell>, device: usize) -> Self {
+        cell.state.lock().kept.push((device, cell.region.extent()));
+        Self { cell: Arc::clone(cell), device }
+    }
+}
+
+impl Drop for Keep {
+    fn drop(&mut self) {
+        let (kept, ours) = (&mut self.cell.state.lock().kept, (self.device, self.cell.region.extent()));
+        if let Some(position) = kept.iter().position(|entry| *entry == ours) {
+            kept.swap_remove(position);
+        }
+    }
+}
