@@ -72,6 +72,7 @@ pub use kernel::module::Module;
 pub use kernel::scalar::{Argument, Scalar};
 pub use kernel::{Extent, Grid, Kernel};
 pub use num_complex::Complex;
+pub use ops::{Select, Selection};
 pub use place::Place;
 pub use probe::{Probe, Unavailable, device_count};
 pub use reactor::Waiting;
@@ -98,4 +99,6 @@ mod manual {
     struct Kernels;
     #[doc = include_str!("../docs/graphs.md")]
     struct Graphs;
+    #[doc = include_str!("../docs/operations.md")]
+    struct Operations;
 }

@@ -1,9 +1,10 @@
-//! Fills and copies.
+//! Copies.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::pieces::{COPY_BATCHES, Pieces};
 use crate::data::{Data, Element};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
@@ -12,8 +13,6 @@ use crate::kernel::scalar::{Argument, check_offset};
 use crate::order::Mode;
 use crate::schedule::{Cell, Job, Use, Uses, Work, check_aliases};
 use crate::{Call, Grid, Module};
-
-static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("copy.ptx")));
 
 /// Rows of bytes, each `width` long and a pitch after the one before.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -28,20 +27,10 @@ struct Rows {
 }
 
 crate::kernel! {
-    // SAFETY: it stays below the length.
-    unsafe fn fill(low: u64, high: u64, to: &out [u8]);
-    cuda = MODULE.clone();
-    host = |low, high, to| {
-        let pattern = [low, high].map(u64::to_le_bytes).concat();
-        to.chunks_mut(16).for_each(|chunk| chunk.copy_from_slice(&pattern[..chunk.len()]));
-    };
-}
-
-crate::kernel! {
-    // SAFETY: only this file calls it, with rows that lie within both slices for every allowed offset.
-    unsafe fn copy(rows: Rows, offset: usize, step: usize, from: &[u8], to: &mut [u8]);
-    cuda = MODULE.clone();
-    host = |rows, offset, step, from, to| {
+    // SAFETY: only `Rows::call` calls it, with the pieces of the rows.
+    unsafe fn copy(rows: Rows, pieces: Pieces, offset: usize, step: usize, from: &[u8], to: &mut [u8]);
+    cuda = Module::ptx(include_str!("copy.ptx"));
+    host = |rows, _, offset, step, from, to| {
         for row in 0..rows.count {
             let from = &from[rows.from_start + row * rows.from_pitch..][..rows.width];
             to[rows.to_start + offset * step + row * rows.to_pitch..][..rows.width].copy_from_slice(from);
@@ -49,9 +38,23 @@ crate::kernel! {
     };
 }
 
-/// A thread for each sixteen bytes.
-fn grid(bytes: usize) -> Grid {
-    Grid::over(bytes.div_ceil(16).min(1 << 30))
+impl Rows {
+    /// The launch that copies them, `offset * step` bytes further into `to`.
+    ///
+    /// # Safety
+    /// The rows lie within both arrays, for every offset that the call is allowed.
+    unsafe fn call<'a>(
+        self,
+        offset: impl Argument<usize>,
+        step: usize,
+        from: &'a Data<u8>,
+        to: &'a Data<u8>,
+    ) -> (Call<'a>, Grid) {
+        let pieces = Pieces::new(self.count, self.width);
+        let pitches = if self.count > 1 { self.from_pitch | self.to_pitch } else { 0 };
+        let grid = pieces.grid(self.from_start | self.to_start | pitches | step, COPY_BATCHES);
+        (copy(self, pieces, offset, step, from, to), grid)
+    }
 }
 
 /// Declares that the call's last argument is written whole.
@@ -121,21 +124,18 @@ impl Flow {
         let step = product(&whole[axis + 1..]) * size_of::<T>();
         let (count, width) = (product(&whole[..axis]), part[axis] * step);
         let rows = Rows { count, width, from_pitch: width, to_pitch: whole[axis] * step, ..Rows::default() };
-        let mut call = copy(rows, offset, step, &source, &target);
+        // SAFETY: the shapes fit at this offset, and the limit keeps a graph to those at which they do.
+        let (mut call, grid) = unsafe { rows.call(offset, step, &source, &target) };
         call.variables.iter_mut().for_each(|variable| variable.limit = Some(whole[axis] - part[axis]));
-        self.launch(call, grid(source.len()))
+        self.launch(call, grid)
     }
 
     #[track_caller]
     pub(crate) fn copy_cell(&self, from: &Arc<Cell>, to: &Arc<Cell>) -> Result<Task> {
         let (from, to) = (Data::bytes_of(from), Data::bytes_of(to));
         let rows = Rows { count: 1, width: from.len().min(to.len()), ..Rows::default() };
-        // A length that is no multiple of sixteen goes in one piece all the same, in smaller words.
-        self.launch(overwriting(copy(rows, 0, 0, &from, &to)), grid(rows.width))
-    }
-
-    #[track_caller]
-    pub(crate) fn zero_cell(&self, cell: &Arc<Cell>) -> Result<Task> {
-        self.launch(fill(0, 0, &Data::bytes_of(cell)), grid(cell.bytes))
+        // SAFETY: the row is no longer than either array.
+        let (call, grid) = unsafe { rows.call(0, 0, &from, &to) };
+        self.launch(overwriting(call), grid)
     }
 }

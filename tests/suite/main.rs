@@ -10,6 +10,7 @@ mod lifecycle;
 mod limits;
 mod memory;
 mod modules;
+mod moves;
 mod refusals;
 mod reports;
 mod stream_tasks;

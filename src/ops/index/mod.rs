@@ -1,0 +1,131 @@
+//! Gathering from and scattering to an array of any rank.
+
+mod check;
+mod kernels;
+mod launch;
+mod plan;
+mod select;
+
+pub use select::{Select, Selection};
+
+use self::plan::Planned;
+use self::select::Selects;
+use super::fill::Value;
+use super::pieces::{COPY_BATCHES, FILL_BATCHES};
+use crate::Call;
+use crate::data::{Data, Element};
+use crate::error::{Error, Result};
+use crate::flow::{Flow, Task};
+use crate::order::Mode;
+use crate::schedule::Origin;
+
+impl Flow {
+    /// Copies what `selection` chooses of `from` into new data.
+    ///
+    /// Lists on several axes choose every combination of their indices. A bad index is refused, unless it is in
+    /// a list on the device: then the task fails, and reading the result gives that error.
+    ///
+    /// ```
+    /// use cutask::{Data, Runtime, Select};
+    ///
+    /// # #[tokio::main] async fn main() -> cutask::Result<()> {
+    /// let flow = Runtime::new().await?.flow();
+    /// let x = Data::from_iter(0..12).reshape([3, 4])?;
+    /// let corners = flow.get(&x, ([2, 0], Select::step(.., 3)))?;
+    /// assert_eq!(corners.shape(), [2, 2]);
+    /// assert_eq!(*corners.read().await?, [8, 11, 0, 3]);
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn get<T: Element>(&self, from: &Data<T>, selection: impl Selection) -> Result<Data<T>> {
+        let (origin, planned) = self.plan("get", from, selection.selects(), None)?;
+        let to = Data::unwritten(planned.shape.clone())?;
+        self.gather(origin, &planned, from, &to, |call| call)?;
+        Ok(to)
+    }
+
+    /// Like [`get`](Self::get), but overwrites `to`, which has the shape of what is chosen. A bad index leaves
+    /// it as it was.
+    #[track_caller]
+    pub fn get_into<T: Element>(
+        &self,
+        from: &Data<T>,
+        selection: impl Selection,
+        to: &Data<T>,
+    ) -> Result<Task> {
+        let (origin, planned) = self.plan("get_into", from, selection.selects(), Some(to))?;
+        self.gather(origin, &planned, from, to, |call| call.sparing())
+    }
+
+    /// Writes `values` to what `selection` chooses of `to`. They have the shape that [`get`](Self::get) gives.
+    ///
+    /// A bad index is refused, unless it is in a list on the device: then the task fails. Either way nothing
+    /// is written.
+    ///
+    /// Where a list repeats an index, each number of up to eight bytes there gets one of the values meant for
+    /// it. Which one is unspecified, and can differ between the elements of a row and the fields of an element.
+    #[track_caller]
+    pub fn set<T: Element>(&self, to: &Data<T>, selection: impl Selection, values: &Data<T>) -> Result<Task> {
+        let (origin, mut planned) = self.plan("set", to, selection.selects(), Some(values))?;
+        planned.plan.scatter = 1;
+        let (from, to) = (Data::bytes_of(values.cell()), Data::bytes_of(to.cell()));
+        // SAFETY: these are its parameters. The plan is for `to`, and `from` has the shape that it chooses.
+        let call =
+            unsafe { planned.call(kernels::set::kernel(), &[(&from, Mode::Read), (&to, Mode::Write)], &[]) };
+        planned.launch(self, origin, call.sparing(), planned.grid(COPY_BATCHES))
+    }
+
+    /// Like [`set`](Self::set), with one value for all that is chosen.
+    #[track_caller]
+    pub fn set_all<T: Element>(&self, to: &Data<T>, selection: impl Selection, value: T) -> Result<Task> {
+        let (origin, planned) = self.plan("set_all", to, selection.selects(), None)?;
+        let (to, value) = (Data::bytes_of(to.cell()), Value::new(bytemuck::bytes_of(&value)));
+        let pattern = bytemuck::cast_slice(std::slice::from_ref(&value.pattern));
+        // SAFETY: these are its parameters, and the plan is for `to`.
+        let mut call = unsafe { planned.call(kernels::set_all::kernel(), &[(&to, Mode::Write)], pattern) };
+        value.attach(&mut call);
+        planned.launch(self, origin, call.sparing(), planned.grid(FILL_BATCHES))
+    }
+
+    /// Refuses a selection that does not fit `indexed`, or whose shape is not that of `packed`.
+    #[track_caller]
+    fn plan<T: Element>(
+        &self,
+        kind: &'static str,
+        indexed: &Data<T>,
+        selects: Selects,
+        packed: Option<&Data<T>>,
+    ) -> Result<(Origin<'_>, Planned)> {
+        let origin = self.origin(kind, |_| Ok(()))?;
+        let refused = |error: Error| error.in_task(origin.label, "was refused");
+        let planned = Planned::new(indexed.shape(), size_of::<T>(), selects)
+            .map_err(|error| refused(error.context(format!("cannot index {}", indexed.cell().describe()))))?;
+        if let Some(packed) = packed.filter(|packed| packed.shape() != planned.shape.axes()) {
+            let (name, has, needs) = (packed.cell().describe(), packed.shape(), &planned.shape);
+            return Err(refused(Error::invalid(format!(
+                "the selection has the shape {needs:?}, but {name} has {has:?}; give it that shape"
+            ))));
+        }
+        Ok((origin, planned))
+    }
+
+    /// `planned` is for `from`, and `to` has its shape.
+    #[track_caller]
+    fn gather<T: Element>(
+        &self,
+        origin: Origin<'_>,
+        planned: &Planned,
+        from: &Data<T>,
+        to: &Data<T>,
+        declare: fn(Call<'_>) -> Call<'_>,
+    ) -> Result<Task> {
+        let (kernel, grid) = match kernels::staged_grid(&planned.plan, self.core().device(origin.device)?) {
+            Some(grid) => (kernels::get_staged::kernel(), grid),
+            None => (kernels::get::kernel(), planned.grid(COPY_BATCHES)),
+        };
+        let (from, to) = (Data::bytes_of(from.cell()), Data::bytes_of(to.cell()));
+        // SAFETY: these are the parameters of both kernels, and both callers have the plan from `Self::plan`.
+        let call = unsafe { planned.call(kernel, &[(&from, Mode::Read), (&to, Mode::Overwrite)], &[]) };
+        planned.launch(self, origin, declare(call), grid)
+    }
+}
