@@ -2,13 +2,13 @@
 
 #include "fill.cuh"
 
-constexpr int MAX_AXES = 8;
-constexpr int NEAR_INDICES = 32;
-constexpr int STAGE_THREADS = 512;
-constexpr int CHECK_THREADS = 1024;
-constexpr int CHECK_BATCH = 8;
+enum { MAX_AXES = 8 };
+enum { NEAR_INDICES = 32 };
+enum { STAGE_THREADS = 512 };
+enum { CHECK_THREADS = 1024 };
+enum { CHECK_BATCH = 8 };
 // A byte for each block of the check, which is one word for each thread of a warp.
-constexpr int VERDICT_BYTES = 128;
+enum { VERDICT_BYTES = 128 };
 
 enum Kind : u64 { RANGE, NEAR, FAR_32, FAR_64 };
 
@@ -101,9 +101,10 @@ __device__ inline void stage_row(const u8* from, u8* stage, u32 bytes) {
     NO_UNROLL
     for (u32 first = head + threadIdx.x * 16; first < tail; first += line * BATCH) {
         Wide words[BATCH] = {};
+        auto at = [&](int k) { return first + k * line; };
         // Past the first-level cache, which is left to the indices.
-        EACH(k, BATCH) if (first + k * line < tail) words[k] = __ldcg(reinterpret_cast<const Wide*>(from + first + k * line));
-        EACH(k, BATCH) if (first + k * line < tail) store(stage + first + k * line, words[k]);
+        EACH(k, BATCH) if (at(k) < tail) words[k] = __ldcg(reinterpret_cast<const Wide*>(from + at(k)));
+        EACH(k, BATCH) if (at(k) < tail) store(stage + at(k), words[k]);
     }
     if (threadIdx.x < head) stage[threadIdx.x] = from[threadIdx.x];
     if (tail + threadIdx.x < bytes) stage[tail + threadIdx.x] = from[tail + threadIdx.x];
@@ -111,7 +112,8 @@ __device__ inline void stage_row(const u8* from, u8* stage, u32 bytes) {
 
 // A get whose innermost axis is a far list of pieces of 1, 2, 4, 8 or 16 bytes. A block reads a whole row into
 // shared memory, where picking from all over it is many times cheaper than in the cache.
-extern "C" __global__ void __launch_bounds__(STAGE_THREADS, 4) get_staged(const u8* from, u64, u8* to, u64, Plan plan) {
+extern "C" __global__ void __launch_bounds__(STAGE_THREADS, 4)
+get_staged(const u8* from, u64, u8* to, u64, Plan plan) {
     extern __shared__ Wide shared[];
     if (rejected(plan)) return;
     Axis axis = plan.axes[0];
@@ -130,7 +132,8 @@ extern "C" __global__ void __launch_bounds__(STAGE_THREADS, 4) get_staged(const 
         for (u32 first = threadIdx.x * size; first < to_bytes; first += line * BATCH) {
             u32 column[BATCH], source[BATCH];
             u64 at[BATCH];
-            EACH(k, BATCH) column[k] = first + k * line < to_bytes ? first + k * line : first, at[k] = column[k] >> shift;
+            EACH(k, BATCH) column[k] = first + k * line < to_bytes ? first + k * line : first;
+            EACH(k, BATCH) at[k] = column[k] >> shift;
             look_up_far(axis, at);
             EACH(k, BATCH) source[k] = u32(at[k]) * stride + (column[k] & (width - 1));
             WITH_WORD(size, EACH(k, BATCH) store(target + column[k], *reinterpret_cast<Word*>(stage + source[k])))
@@ -148,7 +151,7 @@ struct Lists {
     List lists[MAX_AXES];
 };
 
-constexpr u64 NONE = ~0ull;
+enum : u64 { NONE = ~0ull };
 
 template <typename I>
 __device__ inline u64 first_bad_as(const List& list, u64 first, u64 stride) {
@@ -193,7 +196,8 @@ extern "C" __global__ void __launch_bounds__(CHECK_THREADS) check_indices(u64 re
         // An earlier turn of a loop keeps its report.
         if (threadIdx.x != 0 || words[0] != 0) return;
         const u8* entry = reinterpret_cast<const u8*>(list.address) + first * list.bytes;
-        words[1] = list.bytes == 8 ? load<u64>(entry) : list.is_signed ? u64((long long)load<int>(entry)) : load<u32>(entry);
+        if (list.bytes == 8) words[1] = load<u64>(entry);
+        else words[1] = list.is_signed ? (long long)load<int>(entry) : (long long)load<u32>(entry);
         words[2] = first;
         words[3] = list.extent;
         words[0] = (list.axis + 1) << 1 | list.is_signed;

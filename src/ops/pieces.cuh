@@ -10,11 +10,11 @@ typedef unsigned char u8;
 typedef ulonglong2 Wide;
 
 // These are repeated in pieces.rs.
-constexpr int THREADS = 256;
+enum { THREADS = 256 };
 // The words that a thread has in flight.
-constexpr int BATCH = 4;
+enum { BATCH = 4 };
 // A misaligned piece of this many narrow words is worth moving in wide ones, apart from its edges.
-constexpr int LONG_PIECE = 256;
+enum { LONG_PIECE = 256 };
 
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
