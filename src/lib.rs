@@ -99,6 +99,8 @@ mod manual {
     struct Kernels;
     #[doc = include_str!("../docs/graphs.md")]
     struct Graphs;
+    #[doc = include_str!("../docs/memory.md")]
+    struct Memory;
     #[doc = include_str!("../docs/operations.md")]
     struct Operations;
 }

@@ -145,6 +145,17 @@ impl<T> Tile<T> {
         self.layout.leading
     }
 
+    pub(crate) fn as_bytes(&self) -> Tile<u8> {
+        // The axes of an empty array can multiply to anything.
+        let size = if self.cell.bytes == 0 { 0 } else { size_of::<T>() };
+        let layout = Layout {
+            columns: self.layout.columns * size,
+            leading: self.layout.leading * size,
+            rows: self.layout.rows * size.min(1),
+        };
+        Tile { cell: Arc::clone(&self.cell), layout, element: PhantomData }
+    }
+
     pub(crate) fn cell(&self) -> &Arc<Cell> {
         &self.cell
     }

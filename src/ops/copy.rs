@@ -1,11 +1,11 @@
 //! Copies.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytemuck::{Pod, Zeroable};
 
 use super::pieces::{COPY_BATCHES, Pieces};
-use crate::data::{Data, Element};
+use crate::data::{Data, Element, Tile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
 use crate::graph::{Inputs, pair};
@@ -13,6 +13,8 @@ use crate::kernel::scalar::{Argument, check_offset};
 use crate::order::Mode;
 use crate::schedule::{Cell, Job, Use, Uses, Work, check_aliases};
 use crate::{Call, Grid, Module};
+
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("copy.ptx")));
 
 /// Rows of bytes, each `width` long and a pitch after the one before.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -29,13 +31,20 @@ struct Rows {
 crate::kernel! {
     // SAFETY: only `Rows::call` calls it, with the pieces of the rows.
     unsafe fn copy(rows: Rows, pieces: Pieces, offset: usize, step: usize, from: &[u8], to: &mut [u8]);
-    cuda = Module::ptx(include_str!("copy.ptx"));
+    cuda = MODULE.clone();
     host = |rows, _, offset, step, from, to| {
         for row in 0..rows.count {
             let from = &from[rows.from_start + row * rows.from_pitch..][..rows.width];
             to[rows.to_start + offset * step + row * rows.to_pitch..][..rows.width].copy_from_slice(from);
         }
     };
+}
+
+crate::kernel! {
+    // SAFETY: only `Flow::copy_tile` calls it, with the pieces of the one shape of both tiles.
+    unsafe fn copy_tile(pieces: Pieces, from: &Tile<u8>, to: &out Tile<u8>);
+    cuda = MODULE.clone();
+    host = |_, from, mut to| to.rows_mut().zip(from.rows()).for_each(|(to, from)| to.copy_from_slice(from));
 }
 
 impl Rows {
@@ -128,6 +137,22 @@ impl Flow {
         let (mut call, grid) = unsafe { rows.call(offset, step, &source, &target) };
         call.variables.iter_mut().for_each(|variable| variable.limit = Some(whole[axis] - part[axis]));
         self.launch(call, grid)
+    }
+
+    /// Copies one [`Tile`] into another of the same shape.
+    #[track_caller]
+    pub fn copy_tile<T: Element>(&self, from: &Tile<T>, to: &Tile<T>) -> Result<Task> {
+        self.origin("copy_tile", |_| match (from.shape(), to.shape()) {
+            (from, to) if from == to => Ok(()),
+            (from, to) => Err(Error::invalid(format!(
+                "the tiles have the shapes {from:?} and {to:?}; make them the same"
+            ))),
+        })?;
+        let (from, to) = (from.as_bytes(), to.as_bytes());
+        let (pieces, pitches) =
+            (Pieces::new(to.shape()[0], to.shape()[1]), from.leading_dimension() | to.leading_dimension());
+        let grid = pieces.grid(from.cell().region.start | to.cell().region.start | pitches, COPY_BATCHES);
+        self.launch(copy_tile(pieces, &from, &to), grid)
     }
 
     #[track_caller]

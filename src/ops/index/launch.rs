@@ -60,7 +60,7 @@ impl Planned {
 /// Fails if a launch with this use would be refused, so that the check is not submitted alone.
 fn check_use(flow: &Flow, used: &Use<&Arc<Cell>>) -> Result<()> {
     used.cell.check_owner(flow.core())?;
-    if !used.mode.reads() || flow.recorder().is_some() || used.cell.state.lock().promised {
+    if !used.mode.reads() || flow.recorder().is_some() || used.cell.is_promised() {
         return Ok(());
     }
     let name = used.cell.describe();

@@ -153,7 +153,12 @@ fn a_graph_that_is_never_replayed_runs_nothing_and_frees_its_closures() {
         let program = |flow: &Flow| {
             let witness = Arc::clone(&witness);
             // SAFETY: the closure issues nothing.
-            unsafe { flow.stream_task(x.read(), move |_, _| Ok(drop(Arc::clone(&witness)))) }?;
+            unsafe {
+                flow.stream_task(x.read(), move |_, _| {
+                    let _held = &witness;
+                    Ok(())
+                })
+            }?;
             up(flow, &x)
         };
         drop(flow.record(program));

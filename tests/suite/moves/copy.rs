@@ -24,6 +24,20 @@ async fn copies<T: Element>(flow: &Flow, random: &mut Rng) -> Result<()> {
         to.slice_axis_mut(Axis(axis), Slice::from(offset..offset + part[axis])).assign(&from);
         assert_holds(&data, to.as_slice().unwrap(), (whole, part, offset)).await?;
     }
+    for _ in 0..12 {
+        let size = [random.usize(..6), random.usize(..2000 / size_of::<T>())];
+        let [(from, source), (mut to, target)] = [(); 2].map(|()| {
+            let shape = size.map(|size| size + random.usize(..9));
+            let [rows, columns] = [0, 1].map(|axis| random.usize(..=shape[axis] - size[axis]));
+            let array = Array::from_shape_vec(shape, noise::<T>(random, shape[0] * shape[1])).unwrap();
+            (array, [rows..rows + size[0], columns..columns + size[1]])
+        });
+        let [a, b] = [&from, &to].map(|array| shaped(array.as_slice().unwrap(), array.shape()).unwrap());
+        let ([down, across], [rows, columns]) = (source, target);
+        flow.copy_tile(&a.tile(down.clone(), across.clone())?, &b.tile(rows.clone(), columns.clone())?)?;
+        to.slice_mut(ndarray::s![rows, columns]).assign(&from.slice(ndarray::s![down, across]));
+        assert_holds(&b, to.as_slice().unwrap(), size).await?;
+    }
     Ok(())
 }
 

@@ -117,6 +117,7 @@ fn a_loop_reports_the_bad_index_of_its_earliest_turn() {
         };
         let graph = flow.record(|flow| flow.repeat(4, turn)).await?;
         assert_fails(flow.replay(&graph)?.await, ErrorKind::InvalidInput, &["index 7 at position 0"]);
+        assert_eq!(contents(&x).await?[0], 0);
         Ok(())
     });
 }
