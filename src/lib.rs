@@ -72,19 +72,22 @@ pub use kernel::module::Module;
 pub use kernel::scalar::{Argument, Scalar};
 pub use kernel::{Extent, Grid, Kernel};
 pub use num_complex::Complex;
-pub use ops::{Select, Selection};
+pub use ops::{MapCall, Normed, Ordered, Select, Selection, Summable};
 pub use place::Place;
 pub use probe::{Probe, Unavailable, device_count};
 pub use reactor::Waiting;
 pub use runtime::{Builder, Report, Runtime, Usage};
 
-/// What the expansion of `kernel!` uses. It is not part of the API.
+/// What the expansions of `kernel!` and `map!` use. It is not part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::kernel::Declaration;
     pub use crate::kernel::call::{Packer, Unpacker};
     pub use crate::kernel::exclusion::Exclusion;
     pub use crate::kernel::signature::{Param, Role};
+    pub use crate::ops::map::Function;
+    pub use crate::ops::map::arguments::{MapPacker, MapUnpacker};
+    pub use crate::ops::map::parameter::{Kind, Parameter};
     pub use crate::order::Mode;
 }
 
@@ -103,4 +106,6 @@ mod manual {
     struct Memory;
     #[doc = include_str!("../docs/operations.md")]
     struct Operations;
+    #[doc = include_str!("../docs/arithmetic.md")]
+    struct Arithmetic;
 }

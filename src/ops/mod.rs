@@ -1,8 +1,15 @@
-//! Built-in tasks. Their kernels ship as PTX, which `.ci/ptx` makes, so they need only the driver.
+//! Built-in tasks. Their kernels ship as PTX, which `.ci/ptx` makes, so all but maps need only the driver.
 
 mod copy;
 mod fill;
 mod index;
+pub(crate) mod map;
+mod number;
+mod operands;
 mod pieces;
+mod reduce;
+mod scan;
 
 pub use index::{Select, Selection};
+pub use map::MapCall;
+pub use number::{Normed, Ordered, Summable};

@@ -1,5 +1,6 @@
 //! The public API, on whichever backend `CUTASK_BACKEND` picks.
 
+mod arithmetic;
 mod data;
 mod failure;
 mod fences;

@@ -1,0 +1,144 @@
+//! Elementwise functions.
+
+pub(crate) mod arguments;
+mod declare;
+pub(crate) mod parameter;
+mod source;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use smallvec::SmallVec;
+
+use self::parameter::{Kind, Parameter};
+use self::source::Expression;
+use super::operands::{check_shapes, check_single};
+use crate::backend::Twin;
+use crate::data::{Data, Element};
+use crate::error::{Error, Result};
+use crate::flow::{Flow, Task};
+use crate::kernel::Declaration;
+use crate::kernel::call::Packer;
+use crate::order::Mode;
+use crate::schedule::Use;
+use crate::{Call, Grid, Kernel, Module};
+
+// As in kernel.h.
+const THREADS: usize = 256;
+/// How many groups of elements a thread takes.
+const GROUPS: usize = 2;
+
+/// What `map!` knows about a function.
+#[derive(Debug)]
+pub struct Function {
+    declaration: Declaration,
+    /// The elements of a block.
+    tile: usize,
+}
+
+impl Function {
+    /// # Safety
+    /// `twin` reads exactly `parameters` and an output of `T` from its words. The code keeps the promise of
+    /// `map!`.
+    pub unsafe fn new<T: Element>(
+        name: &'static str,
+        site: &'static str,
+        parameters: &[Parameter],
+        prelude: Option<&'static str>,
+        expression: Option<&'static str>,
+        twin: Option<Twin>,
+    ) -> Self {
+        let (name, output) = (name.trim_start_matches("r#"), Parameter::of::<T>("out", Kind::Each));
+        // A group of the largest elements fills sixteen bytes.
+        let arrays = parameters.iter().chain([&output]).filter(|it| it.kind == Kind::Each);
+        let group = 16 >> arrays.map(|it| it.size).fold(1, usize::max).min(16).ilog2();
+        let prelude = prelude.unwrap_or_default();
+        let module = expression.map(|text| {
+            Module::cuda(
+                Expression { name, site, prelude, text, parameters, output: &output, group }.source(),
+            )
+        });
+        let params: Vec<_> =
+            parameters.iter().filter_map(Parameter::input).chain([output.output()]).collect();
+        // SAFETY: the twin is the caller's promise, and the source touches only the arrays that `Flow::map`
+        // has checked, with one block for each tile.
+        let declaration = unsafe { Declaration::new(name, &params, module, Some(source::entry(name)), twin) };
+        Self { declaration, tile: THREADS * GROUPS * group }
+    }
+
+    /// The handle that users see.
+    pub fn kernel(&'static self) -> Kernel {
+        self.declaration.kernel()
+    }
+}
+
+/// A function of [`map!`](crate::map) and its arguments, ready for [`Flow::map`]. It makes elements of `T`.
+#[must_use = "a call does nothing until it is mapped"]
+pub struct MapCall<'a, T> {
+    function: &'static Function,
+    packer: Packer<'a>,
+    demands: SmallVec<[(&'static str, Demand<'a>); 4]>,
+    output: PhantomData<fn(T) -> T>,
+}
+
+/// What an argument needs of the output.
+enum Demand<'a> {
+    Shape(&'a [usize]),
+    /// Nothing, if it has one element.
+    Single {
+        len: usize,
+    },
+    /// This many axes, whose sizes go into the arguments, starting at the word.
+    Axes {
+        rank: usize,
+        word: usize,
+    },
+}
+
+impl Demand<'_> {
+    fn check(&self, name: &str, shape: &[usize]) -> Result<()> {
+        match *self {
+            Self::Shape(input) => check_shapes([name, "out"], [input, shape]),
+            Self::Single { len } => check_single(name, len),
+            Self::Axes { rank, .. } if rank == shape.len() => Ok(()),
+            Self::Axes { rank, .. } => Err(Error::invalid(format!(
+                "`{name}` has {rank} coordinates, but `out` has the shape {shape:?}; reshape it to {rank} axes"
+            ))),
+        }
+    }
+}
+
+impl<T> fmt::Debug for MapCall<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MapCall").field("function", &self.function.kernel().name()).finish_non_exhaustive()
+    }
+}
+
+impl Flow {
+    /// Sets each element of `out` to the value of a function from [`map!`](crate::map) at that position.
+    ///
+    /// The input arrays have the shape of `out`, and any of them can be `out` itself.
+    #[track_caller]
+    pub fn map<T: Element>(&self, call: MapCall<'_, T>, out: &Data<T>) -> Result<Task> {
+        let MapCall { function, packer, demands, .. } = call;
+        self.origin(function.kernel().name(), |_| {
+            demands.iter().try_for_each(|(name, demand)| demand.check(name, out.shape()))
+        })?;
+        // SAFETY: with the output, these are the declaration's arguments. The shapes keep the kernel within them.
+        let Call { kernel, mut words, arguments: inputs, extra, variables, check } =
+            unsafe { packer.checked() };
+        for (_, demand) in demands {
+            if let Demand::Axes { word, .. } = demand {
+                words[word..].iter_mut().zip(out.shape()).for_each(|(word, &size)| *word = size as u64);
+            }
+        }
+        // An input that is the output keeps its null address, by which the kernel knows it.
+        let mut arguments: SmallVec<_> =
+            inputs.iter().copied().filter(|input| !input.cell.is(out.cell())).collect();
+        let mode = if arguments.len() < inputs.len() { Mode::Write } else { Mode::Overwrite };
+        arguments.push(Use::new(out.cell(), mode, words.len() as u32));
+        words.extend([0, out.len() as u64]);
+        let grid = Grid::new(out.len().div_ceil(function.tile), THREADS);
+        self.launch(Call { kernel, words, arguments, extra, variables, check }, grid)
+    }
+}

@@ -1,0 +1,46 @@
+//! Checks of an operation's data, made before any of its launches.
+
+use smallvec::SmallVec;
+
+use crate::data::Data;
+use crate::error::{Error, ErrorKind, Result};
+use crate::flow::Flow;
+use crate::order::Mode;
+use crate::schedule::{Use, check_aliases};
+
+pub(super) fn check_shapes(names: [&str; 2], shapes: [&[usize]; 2]) -> Result<()> {
+    let ([one, other], [ours, theirs]) = (names, shapes);
+    if ours == theirs {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "`{one}` has the shape {ours:?}, but `{other}` has {theirs:?}; make them equal, as with `Data::reshape`"
+    )))
+}
+
+pub(super) fn check_single(name: &str, len: usize) -> Result<()> {
+    match len {
+        1 => Ok(()),
+        _ => Err(Error::invalid(format!("`{name}` has {len} elements; give it data of one"))),
+    }
+}
+
+impl Flow {
+    /// Fails if a task with these uses would be refused.
+    pub(super) fn check_operands(&self, operands: &[(&Data<u8>, Mode)]) -> Result<()> {
+        for (data, mode) in operands {
+            let cell = data.cell();
+            cell.check_owner(self.core())?;
+            if mode.reads() && self.recorder().is_none() && !cell.is_promised() {
+                let message = format!(
+                    "it reads {}, which has no contents; overwrite it first, or start from `Data::zeros`",
+                    cell.describe()
+                );
+                return Err(Error::new(ErrorKind::NoContents, message));
+            }
+        }
+        let uses: SmallVec<[_; 3]> =
+            operands.iter().map(|(data, mode)| Use::new(data.cell(), *mode, 0)).collect();
+        check_aliases(&uses)
+    }
+}

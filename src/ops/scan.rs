@@ -1,0 +1,143 @@
+//! Prefix sums.
+
+use std::any::TypeId;
+use std::sync::LazyLock;
+
+use bytemuck::{Pod, cast_slice_mut};
+
+use super::number::Type;
+use super::operands::check_shapes;
+use crate::data::Data;
+use crate::error::Result;
+use crate::flow::{Flow, Task};
+use crate::graph::Number;
+use crate::order::Mode;
+use crate::{Grid, Module};
+
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("scan.ptx")));
+
+// As in scan.cu.
+const THREADS: usize = 256;
+const TILE_BYTES: usize = 32 << 10;
+const COUNTER_WORDS: usize = 16;
+
+// SAFETY, for both: only `Flow::scan` launches them, with a block for each tile, with arrays of one length
+// and of the type, and with a zeroed tree of `tree_words`.
+
+crate::kernel! {
+    unsafe fn scan(element: Type, exclusive: u32, x: &[u8], out: &out [u8], tree: &mut [u64]);
+    cuda = MODULE.clone();
+    host = |element, exclusive, x, out, _| {
+        out.copy_from_slice(x);
+        twin(element, exclusive != 0, out);
+    };
+}
+
+crate::kernel! {
+    unsafe fn scan_in_place(element: Type, exclusive: u32, empty: &[u8], x: &mut [u8], tree: &mut [u64]);
+    cuda = MODULE.clone();
+    entry = "scan";
+    host = |element, exclusive, _, x, _| twin(element, exclusive != 0, x);
+}
+
+/// Prefix sums over all elements, in row-major order. `out` has the shape of `x`, and can be `x` itself.
+///
+/// Integers wrap around. On one backend, the same elements always give the same bits.
+impl Flow {
+    /// Sets each element of `out` to the sum of `x` up to and including that position.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> cutask::Result<()> {
+    /// use cutask::{Data, Runtime};
+    ///
+    /// let flow = Runtime::new().await?.flow();
+    /// let (counts, ends) = (Data::from([2u32, 0, 3]), Data::unwritten(3)?);
+    /// flow.inclusive_scan(&counts, &ends)?;
+    /// assert_eq!(*ends.read().await?, [2, 2, 5]);
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn inclusive_scan<T: Number>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
+        self.scan("inclusive_scan", false, x, out)
+    }
+
+    /// Sets each element of `out` to the sum of `x` before that position, so the first is zero.
+    #[track_caller]
+    pub fn exclusive_scan<T: Number>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
+        self.scan("exclusive_scan", true, x, out)
+    }
+
+    #[track_caller]
+    fn scan<T: Number>(
+        &self,
+        kind: &'static str,
+        exclusive: bool,
+        x: &Data<T>,
+        out: &Data<T>,
+    ) -> Result<Task> {
+        let (from, to) = (Data::bytes_of(x.cell()), Data::bytes_of(out.cell()));
+        let in_place = x.cell().is(out.cell());
+        let origin = self.origin(kind, |_| {
+            check_shapes(["x", "out"], [x.shape(), out.shape()])?;
+            match in_place {
+                true => self.check_operands(&[(&to, Mode::Write)]),
+                false => self.check_operands(&[(&from, Mode::Read), (&to, Mode::Overwrite)]),
+            }
+        })?;
+        let tiles = to.len().div_ceil(TILE_BYTES);
+        let tree = Data::unwritten(tree_words(tiles))?.named("partial sums");
+        let whole = self.reserve_now(origin, 2)?.named(origin.label.name);
+        if !tree.is_empty() {
+            // Not `Data::zeros`, which a launch of someone else's capture would not put back.
+            whole.zero_cell(tree.cell())?;
+        }
+        let (element, exclusive, grid) = (type_of::<T>(), u32::from(exclusive), Grid::new(tiles, THREADS));
+        match in_place {
+            true => whole.launch(scan_in_place(element, exclusive, &Data::zeros(0)?, &to, &tree), grid),
+            false => whole.launch(scan(element, exclusive, &from, &to, &tree), grid),
+        }
+    }
+}
+
+/// The counter, and two words for each complete node.
+fn tree_words(tiles: usize) -> usize {
+    let levels = std::iter::successors(Some(tiles), |&nodes| (nodes >= 32).then_some(nodes / 32));
+    if tiles > 1 { COUNTER_WORDS + 2 * levels.sum::<usize>() } else { 0 }
+}
+
+/// Signed integers add like unsigned ones.
+fn type_of<T: Number>() -> Type {
+    match size_of::<T>() {
+        _ if TypeId::of::<T>() == TypeId::of::<f32>() => Type::F32,
+        _ if TypeId::of::<T>() == TypeId::of::<f64>() => Type::F64,
+        1 => Type::U8,
+        2 => Type::U16,
+        4 => Type::U32,
+        _ => Type::U64,
+    }
+}
+
+fn twin(element: Type, exclusive: bool, x: &mut [u8]) {
+    match element {
+        Type::U8 => run(x, exclusive, u8::wrapping_add, |sum| sum),
+        Type::U16 => run(x, exclusive, u16::wrapping_add, |sum| sum),
+        Type::U32 => run(x, exclusive, u32::wrapping_add, |sum| sum),
+        Type::F32 => run(x, exclusive, |sum: f64, x: f32| sum + f64::from(x), |sum| sum as f32),
+        Type::F64 => run(x, exclusive, |sum: f64, x: f64| sum + x, |sum| sum),
+        _ => run(x, exclusive, u64::wrapping_add, |sum| sum),
+    }
+}
+
+fn run<T: Pod, Sum: Pod>(
+    x: &mut [u8],
+    exclusive: bool,
+    add: impl Fn(Sum, T) -> Sum,
+    narrow: impl Fn(Sum) -> T,
+) {
+    let mut sum = Sum::zeroed();
+    for element in cast_slice_mut(x) {
+        let next = add(sum, *element);
+        *element = narrow(if exclusive { sum } else { next });
+        sum = next;
+    }
+}
