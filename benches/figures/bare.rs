@@ -102,6 +102,12 @@ impl Stream {
         Ok(unsafe { result::memcpy_dtoh_async(&mut to[..len], from.address, self.raw()) }?)
     }
 
+    pub fn copy(&self, to: &Memory, from: &Memory) -> Result {
+        let bytes = to.len.min(from.len) * size_of::<u32>();
+        // SAFETY: the length fits both sides.
+        Ok(unsafe { result::memcpy_dtod_async(to.address, from.address, bytes, self.raw()) }?)
+    }
+
     /// The first element of `memory`, after the stream's work.
     pub fn first(&self, memory: &Memory) -> Result<u32> {
         let mut first = [0];

@@ -30,6 +30,11 @@ impl Bench {
         self.names.is_empty() || self.names.iter().any(|prefix| name.starts_with(prefix))
     }
 
+    /// The driver, if there is a GPU.
+    pub fn bare(&self) -> Option<Arc<Bare>> {
+        self.bare.clone()
+    }
+
     /// The driver, if the figure is wanted and there is a GPU. Without one it is listed as skipped.
     pub fn on_gpu(&mut self, name: &str) -> Option<Arc<Bare>> {
         if self.wants(name) && self.bare.is_none() {

@@ -32,11 +32,11 @@ fn word(index: usize) -> u32 {
     (index as u32).wrapping_mul(2_654_435_761)
 }
 
-fn fill(words: &mut [u32]) {
+pub fn fill(words: &mut [u32]) {
     words.iter_mut().enumerate().for_each(|(index, it)| *it = word(index));
 }
 
-fn check_incremented(who: &str, words: &[u32], times: usize) -> Result {
+pub fn check_incremented(who: &str, words: &[u32], times: usize) -> Result {
     check(who, words.iter().enumerate().all(|(index, it)| *it == word(index).wrapping_add(times as u32)))
 }
 

@@ -3,6 +3,7 @@
 //! `cargo bench -- [NAME…]` runs the figures whose names begin with one of the NAMEs.
 
 mod bare;
+mod bare_copy;
 mod bare_graph;
 mod bench;
 mod copies;
@@ -11,10 +12,12 @@ mod figure;
 mod gradients;
 mod graphs;
 mod kernels;
+mod operations;
 mod pattern;
 mod peers;
 mod plain;
 mod scaling;
+mod spill;
 mod tasks;
 mod waiting;
 
@@ -32,6 +35,8 @@ async fn run(names: Vec<String>) -> Result {
     executor::run(&mut bench).await?;
     copies::run(&mut bench).await?;
     graphs::run(&mut bench).await?;
+    operations::run(&mut bench).await?;
+    spill::run(&mut bench).await?;
     bench.finish().await
 }
 
