@@ -100,7 +100,7 @@ impl Arrays {
         Ok(figure)
     }
 
-    /// Records the figure if `is_right` holds for the elements of `x` and for each position and element of `out`.
+    /// Records the figure if `is_right` holds for `x` with each position and element of `out`.
     async fn conclude(
         &self,
         bench: &mut Bench,

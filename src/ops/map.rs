@@ -124,7 +124,7 @@ impl Flow {
         self.origin(function.kernel().name(), |_| {
             demands.iter().try_for_each(|(name, demand)| demand.check(name, out.shape()))
         })?;
-        // SAFETY: with the output, these are the declaration's arguments. The shapes keep the kernel within them.
+        // SAFETY: with the output, these are the declaration's arguments, and their shapes have been checked.
         let Call { kernel, mut words, arguments: inputs, extra, variables, check } =
             unsafe { packer.checked() };
         for (_, demand) in demands {

@@ -105,8 +105,8 @@ impl Flow {
         self.reduce("min", Op::Min, [x, x], out)
     }
 
-    /// Finds the greatest element of `x`, or NaN if there is one. `0.0` is greater than `-0.0`, and empty data
-    /// is refused.
+    /// Finds the greatest element of `x`, or NaN if there is one. `0.0` is greater than `-0.0`, and empty
+    /// data is refused.
     #[track_caller]
     pub fn max<T: Ordered>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
         self.reduce("max", Op::Max, [x, x], out)
