@@ -14,7 +14,7 @@ use super::{Cell, Core, FlowState, Origin, Use};
 use crate::backend::{ALIGN, Address, Launch};
 use crate::kernel::Grid;
 use crate::kernel::call::Call;
-use crate::order::{Mode, Site, Ticket, covers};
+use crate::order::{Mode, Share, Site, Ticket, covers};
 use crate::reactor::{Class, Request};
 
 type Argument<'a> = Use<&'a Arc<Cell>>;
@@ -122,11 +122,9 @@ impl Express<'_> {
     #[inline]
     fn is_ready(&self, piece: &Piece, mode: Mode) -> bool {
         let valid = mode == Mode::Overwrite || piece.copies.valid_at(Site::Device(self.device)).is_some();
-        valid
-            && piece.promised
-            && piece.mark.is_none()
-            && !piece.filling
-            && piece.queue.admits(mode.share(self.device))
+        // The one to share with could be another argument of this call, which only the general way refuses.
+        let share = if mode.writes() { Share::Nobody } else { Share::Readers };
+        valid && piece.promised && piece.mark.is_none() && !piece.filling && piece.queue.admits(share)
     }
 
     #[inline]

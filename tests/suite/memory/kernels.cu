@@ -21,3 +21,9 @@ __global__ void smooth(const uint32_t* halo, size_t nhalo, uint32_t* to, size_t 
     size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
     if (i < n && i + 2 < nhalo) to[i] = halo[i] + halo[i + 1] + halo[i + 2];
 }
+
+__global__ void tally(uint32_t* a, size_t na, uint32_t* b, size_t nb) {
+    size_t i = blockIdx.x * size_t(blockDim.x) + threadIdx.x;
+    if (i < na) atomicAdd(a + i, 1);
+    if (i < nb) atomicAdd(b + i, 1);
+}

@@ -57,3 +57,10 @@ cutask::kernel! {
     cuda = MODULE.clone();
     host = |halo, to| to.iter_mut().zip(halo.windows(3)).for_each(|(to, near)| *to = near.iter().sum());
 }
+
+cutask::kernel! {
+    // SAFETY: every index is checked against its length.
+    pub unsafe fn tally(a: &acc [u32], b: &acc [u32]);
+    cuda = MODULE.clone();
+    host = |a, b| a.iter_mut().chain(b).for_each(|element| *element += 1);
+}

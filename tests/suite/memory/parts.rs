@@ -2,7 +2,7 @@
 
 use cutask::{Data, ErrorKind, Grid, Place};
 
-use super::kernels::{count, replace, smooth};
+use super::kernels::{count, replace, smooth, tally};
 use crate::support::gate::Gate;
 use crate::support::kernels::{fill, increment, sum};
 use crate::support::{alone, assert_fails, contents, is_pending, stall, test};
@@ -144,6 +144,17 @@ fn accumulating_tasks_pass_one_that_waits_on_the_device() {
         flow.launch(count(&quick, &bins), Grid::over(2))?.await?;
         gate.open();
         assert_eq!(contents(&bins).await?, [1, 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn one_task_cannot_accumulate_twice_into_the_same_elements() {
+    test(async |_, flow| {
+        let x = Data::from([0, 0]).named("x");
+        flow.launch(tally(&x.rows(..1)?, &x.rows(1..)?), Grid::over(1))?.await?;
+        assert_fails(flow.launch(tally(&x, &x.rows(1..)?), Grid::over(2)), ErrorKind::InvalidInput, &["`x`"]);
+        assert_eq!(contents(&x).await?, [1, 1]);
         Ok(())
     });
 }
