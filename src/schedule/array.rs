@@ -11,7 +11,7 @@ use super::{Core, Node, Recorded};
 use crate::backend::Address;
 use crate::error::Error;
 use crate::memory::Buffer;
-use crate::order::{Copies, History, Mode, Mosaic, Queue, Region, Share, Site, Tickets, covers, meet};
+use crate::order::{Copies, History, Mode, Mosaic, Queue, Region, Share, Site, Tickets, covers};
 use crate::threads::Brief;
 
 pub(crate) struct Array {
@@ -142,10 +142,11 @@ impl State {
         self.blocks.iter_mut().find(|block| block.site == site && covers(&block.range, &extent))
     }
 
+    /// A block that holds only some of a kept range has to make way for one that holds it all.
     pub fn is_kept(&self, block: &Block) -> bool {
         self.kept
             .iter()
-            .any(|(device, range)| block.site == Site::Device(*device) && meet(range, &block.range))
+            .any(|(device, range)| block.site == Site::Device(*device) && covers(&block.range, range))
     }
 }
 

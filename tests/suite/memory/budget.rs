@@ -154,3 +154,14 @@ fn a_graph_stays_right_when_its_data_has_been_evicted() {
         Ok(())
     });
 }
+
+#[test]
+fn an_array_can_be_kept_resident_after_a_part_of_it_was_used() {
+    test_with(with_room(3), async |_, flow| {
+        let x = Data::zeros(2 * LEN)?;
+        increment(&flow, &x.rows(..LEN)?)?.await?;
+        let _resident = flow.keep_resident(&x).await?;
+        assert!(holds(&x.rows(..LEN)?, 1).await? && holds(&x.rows(LEN..)?, 0).await?);
+        Ok(())
+    });
+}
