@@ -183,7 +183,10 @@ fn enqueue(origin: Origin<'_>, job: &mut Job) -> Result<Option<Arc<Node>>> {
 
 #[inline]
 fn check(used: &Use, state: &mut State, touches: bool) -> Result<()> {
-    used.cell.check_frozen(used.mode)?;
+    // The parts of a replay were accepted with it, perhaps before the data was frozen.
+    if !used.inner {
+        used.cell.check_frozen(used.mode)?;
+    }
     state.cut(&used.cell.region);
     let needs_contents = touches && matches!(used.mode, Mode::Read | Mode::Write | Mode::Accumulate);
     if needs_contents && !state.pieces.within(&used.cell.region).all(|index| state.pieces[index].promised) {

@@ -1,5 +1,7 @@
 //! Data that is read-only for good.
 
+use std::convert::Infallible;
+
 use cutask::{Data, ErrorKind, Grid, Place, Runtime};
 
 use crate::support::kernels::{increment, sum};
@@ -55,6 +57,27 @@ fn frozen_data_is_evicted_and_dropped_behind_its_untracked_readers() {
             assert_eq!(user.await.unwrap()?, [16 * 6; LEN]);
         }
         assert!(runtime.usage(&Place::default())?.moved_in() > 4 * 4 * LEN as u64);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_earlier_replay_finishes_when_the_host_drives_it() {
+    test(async |_, flow| {
+        let x = Data::from([1]);
+        let graph = flow.record(|flow| {
+            flow.host_repeatable(x.write(), |mut x| async move {
+                x[0] *= 10;
+                Ok::<_, Infallible>(())
+            })?;
+            increment(flow, &x).map(drop)
+        });
+        let graph = graph.await?;
+        let (release, _) = stall(&flow, x.read())?;
+        flow.replay(&graph)?;
+        x.freeze();
+        drop(release);
+        assert_eq!(contents(&x).await?, [11]);
         Ok(())
     });
 }
