@@ -12,11 +12,10 @@ use super::node::Turn;
 use super::settle::{Fill, Later};
 use super::staged::Staged;
 use super::{Cell, Core, Node, Uses, home};
-use crate::backend::Priority;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, Fit};
 use crate::order::{Mode, Region, Site, Tickets};
-use crate::reactor::Haste;
+use crate::reactor::{Class, Haste};
 
 /// How often a wait for memory looks again.
 const POLL: Range<Duration> = Duration::from_micros(20)..Duration::from_millis(2);
@@ -293,7 +292,8 @@ impl<'a> Evictor<'a> {
 
     fn save(&self, fill: Fill) -> Result<()> {
         let mut turn = Turn { senior: true, ..Turn::default() };
-        let issued = fill.issue(Priority::Normal, &mut turn);
+        // Stream tasks that wait for this room may have every compute lane.
+        let issued = fill.issue(Class::Download, &mut turn);
         // Those who waited may need room themselves, so they run elsewhere.
         turn.senior = false;
         turn.run(0);

@@ -11,7 +11,7 @@ use super::gather::no_contents;
 use super::issue::{Obstacle, Step};
 use super::node::Turn;
 use super::{Cell, Core, Origin};
-use crate::backend::{Address, Driver, Priority, Route, Rows, Stream};
+use crate::backend::{Address, Driver, Route, Rows, Stream};
 use crate::error::Result;
 use crate::memory::SMALL;
 use crate::order::{Mode, Region, Site, Source, Ticket, Tickets, covers};
@@ -64,7 +64,7 @@ pub(super) fn advance(
     }
     let fill = Fill::begin(cell, &mut state, site, first, &cell.region, |_| true);
     drop(state);
-    match fill.and_then(|fill| fill.issue(origin.priority, turn)) {
+    match fill.and_then(|fill| fill.issue(Class::Compute(origin.priority), turn)) {
         Ok(None) => Ok(()),
         Ok(Some(Later::Lane(device, lane))) => {
             let engine = cell.core.get().map(|core| Arc::clone(&core.engines[device]));
@@ -145,8 +145,8 @@ impl Fill {
         })
     }
 
-    /// Issues the fill and ends it, unless that would block.
-    pub fn issue(self, priority: Priority, turn: &mut Turn) -> Result<Option<Later>> {
+    /// Issues the fill and ends it, unless that would block. Zeros and small copies go on a lane of `small`.
+    pub fn issue(self, small: Class, turn: &mut Turn) -> Result<Option<Later>> {
         let (core, bytes) = (&self.core, self.region.bytes());
         let (mut from, mut rows, mut staging) = (self.from, self.region.as_rows(), None);
         if self.pageable {
@@ -165,7 +165,7 @@ impl Fill {
             Some((Route::Down, _)) if bytes > SMALL => Class::Download,
             Some((Route::Up, _)) if bytes > SMALL => Class::Upload,
             Some(_) if bytes > SMALL => Class::Peer,
-            _ => Class::Compute(priority),
+            _ => small,
         };
         let request = Request { class, waits: &self.waits, home: None, label: None, senior: turn.senior };
         // SAFETY: the target is stale, so nobody uses it, and its pieces will wait for the ticket.

@@ -1,5 +1,7 @@
 //! More data than a device may hold.
 
+use std::sync::{Arc, Barrier};
+
 use cutask::{Data, ErrorKind, Grid, Place, Result, Runtime};
 
 use super::kernels::smooth;
@@ -162,6 +164,33 @@ fn an_array_can_be_kept_resident_after_a_part_of_it_was_used() {
         increment(&flow, &x.rows(..LEN)?)?.await?;
         let _resident = flow.keep_resident(&x).await?;
         assert!(holds(&x.rows(..LEN)?, 1).await? && holds(&x.rows(LEN..)?, 0).await?);
+        Ok(())
+    });
+}
+
+#[test]
+fn stream_tasks_on_every_stream_can_evict_for_their_scratch() {
+    const STREAMS: usize = 8;
+    const SMALL: usize = 1024;
+    test_with(Runtime::builder().memory_budget(2 * STREAMS * 4 * SMALL), async |_, flow| {
+        let all: Vec<_> = (0..2 * STREAMS).map(|_| Data::from(vec![0; SMALL])).collect();
+        for data in &all {
+            increment(&flow, data)?.await?;
+        }
+        let together = Arc::new(Barrier::new(STREAMS));
+        for together in std::iter::repeat_n(together, STREAMS) {
+            // SAFETY: it puts no work on the stream.
+            unsafe {
+                flow.stream_task((), move |context, ()| {
+                    together.wait();
+                    Ok(context.scratch::<u32>(SMALL).map(drop)?)
+                })?;
+            }
+        }
+        flow.fence().await?;
+        for data in &all {
+            assert!(holds(data, 1).await?);
+        }
         Ok(())
     });
 }
