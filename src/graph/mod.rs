@@ -80,7 +80,12 @@ impl Flow {
             let ((), Recording { tape, cells, temporaries }) = recorded?;
             let program = Program::new(&core, &tape, Streams::Captured);
             let snapshot = Snapshot { program, tape: Arc::new(tape), cells: Arc::clone(&cells) };
-            let warmed = core.workers.ask(move || snapshot.warm().map(|()| snapshot)).await;
+            let seat = core.seat().await;
+            let warm = move || {
+                let _seat = seat;
+                snapshot.warm().map(|()| snapshot)
+            };
+            let warmed = core.workers.ask(warm).await;
             let snapshot =
                 warmed.map_err(|_| Error::new(ErrorKind::Task, "instantiating the graph panicked"))??;
             let (temporaries, current) = (temporaries.into(), Mutex::new(snapshot));

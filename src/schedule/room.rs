@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::array::{Block, State};
 use super::evict::{Evictor, Tenants};
@@ -23,6 +24,8 @@ use crate::threads::BriefGuard;
 
 /// How many arrays an error names.
 const NAMED: usize = 4;
+/// How many workers may wait for room outside the line. The tasks whose pins they wait for need the others.
+const SEATS: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Room {
@@ -31,6 +34,23 @@ pub(crate) struct Room {
     /// Held by whoever waits for the pins of others while holding some.
     floor: Mutex<()>,
     pub(super) tenants: Tenants,
+    /// The first device's serves all, as they share the workers.
+    seats: Seats,
+}
+
+struct Seats(Arc<Semaphore>);
+
+impl Default for Seats {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(SEATS)))
+    }
+}
+
+impl Core {
+    /// Leave for a worker to wait for room outside the line.
+    pub async fn seat(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.engines[0].room.seats.0).acquire_owned().await.ok()
+    }
 }
 
 /// Bytes of one array that a task needs in one block, and the positions of the uses within them.

@@ -194,3 +194,22 @@ fn stream_tasks_on_every_stream_can_evict_for_their_scratch() {
         Ok(())
     });
 }
+
+#[test]
+fn recordings_that_wait_for_room_leave_workers_for_other_tasks() {
+    test_with(Runtime::builder().memory_budget(2 * 4096), async |_, flow| {
+        let user = async |flow: cutask::Flow| {
+            let x = Data::zeros(1024)?;
+            let graph = flow.record(|flow| increment(flow, &x).map(drop)).await?;
+            // SAFETY: it puts no work on the stream.
+            unsafe { flow.stream_task(x.read(), |_, _| Ok(())) }?;
+            flow.replay(&graph)?;
+            holds(&x, 1).await
+        };
+        let users: Vec<_> = (0..200).map(|_| tokio::spawn(user(flow.clone()))).collect();
+        for user in users {
+            assert!(user.await.unwrap()?);
+        }
+        Ok(())
+    });
+}
