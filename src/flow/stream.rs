@@ -8,7 +8,7 @@ use crate::backend::ALIGN;
 use crate::data::{Access, Addresses, Element, Shape, SpanMut};
 use crate::device::{Backend, Device};
 use crate::error::{BoxError, Error, Result};
-use crate::schedule::{Job, StreamBody, StreamRun, Uses, Work};
+use crate::schedule::{Job, Judge, StreamBody, StreamRun, Uses, Work};
 
 /// What a [stream task](Flow::stream_task) works with.
 pub struct StreamContext<'a>(&'a StreamRun<'a>);
@@ -30,6 +30,9 @@ impl StreamContext<'_> {
     }
 
     /// Device memory with unspecified contents, which lasts until the task is complete.
+    ///
+    /// When memory is short this blocks, to evict data. It fails if the room is held by other stream tasks
+    /// that are running, so under a tight budget declare unwritten [`Data`](crate::Data) instead.
     pub fn scratch<T: Element>(&self, len: usize) -> Result<SpanMut<T>> {
         const { assert!(align_of::<T>() <= ALIGN, "elements can be aligned to at most 256 bytes") };
         let bytes = Shape::from(len).elements(size_of::<T>())? * size_of::<T>();
@@ -91,7 +94,7 @@ impl Flow {
         access: A,
         body: impl Fn(&StreamContext<'_>, A::Spans) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Result<Task> {
-        self.submit_stream(access, body, false)
+        self.submit_stream(access, body, false, None)
     }
 
     /// Like [`stream_task`](Self::stream_task), but on a GPU the closure runs on whichever thread issues
@@ -105,7 +108,24 @@ impl Flow {
         access: A,
         body: impl Fn(&StreamContext<'_>, A::Spans) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Result<Task> {
-        self.submit_stream(access, body, true)
+        self.submit_stream(access, body, true, None)
+    }
+
+    /// Like [`stream_task`](Self::stream_task), but dependents are held until the work has ended, and
+    /// `verdict` can then fail the task.
+    ///
+    /// # Safety
+    /// As for `stream_task`.
+    #[cfg(feature = "nccl")]
+    #[track_caller]
+    pub(crate) unsafe fn stream_task_checked<A: Access>(
+        &self,
+        access: A,
+        body: impl Fn(&StreamContext<'_>, A::Spans) -> Result<(), BoxError> + Send + Sync + 'static,
+        verdict: impl Fn() -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Task> {
+        self.unrecorded("collective", "its peers can be lost; submit it between replays")?;
+        self.submit_stream(access, body, false, Some(std::sync::Arc::new(verdict)))
     }
 
     #[track_caller]
@@ -114,6 +134,7 @@ impl Flow {
         access: A,
         body: impl Fn(&StreamContext<'_>, A::Spans) -> Result<(), BoxError> + Send + Sync + 'static,
         inline: bool,
+        judge: Option<Judge>,
     ) -> Result<Task> {
         let origin = self.origin("stream task", |_| Ok(()))?;
         let mut uses = Uses::default();
@@ -122,6 +143,6 @@ impl Flow {
             let spans = access.spans(&mut Addresses(run.addresses.iter()));
             body(&StreamContext(run), spans).map_err(Error::from_user)
         });
-        self.submit(origin, Job { uses, work: Work::Stream { body, inline } })
+        self.submit(origin, Job { uses, work: Work::Stream { body, inline, judge } })
     }
 }

@@ -87,7 +87,7 @@ impl Drive {
                 // A checked kernel has no symbols, so it is always part of a segment.
                 Work::Kernel { kernel: *kernel, words: words.clone(), grid: *grid, check: None }
             }
-            Op::Stream(body) => Work::Stream { body: Arc::clone(body), inline: false },
+            Op::Stream(body) => Work::Stream { body: Arc::clone(body), inline: false, judge: None },
             Op::Host(_) => Work::Host,
             Op::Nothing | Op::Control(_) => Work::Nothing,
         };

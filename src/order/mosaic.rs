@@ -67,11 +67,21 @@ impl<P> Mosaic<P> {
     /// The pieces of a region that has been cut out.
     #[inline]
     pub fn within(&self, region: &Region) -> impl Iterator<Item = usize> + Clone + use<P> {
+        self.within_from(region, 0)
+    }
+
+    /// The same, from piece `cursor` on.
+    #[inline]
+    pub fn within_from(
+        &self,
+        region: &Region,
+        cursor: usize,
+    ) -> impl Iterator<Item = usize> + Clone + use<P> {
         let (first, last, across) = self.lines.as_ref().map_or((0, 0, 1), |lines| {
             (lines.index_of(region.start), lines.index_of(region.extent().end - 1), lines.across())
         });
         let columns = (!region.is_flat()).then(|| first % across..=last % across);
-        (first..last + 1)
+        (first.max(cursor)..last + 1)
             .filter(move |index| columns.as_ref().is_none_or(|it| it.contains(&(index % across))))
     }
 

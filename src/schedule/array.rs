@@ -162,6 +162,11 @@ impl Piece {
             && self.inner.as_ref().is_none_or(|queue| queue.admits(Share::Nobody))
     }
 
+    /// Whether it has contents that the site lacks.
+    pub fn is_stale(&self, site: Site) -> bool {
+        self.copies.valid_at(site).is_none() && self.copies.source().is_some()
+    }
+
     /// Whether dropping the site's copy would lose contents that can still be read.
     pub fn is_dirty(&self, site: Site) -> bool {
         self.copies.only_at(site) && (self.mark.is_none() || self.soft)

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
@@ -69,7 +70,6 @@ pub(super) struct Evictor<'a> {
 }
 
 /// What a survey saw beside its victims.
-#[derive(Default)]
 struct Held {
     /// Some block may be free to go soon.
     passing: bool,
@@ -163,7 +163,8 @@ impl<'a> Evictor<'a> {
 
     fn survey(&self, own: &Uses) -> (Vec<Victim>, Held) {
         let arrays = self.core.engines[self.device].room.tenants.arrays.lock().clone();
-        let (mut found, mut held) = (Vec::new(), Held::default());
+        let passing = self.core.engines[self.device].room.closures.load(Ordering::SeqCst) > 0;
+        let (mut found, mut held) = (Vec::new(), Held { passing, kept: 0 });
         let is_own = |cell: &Cell, block: &Block| {
             let mut pinned = own
                 .0

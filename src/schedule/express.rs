@@ -56,7 +56,7 @@ pub(crate) fn launch(
         })
         .count();
 
-    let (mut ticket, Needs { waits, home }) = (None, &express.needs);
+    let (mut ticket, Needs { waits, home, .. }) = (None, &express.needs);
     if taken == uses.len() && core.timelines.health(device, waits).is_ok() {
         let class = Class::Compute(origin.priority);
         let request = Request { class, waits, home: *home, label: Some(origin.label), senior: false };

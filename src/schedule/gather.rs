@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::array::{Piece, State};
+use super::array::State;
 use super::issue::{Ending, Obstacle, Step};
 use super::job::{Addresses, Failure};
 use super::node::Turn;
@@ -11,11 +11,15 @@ use crate::backend::{ALIGN, Address};
 use crate::error::{Error, ErrorKind};
 use crate::order::{History, Mode, Site, Ticket, Tickets};
 
+/// An executor thread fills at most this many pieces for a task, and leaves more to the dispatcher.
+const QUICK_FILLS: u32 = 16;
+
 /// What the task has to come after.
 #[derive(Default)]
 pub(super) struct Needs {
     pub waits: Tickets,
     pub home: Option<Ticket>,
+    fills: u32,
 }
 
 impl Needs {
@@ -74,8 +78,25 @@ impl Needs {
     ) -> Result<Address, Step> {
         let (cell, mode) = (&used.cell, used.mode);
         let site = site.filter(|_| cell.bytes > 0);
+        // Between fills, only the pieces from here on are looked at. A full pass comes last.
+        let mut cursor = 0;
         loop {
             let mut state = cell.state.lock();
+            if let Some(site) = site.filter(|_| cursor > 0) {
+                let next = state
+                    .pieces
+                    .within_from(&cell.region, cursor)
+                    .find(|&index| state.pieces[index].is_stale(site));
+                cursor = next.map_or(0, |next| next + 1);
+                if let Some(next) = next {
+                    self.fills += 1;
+                    if self.fills > QUICK_FILLS && !turn.senior && origin.flow.is_some() {
+                        return Err(Obstacle::Dispatcher.into());
+                    }
+                    settle::advance(origin, cell, site, next, state, turn)?;
+                    continue;
+                }
+            }
             check(origin, used, &state, site.is_some())?;
             let pieces = state.pieces.within(&cell.region);
             // Eviction takes no turn, so its copies can be under way.
@@ -99,11 +120,10 @@ impl Needs {
                     (block.pins, block.used) = (block.pins + 1, core.engines[device].timeline.now());
                     used.grip.pin = Some(device as u16);
                 }
-                let stale =
-                    |piece: &Piece| piece.copies.valid_at(site).is_none() && piece.copies.source().is_some();
                 if mode.reads()
-                    && let Some(first) = pieces.clone().find(|&index| stale(&state.pieces[index]))
+                    && let Some(first) = pieces.clone().find(|&index| state.pieces[index].is_stale(site))
                 {
+                    cursor = first + 1;
                     settle::advance(origin, cell, site, first, state, turn)?;
                     continue;
                 }

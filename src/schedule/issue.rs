@@ -14,7 +14,7 @@ use super::settle::Fill;
 use super::staged::Staged;
 use super::stream::Lent;
 use super::turns::Effect;
-use super::verdict::{self, Reports};
+use super::verdict::{self, Reports, Verdict};
 use super::{Cell, Core, Job, Node, Origin, Outcome, Uses, Work, launch, room, stream};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::kernel::Kernel;
@@ -141,13 +141,6 @@ fn grant(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Result<Ending, S
     Err(Obstacle::Holder(Box::new((addresses, needs.waits))).into())
 }
 
-/// Holds work that has been issued with reports until they can be read.
-fn await_verdict(work: &mut Work, ending: Ending, reports: Option<Reports>) -> Result<Ending, Step> {
-    let (&Ending::Ran(ticket), Some(reports)) = (&ending, reports) else { return Ok(ending) };
-    *work = Work::Verdict(reports, ticket);
-    Err(Obstacle::Ticket(ticket).into())
-}
-
 impl<'a> Attempt<'a> {
     #[inline]
     fn run(&mut self, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
@@ -158,10 +151,10 @@ impl<'a> Attempt<'a> {
                     check.map(|explain| Reports::new(self.core, vec![(explain, None)])).transpose()?;
                 reports.iter().for_each(|reports| words[0] = reports.address(0));
                 let ending = launch::issue(self, *kernel, words, grid, uses, turn)?;
-                await_verdict(&mut job.work, ending, reports)
+                Verdict::follow(reports.map(Verdict::Reports), &mut job.work, ending)
             }
-            Work::Verdict(reports, ticket) => reports.read(self, *ticket),
-            Work::Stream { body, inline } => stream::issue(self, body, *inline, uses, turn),
+            Work::Verdict(verdict, ticket) => verdict.read(self, *ticket),
+            Work::Stream { body, inline, .. } => stream::issue(self, body, *inline, uses, turn),
             Work::Prefetch => {
                 self.needs.gather(origin, uses, Some(Site::Device(origin.device)), &mut [], turn)?;
                 Ok(Ending::Passed(std::mem::take(&mut self.needs.waits)))
@@ -179,7 +172,7 @@ impl<'a> Attempt<'a> {
             Work::Replay(replay) => {
                 let reports = replay.reports(self.core)?;
                 let ending = segment::issue(self, replay, reports.as_ref(), uses, turn)?;
-                await_verdict(&mut job.work, ending, reports)
+                Verdict::follow(reports.map(Verdict::Reports), &mut job.work, ending)
             }
             Work::Follow(mark) => {
                 let claim = self.begin(turn)?;
@@ -220,7 +213,7 @@ impl<'a> Attempt<'a> {
 
     #[inline]
     pub fn claim(&self, turn: &Turn) -> Result<Claim<'a>, Step> {
-        let Needs { waits, home } = &self.needs;
+        let Needs { waits, home, .. } = &self.needs;
         self.core
             .timelines
             .health(self.origin.device, waits)
@@ -271,7 +264,10 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
     match (job.work, origin.core()) {
         // The closure may own what its launches use.
         (Work::Stream { body, .. }, Some(core)) => core.retire(Tickets::from_iter(issued), body, false),
-        (Work::Verdict(reports, _), Some(core)) => core.retire(Tickets::from_iter(issued), reports, true),
+        (Work::Verdict(verdict, _), Some(core)) => {
+            let quick = matches!(verdict, Verdict::Reports(_));
+            core.retire(Tickets::from_iter(issued), verdict, quick);
+        }
         _ => {}
     }
     outcome

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::segment::Replay;
 use super::turns::Grip;
-use super::verdict::Reports;
+use super::verdict::{Judge, Verdict};
 use super::{Barrier, Cell, Core, Explain, FlowState, Mark, StreamBody};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
@@ -116,10 +116,12 @@ pub(crate) enum Work {
         check: Option<Explain>,
     },
     /// Checked work that has been issued.
-    Verdict(Reports, Ticket),
+    Verdict(Verdict, Ticket),
     Stream {
         body: StreamBody,
         inline: bool,
+        /// Only without `inline`.
+        judge: Option<Judge>,
     },
     /// Hands the host's copies to a guard or a host task.
     Host,

@@ -54,6 +54,6 @@ pub(crate) use scope::{Barrier, FlowState};
 pub(crate) use segment::Segment;
 pub(crate) use stream::{StreamBody, StreamRun};
 pub(crate) use submit::{Accepted, check_aliases, submit};
-pub(crate) use verdict::Explain;
+pub(crate) use verdict::{Explain, Judge};
 
 pub(crate) use self::core::{Core, Counters, Settings};

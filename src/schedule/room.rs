@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -34,6 +35,8 @@ pub(crate) struct Room {
     /// Held by whoever waits for the pins of others while holding some.
     floor: Mutex<()>,
     pub(super) tenants: Tenants,
+    /// Stream tasks that are running, and may hold scratch memory.
+    pub(super) closures: AtomicUsize,
     /// The first device's serves all, as they share the workers.
     seats: Seats,
 }

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
@@ -9,6 +10,7 @@ use super::evict::Evictor;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::job::{Addresses, Failure};
 use super::node::Turn;
+use super::verdict::Verdict;
 use super::{Core, Node, Origin, Uses, Work};
 use crate::backend::{Address, Stream};
 use crate::device::{Backend, Device};
@@ -86,7 +88,12 @@ impl Lent {
         Arc::clone(&core).workers.run(move || {
             let (origin, mut lent, mut turn) = (node.origin(), Some(self), Turn::default());
             node.work_on(&mut turn, |job, _| match (&job.work, lent.take()) {
-                (Work::Stream { body, .. }, Some(lent)) => Step::Done(lent.run(origin, &core, body)),
+                (Work::Stream { body, judge, .. }, Some(lent)) => {
+                    let ending = lent.run(origin, &core, body);
+                    let verdict =
+                        judge.clone().map(|judge| Verdict::Judge { judge, _body: Arc::clone(body) });
+                    Verdict::follow(verdict, &mut job.work, ending).map_or_else(|step| step, Step::Done)
+                }
                 _ => Step::failed(origin.label, Error::invalid("it is not a stream task")),
             });
             // It was cancelled before its closure began.
@@ -115,6 +122,7 @@ impl Lent {
             }
             Backend::Cuda => Ok(()),
         };
+        engine.room.closures.fetch_add(1, Ordering::SeqCst);
         let result = result.and_then(|()| run.call(body));
         // Also after a failure: the closure may have issued some of its work.
         let ticket = self.loan.commit(Some(origin.label));
@@ -124,6 +132,7 @@ impl Lent {
             scratch.iter_mut().for_each(Buffer::give_notice);
             core.retire(Tickets::from_iter([ticket]), scratch, true);
         }
+        engine.room.closures.fetch_sub(1, Ordering::SeqCst);
         result.map_or_else(
             |error| Ending::Failed(Failure::new(origin.label, error), Some(ticket)),
             |()| Ending::Ran(ticket),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::job::Failure;
 use super::node::Turn;
-use super::{Core, Node};
+use super::{Core, Node, StreamBody, Work};
 use crate::backend::Address;
 use crate::error::{Error, Label};
 use crate::memory::Buffer;
@@ -19,6 +19,19 @@ type Report = [u64; 4];
 
 /// Puts a report into words.
 pub(crate) type Explain = fn(Report) -> String;
+
+/// Tells how a stream task's work went, once it has ended. It does not block.
+pub(crate) type Judge = Arc<dyn Fn() -> Result<(), Error> + Send + Sync>;
+
+/// What decides a checked task that has been issued.
+pub(crate) enum Verdict {
+    Reports(Reports),
+    /// With the closure, which may own what its work uses.
+    Judge {
+        judge: Judge,
+        _body: StreamBody,
+    },
+}
 
 /// The reports of the kernels of one task.
 pub(crate) struct Reports {
@@ -40,21 +53,36 @@ impl Reports {
         self.memory.address() + (index * size_of::<Report>()) as Address
     }
 
-    /// Ends the task, whose kernels were issued with `ticket`.
+    /// The kernels have ended.
+    fn read(&self) -> Option<Error> {
+        self.checks.iter().enumerate().find_map(|(index, &(explain, label))| {
+            // SAFETY: the report lies within the block, and nothing writes it any more.
+            let report = unsafe { (self.address(index) as *const Report).read_volatile() };
+            let error = (report[0] != 0).then(|| Error::invalid(explain(report)))?;
+            Some(label.into_iter().fold(error, |error, label| error.in_task(label, "failed")))
+        })
+    }
+}
+
+impl Verdict {
+    /// Holds work that has been issued until its verdict, if it has one, can be read.
+    pub(super) fn follow(verdict: Option<Self>, work: &mut Work, ending: Ending) -> Result<Ending, Step> {
+        let (&Ending::Ran(ticket), Some(verdict)) = (&ending, verdict) else { return Ok(ending) };
+        *work = Work::Verdict(verdict, ticket);
+        Err(Obstacle::Ticket(ticket).into())
+    }
+
+    /// Ends the task, which was issued with `ticket`.
     pub(super) fn read(&self, attempt: &Attempt<'_>, ticket: Ticket) -> Result<Ending, Step> {
         if !attempt.core.timelines.reached(ticket) {
             return Err(Obstacle::Ticket(ticket).into());
         }
-        if attempt.engine.timeline.health().is_err() {
+        let failure = match self {
             // The ticket carries the fault.
-            return Ok(Ending::Ran(ticket));
-        }
-        let failure = self.checks.iter().enumerate().find_map(|(index, &(explain, label))| {
-            // SAFETY: the report lies within the block, and its kernel has ended.
-            let report = unsafe { (self.address(index) as *const Report).read_volatile() };
-            let error = (report[0] != 0).then(|| Error::invalid(explain(report)))?;
-            Some(label.into_iter().fold(error, |error, label| error.in_task(label, "failed")))
-        });
+            _ if attempt.engine.timeline.health().is_err() => None,
+            Self::Reports(reports) => reports.read(),
+            Self::Judge { judge, .. } => judge().err(),
+        };
         Ok(failure.map_or(Ending::Ran(ticket), |error| {
             Ending::Failed(Failure::new(attempt.origin.label, error), Some(ticket))
         }))
