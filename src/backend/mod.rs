@@ -155,6 +155,21 @@ pub(crate) trait Driver: Send + Sync {
     /// context is restored even if `work` unwinds.
     fn scoped(&self, work: &mut dyn FnMut());
 
+    /// Makes the context current on this thread, above the one that [`pop`](Self::pop) then restores.
+    fn push(&self) -> Result<()> {
+        Ok(())
+    }
+    fn pop(&self) {}
+
+    /// Drivers for `groups` disjoint sets of at least `size` processors, and then for any rest. They use this
+    /// one's memory and code. Blocks.
+    fn split(&self, groups: usize, size: u32) -> Result<Vec<Box<dyn Driver>>>;
+    /// The id of a context on this device and, unless it is this one, a driver for it that uses this one's
+    /// memory. The handle is null or came from the driver. Blocks.
+    unsafe fn adopt(&self, context: usize) -> Result<(u64, Option<Box<dyn Driver>>)>;
+    /// Lets `peer` use this device's memory, if it can.
+    fn share_with(&self, peer: &Device) -> bool;
+
     fn create_stream(&self, priority: Priority) -> Result<Stream>;
     /// The stream is idle, or the device has failed.
     unsafe fn destroy_stream(&self, stream: Stream);
@@ -175,6 +190,14 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn free(&self, address: Address, bytes: usize);
     /// Gives the pool's unused memory back to the system. Can block.
     fn trim(&self);
+
+    /// What the sizes of mapped runs are multiples of.
+    fn granularity(&self) -> Result<usize>;
+    /// One range of runs, each on the device with an ordinal or else on the host, for the devices with the
+    /// ordinals `users`. Blocks.
+    fn map(&self, runs: &[(Option<usize>, usize)], users: &[usize]) -> Result<Address>;
+    /// No work that uses the range is left. Blocks.
+    unsafe fn unmap(&self, address: Address, bytes: usize);
 
     /// Initialised host memory that every device can copy asynchronously. Blocks.
     fn pin(&self, bytes: usize) -> Result<Address>;

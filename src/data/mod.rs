@@ -27,6 +27,7 @@ use crate::backend::ALIGN;
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
 use crate::order::Mode;
+use crate::place::Place;
 use crate::schedule::{Cell, Start};
 
 /// What [`Data`] can hold: any plain-old-data type that is aligned to at most 256 bytes.
@@ -76,7 +77,7 @@ impl<T: Element> Data<T> {
         Ok(Self::new(Cell::new(len * size_of::<T>(), start, pinned), shape, len))
     }
 
-    fn new(cell: Arc<Cell>, shape: Shape, len: usize) -> Self {
+    pub(crate) fn new(cell: Arc<Cell>, shape: Shape, len: usize) -> Self {
         const { assert!(align_of::<T>() <= ALIGN, "elements can be aligned to at most 256 bytes") };
         Self { cell, shape, len, element: PhantomData }
     }
@@ -97,6 +98,13 @@ impl<T: Element> Data<T> {
             )));
         }
         Ok(Self::new(Arc::clone(&self.cell), shape, len))
+    }
+
+    /// Another handle to the same data, which kernels and stream tasks use in the memory of `place` instead of
+    /// their own: pinned data on the host, or any data on a device that they can reach.
+    #[must_use]
+    pub fn at(&self, place: &Place) -> Self {
+        self.over(self.cell.used_at(place.memory().map(Into::into)))
     }
 
     /// Declares reading. Give it to a task, or await it for a [`ReadGuard`].

@@ -31,7 +31,7 @@ use crate::order::Mode;
 use crate::place::Place;
 use crate::schedule::tape::Op;
 use crate::schedule::{
-    self, Barrier, Cell, Core, Credit, FlowState, Job, Origin, Recorded, Start, Use, Uses, Work,
+    self, Barrier, Cell, Core, Credit, FlowState, Job, Origin, Recorded, Spot, Start, Use, Uses, Work,
 };
 
 /// A lane to submit tasks to, typically one per request. Opening one costs no driver call.
@@ -46,6 +46,8 @@ use crate::schedule::{
 pub struct Flow {
     state: Arc<FlowState>,
     place: Place,
+    /// Absent if the place is missing, or is chosen for each task.
+    spot: Option<Spot>,
     priority: Priority,
     name: Option<&'static str>,
     credit: Option<Arc<Credit>>,
@@ -58,6 +60,7 @@ impl Flow {
         Self {
             state,
             place: Place::default(),
+            spot: Some(Spot::default()),
             priority: Priority::default(),
             name: None,
             credit: None,
@@ -68,7 +71,7 @@ impl Flow {
     /// A handle whose tasks run at `place`.
     #[must_use]
     pub fn on(&self, place: Place) -> Self {
-        Self { place, ..self.clone() }
+        Self { spot: place.definite(self.core()).ok(), place, ..self.clone() }
     }
 
     /// A handle whose tasks have this name in errors, instead of their kernel's or their kind's.
@@ -89,15 +92,22 @@ impl Flow {
     #[inline]
     #[track_caller]
     pub fn launch(&self, mut call: Call<'_>, grid: Grid) -> Result<Task> {
-        let (label, device) = (Label::here(self.name.unwrap_or(call.kernel.name())), self.place.index());
-        let origin = Origin { flow: Some(&self.state), label, device, priority: self.priority };
-        let eager = self.recorder.is_none() && !Recorded::is_on(&self.state);
-        let ticket = eager.then(|| schedule::express::launch(&self.state, origin, &mut call, &grid));
-        let Some(ticket) = ticket.flatten() else { return self.submit_launch(call, grid) };
+        let label = Label::here(self.name.unwrap_or(call.kernel.name()));
+        let spot = self.spot.filter(|_| self.recorder.is_none() && !Recorded::is_on(&self.state));
+        let origin = spot.map(|spot| Origin { flow: Some(&self.state), label, spot, priority: self.priority });
+        match origin.and_then(|origin| self.launch_express(origin, &mut call, &grid)) {
+            Some(task) => Ok(task),
+            None => self.submit_launch(call, grid),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn launch_express(&self, origin: Origin<'_>, call: &mut Call<'_>, grid: &Grid) -> Option<Task> {
+        let ticket = schedule::express::launch(&self.state, origin, call, grid)?;
         if let Some(credit) = &self.credit {
             credit.spend();
         }
-        Ok(Task::issued(Arc::clone(&self.state), label, ticket))
+        Some(Task::issued(Arc::clone(&self.state), origin.label, ticket))
     }
 
     #[inline(never)]

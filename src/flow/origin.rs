@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::graph::Recorder;
 use crate::schedule::tape::Op;
-use crate::schedule::{self, Cell, Core, FlowState, Job, Origin, Recorded, Start, Work};
+use crate::schedule::{self, Cell, Core, FlowState, Job, Origin, Recorded, Spot, Start, Work};
 
 impl Flow {
     #[inline]
@@ -19,8 +19,12 @@ impl Flow {
         &self.state
     }
 
-    pub(crate) fn device(&self) -> usize {
-        self.place.index()
+    pub(crate) fn spot(&self) -> Option<Spot> {
+        self.spot
+    }
+
+    pub(crate) fn at(&self, spot: Spot) -> Self {
+        Self { spot: Some(spot), ..self.clone() }
     }
 
     pub(crate) fn recorder(&self) -> Option<&Recorder> {
@@ -54,17 +58,19 @@ impl Flow {
         kind: &'static str,
         check: impl FnOnce(&Device) -> Result<()>,
     ) -> Result<Origin<'_>> {
-        let (label, device) = (Label::here(self.name.unwrap_or(kind)), self.place.index());
-        let checked = match self.recorder {
+        let (label, core) = (Label::here(self.name.unwrap_or(kind)), self.core());
+        let open = match self.recorder {
             // It would run once, now, which is hardly what a body means.
-            None if Recorded::is_on(&self.state) => Err(Error::invalid(
-                "its flow is being recorded; submit to the handle that the closure is given",
-            )),
-            None => self.core().device(device).and_then(check),
-            Some(_) => self.core().check_open().and(self.core().device(device)).and_then(check),
+            None if Recorded::is_on(&self.state) => {
+                Err(Error::invalid("its flow is being recorded; submit to the handle that the closure is given"))
+            }
+            None => Ok(()),
+            Some(_) => core.check_open(),
         };
-        checked.map_err(|error| error.in_task(label, "was refused"))?;
-        Ok(Origin { flow: Some(&self.state), label, device, priority: self.priority })
+        let spot = open.and_then(|()| self.spot.map_or_else(|| self.place.spot(core), Ok));
+        let spot = spot.and_then(|spot| check(core.device_at(spot)).map(|()| spot));
+        let spot = spot.map_err(|error| error.in_task(label, "was refused"))?;
+        Ok(Origin { flow: Some(&self.state), label, spot, priority: self.priority })
     }
 
     /// The origin of a task that cannot be recorded, for the reason `why`.
@@ -77,7 +83,7 @@ impl Flow {
     }
 
     #[inline]
-    pub(crate) fn submit(&self, origin: Origin<'_>, job: Job) -> Result<Task> {
+    pub(crate) fn submit(&self, mut origin: Origin<'_>, job: Job) -> Result<Task> {
         if let Some(recorder) = &self.recorder {
             // Whatever else gets here moves data or loads code, which a replay does by itself.
             if let Work::Stream { body, .. } = job.work {
@@ -85,6 +91,15 @@ impl Flow {
             }
             return Ok(self.recorded(origin.label));
         }
+        if self.spot.is_none() && self.place.is_any() {
+            origin.spot = origin.spot.choose(self.core(), &job.uses);
+        }
+        self.submit_at(origin, job)
+    }
+
+    /// Submits a job whose place has been decided.
+    #[inline]
+    pub(crate) fn submit_at(&self, origin: Origin<'_>, job: Job) -> Result<Task> {
         let accepted = schedule::submit(origin, job, self.credit.as_deref())?;
         Ok(Task::new(Arc::clone(&self.state), origin.label, accepted))
     }

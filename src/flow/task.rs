@@ -31,6 +31,8 @@ enum Stage {
     Issued(Ticket),
     Awaited(Wait),
     Failed(Error),
+    /// Those that are left, the first last, and the first failure.
+    All(Vec<Task>, Option<Error>),
     Recorded,
 }
 
@@ -61,6 +63,12 @@ impl Task {
         Self { stage: Stage::Issued(ticket), value: Value::Ready(Some(())), label, flow }
     }
 
+    /// Completes when all of `tasks` have.
+    pub(crate) fn all(flow: Arc<FlowState>, label: Label, mut tasks: Vec<Task>) -> Self {
+        tasks.reverse();
+        Self { stage: Stage::All(tasks, None), value: Value::Ready(Some(())), label, flow }
+    }
+
     pub(super) fn recorded(flow: Arc<FlowState>, label: Label) -> Self {
         Self { stage: Stage::Recorded, value: Value::Ready(None), label, flow }
     }
@@ -76,6 +84,15 @@ impl<T> Task<T> {
         loop {
             self.stage = match &mut self.stage {
                 Stage::Failed(error) => return Poll::Ready(Err(error.clone())),
+                Stage::All(tasks, failure) => {
+                    while let Some(task) = tasks.last_mut() {
+                        let ended = ready!(task.poll_stage(cx));
+                        // One failure stands for all.
+                        *failure = failure.take().or(ended.map_err(Error::seen).err());
+                        tasks.pop();
+                    }
+                    return Poll::Ready(failure.clone().map_or(Ok(()), Err));
+                }
                 Stage::Recorded => Stage::Failed(recorded(&format!("task {}", self.label))),
                 Stage::Issued(ticket) => Ok(Tickets::from_iter([*ticket])).into(),
                 Stage::Awaited(wait) => {

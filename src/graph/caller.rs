@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
 use crate::schedule::tape::resolve;
-use crate::schedule::{self, Barrier, Captured, Job, Mark, Uses, Work};
+use crate::schedule::{self, Barrier, Captured, Job, Mark, Spot, Uses, Work};
 
 /// A [`Flow`] whose tasks come after the work on a caller's stream, from [`Flow::on_stream`].
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Flow {
     /// While the stream is being captured, the flow records, and joining puts its tasks into the capture.
     ///
     /// # Safety
-    /// The stream is in the primary context of the flow's GPU. Until the join has completed it stays
+    /// The stream is in the context of the flow's place. Until the join has completed it stays
     /// alive, and no capture on it begins or ends.
     ///
     /// A graph that captures the tasks runs only while their [`Joined`] is held, and while no other work
@@ -45,16 +45,16 @@ impl Flow {
     #[track_caller]
     pub unsafe fn on_stream(&self, stream: *mut c_void) -> Result<StreamFlow> {
         let origin = self.unrecorded("on_stream", "a recording has no streams; open the flow outside it")?;
-        let (stream, driver) = (Stream(stream as usize), &self.core().engines[origin.device].driver);
+        let (stream, driver) = (Stream(stream as usize), &self.core().engines[origin.spot.engine].driver);
         let refused = |error: Error| error.in_task(origin.label, "was refused");
-        if driver.device().backend != Backend::Cuda {
+        if self.core().device_at(origin.spot).backend != Backend::Cuda {
             return Err(refused(Error::new(
                 ErrorKind::Unsupported,
                 "the CPU backend has no CUDA streams; use a plain flow",
             )));
         }
         self.core().check_open().map_err(refused)?;
-        let flow = self.sibling();
+        let flow = self.sibling().at(origin.spot);
         // SAFETY: the caller vouches for the stream.
         if unsafe { driver.is_capturing(stream) }.map_err(refused)? {
             return Ok(StreamFlow { flow: flow.recording_on(&Recorder::new()), stream });
@@ -77,12 +77,12 @@ impl StreamFlow {
     /// prepared, what they read is on the device, and earlier tasks on their data are complete.
     pub fn join(self) -> impl Future<Output = Result<Joined>> + Send + use<> {
         let Self { flow, stream } = self;
-        let device = flow.device();
+        let spot = Spot { data: None, ..flow.spot().unwrap_or_default() };
         let captured = flow.recorder().map(|recorder| {
             let recording = recorder.finish()?;
             // SAFETY: `on_stream` was promised that the capture goes on, and that `Joined` outlives it.
             let scratch =
-                unsafe { schedule::capture(flow.core(), device, stream, &recording.tape, &recording.cells) }?;
+                unsafe { schedule::capture(flow.core(), spot, stream, &recording.tape, &recording.cells) }?;
             Ok::<_, Error>((recording, scratch))
         });
         let mut barrier = Barrier::of_flow(flow.state());
@@ -91,7 +91,7 @@ impl StreamFlow {
             let (tickets, failure) = poll_fn(|cx| barrier.poll(cx)).await?;
             if captured.is_none() {
                 // SAFETY: `on_stream` was promised that the stream lives until now.
-                unsafe { flow.core().timelines.follow(device, stream, &tickets) }?;
+                unsafe { flow.core().timelines.follow(spot.engine, stream, &tickets) }?;
             }
             failure.map_or_else(|| Ok(Joined { flow: flow.sibling(), captured }), |error| Err(error.seen()))
         }
@@ -129,7 +129,7 @@ impl Drop for Joined {
         // A launch that `launched` announced may still be using the scratch memory.
         let core = Arc::clone(self.flow.core());
         if let Some(captured) = self.captured.take() {
-            core.retire(core.engines[self.flow.device()].timeline.tails().collect(), captured, false);
+            core.retire(core.timelines.tails().collect(), captured, false);
         }
     }
 }

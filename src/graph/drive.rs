@@ -51,7 +51,7 @@ impl Drive {
         let origin = Origin {
             flow: Some(&self.flow),
             label: item.label,
-            device: item.device,
+            spot: item.spot,
             priority: self.priority,
         };
         schedule::submit(origin, Job { uses: resolve(uses, &self.snapshot.cells), work }, None)
@@ -82,17 +82,18 @@ impl Drive {
     }
 
     fn task(&self, item: &Item) -> Result<()> {
+        let mut uses = item.uses.clone();
         let work = match &item.op {
-            Op::Kernel { kernel, words, grid, .. } => {
-                // A checked kernel has no symbols, so it is always part of a segment.
-                Work::Kernel { kernel: *kernel, words: words.clone(), grid: *grid, check: None }
+            &Op::Kernel { kernel, ref words, grid, check, .. } => {
+                uses.retain(|used| !item.is_report(used));
+                Work::Kernel { kernel, words: words.clone(), grid, check }
             }
             Op::Stream(body) => Work::Stream { body: Arc::clone(body), inline: false, judge: None },
             Op::Host(_) => Work::Host,
             Op::Nothing | Op::Control(_) => Work::Nothing,
         };
-        if let (Accepted::Held(node), Op::Host(body)) = (self.submit(item, &item.uses, work)?, &item.op) {
-            let (body, engine) = (Arc::clone(body), Arc::clone(&self.flow.core.engines[item.device]));
+        if let (Accepted::Held(node), Op::Host(body)) = (self.submit(item, &uses, work)?, &item.op) {
+            let (body, engine) = (Arc::clone(body), Arc::clone(&self.flow.core.engines[item.spot.engine]));
             tokio::spawn(Holder::run(Request::new(node), move |lease| {
                 engine.counters.host_tasks.fetch_add(1, Ordering::Relaxed);
                 body(lease)
@@ -102,7 +103,7 @@ impl Drive {
     }
 
     async fn control(&self, item: &Item, control: Control, bodies: &[Vec<Step>; 2]) -> Result<()> {
-        self.flow.core.engines[item.device].counters.driven.fetch_add(1, Ordering::Relaxed);
+        self.flow.core.engines[item.spot.engine].counters.driven.fetch_add(1, Ordering::Relaxed);
         let Some(cap) = control.cap else {
             let chosen = usize::from(!self.holds(item, control).await?);
             return self.steps(&bodies[chosen]).await;
@@ -139,7 +140,7 @@ impl Drive {
             .uses
             .iter()
             .filter(|used| used.slot & !Use::PIECE == slot)
-            .map(|used| used.at(used.slot & Use::PIECE))
+            .map(|used| used.for_slot(used.slot & Use::PIECE))
             .collect();
         let mut value = None;
         if let Accepted::Held(node) = self.submit(item, &uses, Work::Host)? {

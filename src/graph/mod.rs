@@ -1,5 +1,6 @@
 //! Recording tasks once, and replaying them as one.
 
+mod batch;
 mod cache;
 mod caller;
 mod control;

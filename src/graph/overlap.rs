@@ -43,7 +43,7 @@ pub(super) fn substitute(tape: &mut Tape, pieces: &BTreeMap<u32, Vec<u32>>) {
             let used = item.uses[at];
             if let Some(pieces) = pieces.get(&used.cell).filter(|_| used.mode != Mode::Locate) {
                 item.uses[at].mode = Mode::Locate;
-                item.uses.extend(pieces.iter().map(|&piece| used.of(piece).at(used.slot | Use::PIECE)));
+                item.uses.extend(pieces.iter().map(|&piece| used.of(piece).for_slot(used.slot | Use::PIECE)));
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Splitting a tape into what a device replays and what the host drives.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -45,17 +46,18 @@ impl Program {
     pub fn new(core: &Arc<Core>, tape: &Tape, streams: Streams) -> Arc<Self> {
         let whole = 0..tape.0.len();
         Arc::new(Self {
-            steps: split(core, tape, whole.clone(), streams),
+            steps: split(core, tape, whole.clone(), streams, &tape.roaming()),
             uses: tape.uses(whole),
             core: Arc::clone(core),
         })
     }
 }
 
-fn split(core: &Arc<Core>, tape: &Tape, range: Range<usize>, streams: Streams) -> Vec<Step> {
+fn split(core: &Arc<Core>, tape: &Tape, range: Range<usize>, streams: Streams, roaming: &HashSet<u32>) -> Vec<Step> {
     let is_native = |item: &Item| {
-        let device = &core.devices[item.device];
+        let device = core.device_at(item.spot);
         match item.op {
+            _ if item.spot.on_host || item.uses.iter().any(|used| used.at.is_some() && roaming.contains(&used.cell)) => false,
             // On the CPU the closure is the work, and can fail.
             Op::Stream(_) => streams == Streams::Captured && device.backend == Backend::Cuda,
             Op::Control(_) => {
@@ -68,15 +70,15 @@ fn split(core: &Arc<Core>, tape: &Tape, range: Range<usize>, streams: Streams) -
     let close = |run: Range<usize>| (!run.is_empty()).then(|| Step::Native(Segment::new(core, tape, run)));
     for at in tape.outermost(range) {
         let (item, end) = (&tape.0[at], at + 1 + tape.0[at].inside());
-        if !tape.0[at..end].iter().all(|inner| is_native(inner) && inner.device == item.device) {
+        if !tape.0[at..end].iter().all(|inner| is_native(inner) && inner.spot == item.spot) {
             steps.extend(close(std::mem::replace(&mut run, end..end)));
             steps.push(match &item.op {
                 Op::Control(control) => {
-                    Step::Control(at, control.ranges(at).map(|body| split(core, tape, body, streams)))
+                    Step::Control(at, control.ranges(at).map(|body| split(core, tape, body, streams, roaming)))
                 }
                 _ => Step::Task(at),
             });
-        } else if tape.0[run.start].device == item.device {
+        } else if tape.0[run.start].spot == item.spot {
             run.end = end;
         } else {
             steps.extend(close(std::mem::replace(&mut run, at..end)));
@@ -118,7 +120,7 @@ impl Snapshot {
             [] => flow.submit(origin, Job { uses, work: Work::Nothing }),
             [Step::Native(segment)] => {
                 let work = Work::Replay(segment.replay(&self.tape));
-                flow.submit(Origin { device: segment.device, ..origin }, Job { uses, work })
+                flow.submit_at(Origin { spot: segment.spot, ..origin }, Job { uses, work })
             }
             _ => {
                 let priority = origin.priority;

@@ -10,20 +10,20 @@ use super::overlap;
 use crate::backend::graph::Control;
 use crate::error::{Error, Result};
 use crate::flow::Flow;
-use crate::order::{Mode, Region};
+use crate::order::{Mode, Region, Site};
 use crate::schedule::tape::{Cells, Item, Op, Tape};
-use crate::schedule::{Cell, Origin, Recorded, Start, Use, check_aliases};
+use crate::schedule::{Cell, Origin, Recorded, Spot, Start, Use, check_aliases};
 
 /// `None` once the recording has ended.
 pub(crate) struct Recorder(Mutex<Option<Draft>>);
 
 #[derive(Default)]
-struct Draft {
-    cells: Vec<Arc<Cell>>,
+pub(super) struct Draft {
+    pub cells: Vec<Arc<Cell>>,
     /// By array and region.
     numbers: HashMap<(usize, Region), u32>,
     /// The innermost open body.
-    tape: Tape,
+    pub tape: Tape,
     temporaries: Vec<u32>,
 }
 
@@ -47,6 +47,11 @@ impl Flow {
         runs: Runs,
         body: impl FnOnce(&Flow) -> Result<R>,
     ) -> Result<(R, Recording)> {
+        self.draft(runs, body).and_then(|(value, draft)| Ok((value, draft.finish()?)))
+    }
+
+    /// The same, with parts that overlap left as they are.
+    pub(super) fn draft<R>(&self, runs: Runs, body: impl FnOnce(&Flow) -> Result<R>) -> Result<(R, Draft)> {
         /// A handle that escapes a panic must not go on recording.
         struct Close(Arc<Recorder>);
         impl Drop for Close {
@@ -58,7 +63,7 @@ impl Flow {
         let flow = self.recording_on(&recorder.0);
         let (value, tape) = recorder.0.body(&flow, runs, body)?;
         let draft = recorder.0.0.lock().take().ok_or_else(ended)?;
-        Ok((value, Draft { tape, ..draft }.finish()?))
+        Ok((value, Draft { tape, ..draft }))
     }
 }
 
@@ -157,7 +162,7 @@ impl Recorder {
         })?;
         for (cell, mode, number) in temporaries.into_values() {
             let user = tape.0.iter().find(|item| item.uses.iter().any(|used| used.cell == number));
-            let flow = flow.on(crate::Place::device(user.map_or(0, |item| item.device))).named("temporary");
+            let flow = flow.at(user.map(|item| item.spot).unwrap_or_default()).named("temporary");
             match (mode, cell.first_contents()?) {
                 (Mode::Overwrite, _) => {}
                 _ if cell.bytes == 0 => {}
@@ -186,12 +191,12 @@ impl Draft {
 
     fn add(&mut self, cell: &Arc<Cell>) -> u32 {
         *self.numbers.entry((cell.array_id(), cell.region)).or_insert_with(|| {
-            self.cells.push(Arc::clone(cell));
+            self.cells.push(cell.used_at(None));
             self.cells.len() as u32 - 1
         })
     }
 
-    fn finish(mut self) -> Result<Recording> {
+    pub fn finish(mut self) -> Result<Recording> {
         let mut numbers = BTreeMap::new();
         for (number, regions) in overlap::pieces(&self.cells) {
             let whole = Arc::clone(self.cells[number as usize].whole());
@@ -205,9 +210,12 @@ impl Draft {
     fn push<C: Borrow<Arc<Cell>>>(&mut self, origin: Origin<'_>, uses: &[Use<C>], op: Op) -> Result<()> {
         let uses = uses
             .iter()
-            .map(|used| Ok(used.of(self.number(origin, used.cell.borrow())?)))
+            .map(|used| {
+                let at = origin.spot.wanted(used.cell.borrow()).filter(|&at| Site::from(at) != origin.spot.site());
+                Ok(used.of(self.number(origin, used.cell.borrow())?).used_at(at))
+            })
             .collect::<Result<_>>()?;
-        self.tape.0.push(Item { label: origin.label, device: origin.device, uses, op });
+        self.tape.0.push(Item { label: origin.label, spot: Spot { data: None, ..origin.spot }, uses, op });
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use super::{Buffer, FreeList, Levels, Owner, size_class};
+use super::{Buffer, Charge, FreeList, Levels, Owner, size_class};
 use crate::backend::{ALIGN, Address, Driver};
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
@@ -140,6 +140,19 @@ impl DevicePool {
             _ => Err(error),
         });
         self.own(allocated, capacity)
+    }
+
+    /// Frees an unused block of this pool, and goes on counting its bytes. Blocks.
+    pub fn hollow(self: &Arc<Self>, mut block: Buffer) -> Charge {
+        block.owner = Owner::Heap { _storage: Box::new(()) };
+        self.free(vec![(block.address, block.capacity)]);
+        self.driver.trim();
+        Charge::Device(Arc::clone(self), block.capacity)
+    }
+
+    pub(super) fn refund(&self, bytes: usize) {
+        let mut account = self.account.lock();
+        (account.live, account.returns) = (account.live - bytes, account.returns + 1);
     }
 
     /// The account has been charged.

@@ -12,7 +12,7 @@ pub(crate) use device::{DevicePool, Fit};
 use memmap2::MmapMut;
 pub(crate) use pinned::{CHUNK, PinnedPool};
 
-use crate::backend::{ALIGN, Address};
+use crate::backend::{ALIGN, Address, Driver};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Up to this size, copying, zeroing or freeing host memory is quick enough for an executor thread.
@@ -39,9 +39,31 @@ enum Owner {
     Device { pool: Arc<DevicePool>, leaving: bool },
     Pinned(Arc<PinnedPool>),
     Staging(Arc<PinnedPool>),
+    Mapped { driver: Arc<dyn Driver>, _charges: Vec<Charge> },
+}
+
+/// Bytes that count towards a pool's limit, and that lie elsewhere.
+pub(crate) enum Charge {
+    Device(Arc<DevicePool>, usize),
+    Pinned(Arc<PinnedPool>, usize),
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        match self {
+            Self::Device(pool, bytes) => pool.refund(*bytes),
+            Self::Pinned(pool, bytes) => pool.refund(*bytes),
+        }
+    }
 }
 
 impl Buffer {
+    /// As [`Driver::map`].
+    pub fn mapped(driver: &Arc<dyn Driver>, runs: &[(Option<usize>, usize)], users: &[usize], charges: Vec<Charge>) -> Result<Self> {
+        let (address, capacity) = (driver.map(runs, users)?, runs.iter().map(|&(_, bytes)| bytes).sum());
+        Ok(Self { address, capacity, owner: Owner::Mapped { driver: Arc::clone(driver), _charges: charges } })
+    }
+
     pub fn from_vec<T: Pod + Send + Sync>(mut vec: Vec<T>) -> Self {
         let (address, capacity) = (vec.as_mut_ptr() as Address, size_of_val(vec.as_slice()));
         Self { address, capacity, owner: Owner::Heap { _storage: Box::new(vec) } }
@@ -88,7 +110,7 @@ impl Buffer {
     }
 
     pub fn is_slow_to_drop(&self) -> bool {
-        self.is_pageable() && self.capacity > SMALL
+        (self.is_pageable() && self.capacity > SMALL) || matches!(self.owner, Owner::Mapped { .. })
     }
 }
 
@@ -98,6 +120,8 @@ impl Drop for Buffer {
             Owner::Heap { .. } => {}
             Owner::Device { pool, leaving } => pool.give_back(self.address, self.capacity, *leaving),
             Owner::Pinned(pool) => pool.give_back(self.address, self.capacity),
+            // SAFETY: no work is using a buffer that is dropped.
+            Owner::Mapped { driver, .. } => unsafe { driver.unmap(self.address, self.capacity) },
             Owner::Staging(pool) => pool.give_back_staging(self.address),
         }
     }

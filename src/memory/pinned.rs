@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Buffer, FreeList, Owner, SMALL, size_class};
+use super::{Buffer, Charge, FreeList, Levels, Owner, SMALL, size_class};
 use crate::backend::{Address, Driver};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -26,6 +26,7 @@ pub(crate) struct PinnedPool {
 struct State {
     /// Bytes pinned or being pinned, staging buffers aside.
     total: usize,
+    peak: usize,
     free: FreeList,
     slabs: Vec<Address>,
     /// What is left of the newest slab.
@@ -82,6 +83,16 @@ impl PinnedPool {
         }
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn usage(&self) -> Levels {
+        let state = self.state.lock();
+        let cached = state.free.bytes + (state.uncut.end - state.uncut.start) as usize;
+        Levels { live: state.total - cached, cached, peak: state.peak }
+    }
+
     pub fn total(&self) -> usize {
         self.state.lock().total
     }
@@ -106,6 +117,19 @@ impl PinnedPool {
     }
 
     fn pin(&self, bytes: usize) -> Result<Address> {
+        self.count(bytes)?;
+        self.driver.pin(bytes).inspect_err(|_| self.refund(bytes))
+    }
+
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Result<Charge> {
+        self.count(bytes).map(|()| Charge::Pinned(Arc::clone(self), bytes))
+    }
+
+    pub(super) fn refund(&self, bytes: usize) {
+        self.state.lock().total -= bytes;
+    }
+
+    fn count(&self, bytes: usize) -> Result<()> {
         let mut state = self.state.lock();
         if bytes > self.limit - state.total {
             let (total, limit) = (state.total, self.limit);
@@ -118,8 +142,8 @@ impl PinnedPool {
             ));
         }
         state.total += bytes;
-        drop(state);
-        self.driver.pin(bytes).inspect_err(|_| self.state.lock().total -= bytes)
+        state.peak = state.peak.max(state.total);
+        Ok(())
     }
 
     pub(super) fn give_back(&self, address: Address, capacity: usize) {

@@ -5,11 +5,17 @@ use smallvec::SmallVec;
 use super::Ticket;
 
 /// Where a copy lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Site {
     Host,
     /// A device, by its index in the runtime.
     Device(usize),
+}
+
+impl Site {
+    pub fn device(self) -> Option<usize> {
+        if let Self::Device(device) = self { Some(device) } else { None }
+    }
 }
 
 /// Where missing contents come from.

@@ -89,7 +89,7 @@ pub(super) struct Waiters {
 
 /// What only the thread that is issuing on a lane touches.
 pub(super) struct Tail {
-    /// For each lane of the runtime, the latest work that this one has waited for.
+    /// For each lane of the runtime, the latest work that this one has waited for. It grows on demand.
     pub waited: Vec<u64>,
     /// The tasks in flight, by ring slot, to name them after a fault.
     pub labels: Box<[Option<Label>; RING]>,
@@ -120,12 +120,12 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(number: usize, stream: Stream, lanes: usize) -> Self {
+    pub fn new(number: usize, stream: Stream) -> Self {
         Self {
             number,
             stream,
             events: Box::new([const { AtomicUsize::new(0) }; RING]),
-            tail: Mutex::new(Tail { waited: vec![0; lanes], labels: Box::new([None; RING]), tasks: 0 }),
+            tail: Mutex::new(Tail { waited: Vec::new(), labels: Box::new([None; RING]), tasks: 0 }),
             issued: AtomicU64::new(0),
             used: AtomicU64::new(0),
             lent: AtomicBool::new(false),

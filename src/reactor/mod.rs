@@ -34,13 +34,17 @@ pub(crate) enum Haste {
     Lazy,
 }
 
-/// The timelines of all devices of a runtime, between which tickets are valid.
-#[derive(Clone)]
-pub(crate) struct Timelines(Arc<[Arc<Timeline>]>);
+/// The timelines of all engines of a runtime, between which tickets are valid.
+#[derive(Clone, Default)]
+pub(crate) struct Timelines(Arc<boxcar::Vec<Arc<Timeline>>>);
 
 impl Timelines {
-    pub fn new(timelines: impl IntoIterator<Item = Arc<Timeline>>) -> Self {
-        Self(timelines.into_iter().collect())
+    pub fn push(&self, timeline: Arc<Timeline>) {
+        self.0.push(timeline);
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Arc<Timeline>> {
+        self.0.iter().map(|(_, timeline)| timeline)
     }
 
     #[inline]
@@ -58,8 +62,13 @@ impl Timelines {
 
     /// Whether the ticket is complete or never will be. It asks the driver.
     pub fn reached(&self, ticket: Ticket) -> bool {
+        self.check(ticket).unwrap_or(true)
+    }
+
+    /// Whether the ticket is complete. It asks the driver.
+    pub fn check(&self, ticket: Ticket) -> Result<bool> {
         let (timeline, lane) = self.locate(ticket);
-        timeline.check(lane, ticket.sequence()).unwrap_or(true)
+        timeline.check(lane, ticket.sequence())
     }
 
     /// Whether all are known to be complete. It makes no driver call.
@@ -69,38 +78,38 @@ impl Timelines {
 
     /// The last work issued on each lane that has any in flight.
     pub fn tails(&self) -> impl Iterator<Item = Ticket> {
-        self.0.iter().flat_map(|timeline| timeline.tails())
+        self.all().flat_map(|timeline| timeline.tails())
     }
 
     /// The same, after every launch that has claimed its lane.
     pub fn settled_tails(&self) -> impl Iterator<Item = Ticket> {
-        self.0.iter().flat_map(|timeline| &timeline.lanes).for_each(|lane| drop(lane.tail.lock()));
+        self.all().flat_map(|timeline| &timeline.lanes).for_each(|lane| drop(lane.tail.lock()));
         self.tails()
     }
 
     /// Makes a stream that is not one of ours wait for `tickets`.
     ///
     /// # Safety
-    /// The stream is live, and in the context of `device`.
-    pub unsafe fn follow(&self, device: usize, stream: Stream, tickets: &Tickets) -> Result<()> {
+    /// The stream is live, and in the context of `engine`.
+    pub unsafe fn follow(&self, engine: usize, stream: Stream, tickets: &Tickets) -> Result<()> {
         for ticket in tickets.iter() {
             if !self.known(ticket)? {
                 // SAFETY: by the caller's promise, and events live as long as their timelines.
                 unsafe {
-                    self.0[device].driver.wait(stream, self.locate(ticket).1.event(ticket.sequence()))
+                    self.0[engine].driver.wait(stream, self.locate(ticket).1.event(ticket.sequence()))
                 }?;
             }
         }
         Ok(())
     }
 
-    /// Fails if work on `device` could never get past `waits`.
+    /// Fails if work on `engine` could never get past `waits`.
     #[inline]
-    pub fn health(&self, device: usize, waits: &Tickets) -> Result<()> {
-        self.0[device].health()?;
+    pub fn health(&self, engine: usize, waits: &Tickets) -> Result<()> {
+        self.0[engine].health()?;
         waits
             .iter()
-            .filter(|ticket| ticket.lane() / LANES != device)
+            .filter(|ticket| ticket.lane() / LANES != engine)
             .try_for_each(|ticket| self.known(ticket).map(drop))
     }
 
@@ -144,7 +153,7 @@ impl Timelines {
         // A callback with several tickets moves from lane to lane, and can slip behind the first pass.
         for _ in 0..2 {
             let (alive, ended) = mpsc::channel::<()>();
-            for timeline in self.0.iter() {
+            for timeline in self.all() {
                 for lane in &timeline.lanes {
                     let alive = alive.clone();
                     timeline.watch(

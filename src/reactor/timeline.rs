@@ -6,11 +6,12 @@ use std::task::Waker;
 use std::thread::Thread;
 
 use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
 
 use super::forecast::Forecast;
 use super::lane::{Class, DEPTH, Key, LANES, Lane, Waiter};
 use super::{Haste, Waiting};
-use crate::backend::{Driver, Event};
+use crate::backend::{Driver, Event, Priority, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::Ticket;
 
@@ -32,12 +33,14 @@ pub(crate) struct Timeline {
     /// A prompt waiter has arrived since the reactor last looked.
     pub(super) poked: CachePadded<AtomicBool>,
     pub(super) stopping: AtomicBool,
+    /// Streams for callers, while nobody has them.
+    spares: Mutex<Vec<Stream>>,
     pub(super) driver: Arc<dyn Driver>,
 }
 
 impl Timeline {
-    /// The timeline of device `index` out of `devices`.
-    pub fn new(driver: Arc<dyn Driver>, index: usize, devices: usize, waiting: Waiting) -> Result<Self> {
+    /// The timeline of engine `index`.
+    pub fn new(driver: Arc<dyn Driver>, index: usize, waiting: Waiting) -> Result<Self> {
         let mut timeline = Self {
             lanes: Vec::with_capacity(LANES),
             waiting,
@@ -49,12 +52,13 @@ impl Timeline {
             idle: AtomicBool::new(false),
             poked: CachePadded::default(),
             stopping: AtomicBool::new(false),
+            spares: Mutex::default(),
             driver,
         };
         for class in Class::ALL {
             for lane in class.lanes() {
                 let stream = timeline.driver.create_stream(class.priority())?;
-                timeline.lanes.push(Lane::new(index * LANES + lane, stream, devices * LANES));
+                timeline.lanes.push(Lane::new(index * LANES + lane, stream));
             }
         }
         Ok(timeline)
@@ -218,6 +222,23 @@ impl Timeline {
         self.clock.load(Ordering::Relaxed)
     }
 
+    pub fn in_flight(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.in_flight() as usize).sum()
+    }
+
+    pub fn take_spare(&self) -> Result<Stream> {
+        let spare = self.spares.lock().pop();
+        spare.map_or_else(|| self.driver.create_stream(Priority::Normal), Ok)
+    }
+
+    pub fn give_spare(&self, stream: Stream) {
+        self.spares.lock().push(stream);
+    }
+
+    fn streams(&self) -> Vec<Stream> {
+        self.lanes.iter().map(|lane| lane.stream).chain(self.spares.lock().iter().copied()).collect()
+    }
+
     /// How many tasks have been issued.
     pub fn tasks(&self) -> u64 {
         self.lanes.iter().map(|lane| lane.tail.lock().tasks).sum()
@@ -245,9 +266,9 @@ impl Timeline {
 
     /// Blocks until no stream runs anything, which tickets cannot tell after a fault.
     pub fn quiesce(&self) {
-        for lane in &self.lanes {
+        for stream in self.streams() {
             // SAFETY: the stream lives as long as the timeline.
-            let _ = unsafe { self.driver.synchronize(lane.stream) };
+            let _ = unsafe { self.driver.synchronize(stream) };
         }
     }
 }
@@ -259,9 +280,9 @@ impl Drop for Timeline {
             // SAFETY: the timeline made it, and nothing else can name it.
             unsafe { self.driver.destroy_event(Event(event)) };
         }
-        for lane in &self.lanes {
+        for stream in self.streams() {
             // SAFETY: the reactor holds the timeline until its streams are idle or have failed.
-            unsafe { self.driver.destroy_stream(lane.stream) };
+            unsafe { self.driver.destroy_stream(stream) };
         }
     }
 }

@@ -44,6 +44,10 @@ impl Runtime {
         Builder::default()
     }
 
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.core
+    }
+
     /// Opens a flow on the first device.
     pub fn flow(&self) -> Flow {
         Flow::new(&self.core)
@@ -59,14 +63,18 @@ impl Runtime {
         &self.core.devices
     }
 
-    /// Compiles, checks and loads a kernel on every device, so that its first launch does not wait.
+    /// Compiles, checks and loads a kernel on every device and context, so that its first launch does not wait.
     /// The work starts at once, and goes on if the future is dropped.
     #[track_caller]
     pub fn prepare(&self, kernel: Kernel) -> impl Future<Output = Result<()>> + Send + use<> {
         let flow = self.flow();
         let mut accepted = Ok(());
-        for index in 0..self.devices().len() {
-            accepted = accepted.and(flow.on(Place::device(index)).prepare(kernel).map(drop));
+        for index in 0..self.core.engines.count() {
+            // A context that is lost fails the tasks that are submitted for it.
+            if index >= self.devices().len() && self.core.engines[index].timeline.health().is_err() {
+                continue;
+            }
+            accepted = accepted.and(flow.on(Place::of_engine(&self.core, index)).prepare(kernel).map(drop));
         }
         let fence = flow.fence();
         async move { accepted.and(fence.await) }
@@ -136,9 +144,9 @@ impl Runtime {
         Report::of(&self.core)
     }
 
-    /// How much memory a place uses now.
+    /// How much memory a place uses now. A context shares its device's, and for the host it is pinned memory.
     pub fn usage(&self, place: &Place) -> Result<Usage> {
-        self.core.device(place.index()).map(|_| Usage::of_device(&self.core, place.index()))
+        place.definite(&self.core).map(|spot| Usage::of(&self.core, spot.site()))
     }
 
     /// Gives cached device memory and unused pinned memory back to the system.
@@ -160,7 +168,7 @@ impl Runtime {
         let drained = std::future::poll_fn(|cx| fence.poll_unseen(cx)).await;
 
         self.trim().await;
-        let faults = core.engines.iter().filter_map(|engine| engine.timeline.health().err());
+        let faults = core.all_engines().filter_map(|engine| engine.timeline.health().err());
         let drained = drained.err().filter(|error| error.kind() != ErrorKind::Cancelled);
         let failures = core.unseen(None).into_iter().chain(drained).chain(faults);
         let first = failures.filter(|error| !error.was_seen()).map(Error::seen).reduce(|first, _| first);

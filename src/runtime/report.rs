@@ -25,8 +25,8 @@ pub struct Report {
 
 impl Report {
     pub(super) fn of(core: &Core) -> Self {
-        let engines = || core.engines.iter();
-        let sum = |counter: fn(&Counters) -> &AtomicU64| {
+        let engines = || core.all_engines();
+        let sum = |counter: fn(&Counters) -> &AtomicU64| -> u64 {
             engines().map(|engine| counter(&engine.counters).load(Ordering::Relaxed)).sum()
         };
         let on = |backend| engines().filter(move |engine| engine.driver.device().backend == backend);
@@ -34,7 +34,7 @@ impl Report {
         Self {
             devices: core.devices.clone(),
             gpu_tasks: on(Backend::Cuda).map(|engine| engine.timeline.tasks()).sum(),
-            cpu_tasks: on(Backend::Host).map(|engine| engine.timeline.tasks()).sum(),
+            cpu_tasks: on(Backend::Host).map(|engine| engine.timeline.tasks()).sum::<u64>() + sum(|counters| &counters.on_host),
             host_tasks: sum(|counters| &counters.host_tasks),
             failed_tasks: sum(|counters| &counters.failed),
             host_driven_controls: sum(|counters| &counters.driven),
@@ -60,7 +60,7 @@ impl Report {
         self.gpu_tasks
     }
 
-    /// Kernels, stream tasks and replays issued to a device of the CPU backend.
+    /// Kernels, stream tasks and replays issued to a device of the CPU backend, or run on [`Place::host`](crate::Place::host).
     pub fn cpu_tasks(&self) -> u64 {
         self.cpu_tasks
     }

@@ -2,7 +2,9 @@
 
 use std::sync::atomic::Ordering;
 
+use super::Report;
 use crate::memory::Levels;
+use crate::order::Site;
 use crate::schedule::Core;
 
 /// The memory of one place at one moment, in bytes, from [`Runtime::usage`](super::Runtime::usage).
@@ -16,7 +18,12 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub(super) fn of_device(core: &Core, device: usize) -> Self {
+    pub(super) fn of(core: &Core, site: Site) -> Self {
+        let Site::Device(device) = site else {
+            let (report, pool) = (Report::of(core), &core.pinned);
+            let (moved_in, moved_out) = (report.bytes_downloaded(), report.bytes_uploaded());
+            return Self { levels: pool.usage(), budget: pool.limit(), pinned: pool.total(), moved_in, moved_out };
+        };
         let (memory, counters) = (&core.engines[device].memory, &core.engines[device].counters);
         let [up, down, received, sent] =
             [&counters.uploaded, &counters.downloaded, &counters.received, &counters.sent]

@@ -12,6 +12,7 @@ use crate::backend::Address;
 use crate::error::Error;
 use crate::memory::Buffer;
 use crate::order::{Copies, History, Mode, Mosaic, Queue, Region, Share, Site, Tickets, covers};
+use crate::partition::Placement;
 use crate::threads::Brief;
 
 pub(crate) struct Array {
@@ -22,11 +23,20 @@ pub(crate) struct Array {
     pub born: u64,
     /// The runtime that first accepted a task on it.
     pub core: OnceLock<Arc<Core>>,
+    pub anchor: Option<Box<Anchor>>,
     pub(super) frozen: Frozen,
     pub(super) state: Brief<State>,
     /// That of its tiles.
     pub(super) pitch: OnceLock<usize>,
     pub(super) label: Brief<Option<Cow<'static, str>>>,
+}
+
+/// Memory that an array has for good, as its block on one device.
+pub(crate) struct Anchor {
+    pub device: usize,
+    /// A bit for each device that uses it in place.
+    pub reach: u64,
+    pub placement: Option<Placement>,
 }
 
 pub(super) struct State {
@@ -41,6 +51,8 @@ pub(super) struct State {
     pub kept: Vec<(usize, Range<usize>)>,
     /// A bit for each device whose tenants it is listed among.
     pub listed: u64,
+    /// The device that the runtime last chose for a task on it.
+    pub headed: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -108,6 +120,7 @@ impl Array {
             pinned,
             born: Recorded::scope(),
             core: OnceLock::new(),
+            anchor: None,
             frozen: Frozen::default(),
             state: Brief::new(State {
                 pieces,
@@ -116,7 +129,7 @@ impl Array {
                 waiting,
                 allocating: false,
                 kept,
-                listed: 0,
+                listed: 0, headed: None,
             }),
             pitch: OnceLock::new(),
             label: Brief::default(),

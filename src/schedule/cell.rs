@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::array::{Array, Start};
+use super::array::{Anchor, Array, Block, Start};
 use super::node::Turn;
 use super::turns::Effect;
-use super::{Core, Use};
+use super::{At, Core, Use, gather};
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
 use crate::order::{Mode, Region, Share, Site};
@@ -17,6 +17,8 @@ pub(crate) struct Cell {
     /// Those of the region.
     pub bytes: usize,
     pub region: Region,
+    /// Where tasks have been told to use it.
+    pub at: Option<At>,
     body: Body,
 }
 
@@ -46,9 +48,29 @@ impl Cell {
     pub fn new(bytes: usize, start: Start, pinned: bool) -> Arc<Self> {
         Arc::new(Self {
             bytes,
-            region: Region::flat(0..bytes),
+            region: Region::flat(0..bytes), at: None,
             body: Body::Whole(Array::new(bytes, start, pinned)),
         })
+    }
+
+    /// An array in `memory`, which `holds` its contents or else stands for zeros.
+    pub fn anchored(core: &Arc<Core>, bytes: usize, memory: Option<Buffer>, holds: bool, anchor: Anchor) -> Arc<Self> {
+        let (mut array, site) = (Array::new(bytes, Start::Zeros, false), Site::Device(anchor.device));
+        let state = array.state.get_mut();
+        state.blocks.extend(memory.map(|memory| Block::new(site, 0..bytes, memory, 0)));
+        state.kept.push((anchor.device, 0..bytes));
+        state.pieces.all().iter_mut().filter(|_| holds).for_each(|piece| piece.copies.written(Some(site)));
+        (array.core, array.anchor) = (Arc::clone(core).into(), Some(Box::new(anchor)));
+        Arc::new(Self { bytes, region: Region::flat(0..bytes), at: None, body: Body::Whole(array) })
+    }
+
+    /// The same bytes, to be used at another site.
+    pub fn used_at(self: &Arc<Self>, at: Option<At>) -> Arc<Self> {
+        match self.whole() {
+            _ if at == self.at => Arc::clone(self),
+            whole if at.is_none() && self.region == whole.region => Arc::clone(whole),
+            whole => Arc::new(Self { bytes: self.bytes, region: self.region, at, body: Body::Part(Arc::clone(whole)) }),
+        }
     }
 
     /// The cell of the whole array.
@@ -75,7 +97,7 @@ impl Cell {
     pub fn part(self: &Arc<Self>, region: Region) -> Result<Arc<Self>> {
         let (region, whole) = (Region { start: self.region.start + region.start, ..region }, self.whole());
         if region == whole.region {
-            return Ok(Arc::clone(whole));
+            return Ok(whole.used_at(self.at));
         }
         if region.bytes() == 0 {
             return Ok(Self::new(0, Start::Nothing, false));
@@ -91,7 +113,7 @@ impl Cell {
                 )));
             }
         }
-        Ok(Arc::new(Self { bytes: region.bytes(), region, body: Body::Part(Arc::clone(whole)) }))
+        Ok(Arc::new(Self { bytes: region.bytes(), region, at: self.at, body: Body::Part(Arc::clone(whole)) }))
     }
 
     /// How errors speak of the data.
@@ -128,6 +150,20 @@ impl Cell {
         let mut state = self.state.lock();
         state.cut(&self.region);
         state.pieces.within(&self.region).all(|index| state.pieces[index].promised)
+    }
+
+    /// Fails unless each piece is promised, or is part of something that is about to be `written`.
+    pub fn check_promised<'a>(&self, written: impl Iterator<Item = &'a Self> + Clone) -> Result<()> {
+        if self.is_promised() {
+            return Ok(());
+        }
+        let (written, mut state) = (written.filter(|other| other.overlaps(self)), self.state.lock());
+        written.clone().for_each(|other| state.cut(&other.region));
+        state.cut(&self.region);
+        let is_written = |region: Region| written.clone().any(|other| other.region.overlaps(&region));
+        let pieces = &state.pieces;
+        let promised = pieces.within(&self.region).all(|index| pieces[index].promised || is_written(pieces.region(index, index)));
+        if promised { Ok(()) } else { Err(gather::no_contents(self)) }
     }
 
     /// A copy of what a whole array that no runtime has accepted holds, unless a guard is writing it.

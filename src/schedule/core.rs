@@ -1,31 +1,28 @@
 //! What a runtime owns, and the order in which it lets go of it.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::thread::JoinHandle;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use super::Spot;
 use super::admission::Admission;
-use super::dispatcher::Dispatcher;
-use super::library::Library;
-use super::room::Room;
-use super::scope::Scope;
+use super::engine::{Engine, Purpose};
 use crate::backend::Driver;
+use crate::backend::host::HostDriver;
 use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result};
 use crate::exit;
 use crate::memory::{DevicePool, PinnedPool};
 use crate::order::Tickets;
 use crate::probe::Unavailable;
-use crate::reactor::{Haste, Timeline, Timelines, Waiting};
+use crate::reactor::{Haste, Timelines, Waiting};
 use crate::threads::{self, Cleaner, Pool};
 
-/// Held tasks are listed in this many scopes per device, so that flows seldom share a lock.
-const SHARDS: usize = 8;
 /// Compiles, slow allocations and stream tasks that can run at once.
 const WORKERS: usize = 32;
 /// More threads than this do not make a staged copy faster.
@@ -50,47 +47,29 @@ pub(crate) struct Settings {
     pub built_on: Option<Handle>,
 }
 
-/// One device of a runtime.
-pub(crate) struct Engine {
-    pub memory: Arc<DevicePool>,
-    pub(super) room: Room,
-    pub library: Library,
-    pub timeline: Arc<Timeline>,
-    pub dispatcher: Arc<Dispatcher>,
-    pub scopes: [CachePadded<Scope>; SHARDS],
-    pub counters: CachePadded<Counters>,
-    pub driver: Arc<dyn Driver>,
-}
-
-#[derive(Default)]
-pub(crate) struct Counters {
-    pub host_tasks: AtomicU64,
-    pub failed: AtomicU64,
-    /// Loops and branches that the host drove.
-    pub driven: AtomicU64,
-    pub uploaded: AtomicU64,
-    pub downloaded: AtomicU64,
-    /// Bytes from and to other devices.
-    pub received: AtomicU64,
-    pub sent: AtomicU64,
-}
-
+/// Those of the devices come first.
+type Engines = Arc<boxcar::Vec<Arc<Engine>>>;
 type Quarantine = Arc<Mutex<Vec<Box<dyn Send>>>>;
 
 /// Everything that has to be released in order.
 struct Resources {
-    threads: Vec<JoinHandle<()>>,
     /// What work on a failed device may still be using.
     quarantine: Quarantine,
-    pinned: Option<Arc<PinnedPool>>,
-    timelines: Option<Timelines>,
-    engines: Vec<Arc<Engine>>,
+    pinned: Arc<PinnedPool>,
+    timelines: Timelines,
+    engines: Engines,
 }
 
 /// A runtime's shared state. Flows, tasks and bound data all keep it alive.
 pub(crate) struct Core {
+    pub id: u64,
     pub devices: Vec<Device>,
-    pub engines: Vec<Arc<Engine>>,
+    /// What `Place::host` is.
+    pub host: Device,
+    /// By device, a bit for each device that can use its memory.
+    pub reach: Vec<u64>,
+    pub engines: Engines,
+    pub(super) added: Mutex<HashMap<(usize, Purpose), Vec<usize>>>,
     pub timelines: Timelines,
     pub pinned: Arc<PinnedPool>,
     pub workers: Pool,
@@ -111,38 +90,26 @@ pub(crate) struct Core {
 impl Core {
     /// Blocks.
     pub fn start(drivers: Vec<Arc<dyn Driver>>, settings: Settings, cleaner: Cleaner) -> Result<Arc<Self>> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
         let first = drivers.first().ok_or_else(|| Error::invalid("a runtime needs at least one device"))?;
         let pinned = PinnedPool::new(Arc::clone(first), settings.pinned_limit);
-        let mut release = Release { resources: None, cleaner: cleaner.clone() };
-        let resources = release.resources.insert(Resources {
-            threads: Vec::new(),
-            quarantine: Quarantine::default(),
-            pinned: Some(Arc::clone(&pinned)),
-            timelines: None,
-            engines: Vec::new(),
-        });
-        for (index, driver) in drivers.iter().enumerate() {
-            let timeline =
-                Arc::new(Timeline::new(Arc::clone(driver), index, drivers.len(), settings.waiting)?);
-            let engine = Arc::new(Engine {
-                memory: DevicePool::new(Arc::clone(driver), settings.memory_budget, cleaner.clone()),
-                room: Room::default(),
-                library: Library::new(Arc::clone(driver)),
-                dispatcher: Dispatcher::new(Arc::clone(&timeline)),
-                timeline,
-                scopes: Default::default(),
-                counters: CachePadded::default(),
-                driver: Arc::clone(driver),
-            });
-            resources.engines.push(Arc::clone(&engine));
-            resources.threads.push(engine.timeline.start(index)?);
-            resources.threads.push(engine.dispatcher.start(index)?);
-        }
-        let timelines = Timelines::new(resources.engines.iter().map(|engine| Arc::clone(&engine.timeline)));
-        resources.timelines = Some(timelines.clone());
-        Ok(Arc::new(Self {
+        let (quarantine, timelines, engines) = (Quarantine::default(), Timelines::default(), Engines::default());
+        let resources = Resources {
+            quarantine: Arc::clone(&quarantine),
+            pinned: Arc::clone(&pinned),
+            timelines: timelines.clone(),
+            engines: Arc::clone(&engines),
+        };
+        let reach = |owner: &Arc<dyn Driver>| {
+            drivers.iter().rev().fold(0, |reach, peer| reach << 1 | u64::from(owner.share_with(peer.device())))
+        };
+        let core = Arc::new(Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
             devices: drivers.iter().map(|driver| driver.device().clone()).collect(),
-            engines: resources.engines.clone(),
+            host: HostDriver::new(0, None).device().clone(),
+            reach: drivers.iter().map(reach).collect(),
+            engines,
+            added: Mutex::default(),
             timelines,
             pinned,
             workers: Pool::start("cutask-worker", WORKERS)?,
@@ -153,10 +120,15 @@ impl Core {
             flows: CachePadded::default(),
             unseen: Mutex::default(),
             first_driver_error: std::sync::OnceLock::new(),
-            quarantine: Arc::clone(&resources.quarantine),
-            cleaner,
-            _release: release,
-        }))
+            quarantine,
+            cleaner: cleaner.clone(),
+            _release: Release { resources: Some(resources), cleaner },
+        });
+        for (index, driver) in drivers.into_iter().enumerate() {
+            let memory = DevicePool::new(Arc::clone(&driver), core.settings.memory_budget, core.cleaner.clone());
+            core.add_engine(driver, index, memory, None)?;
+        }
+        Ok(core)
     }
 
     #[inline]
@@ -170,9 +142,22 @@ impl Core {
         })
     }
 
+    /// What runs the tasks of a spot.
+    #[inline]
+    pub fn device_at(&self, spot: Spot) -> &Device {
+        if spot.on_host { &self.host } else { self.engines[spot.engine].driver.device() }
+    }
+
+    /// Runs `work`, which may block, on a worker thread.
+    pub async fn on_worker<T: Send + 'static>(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static) -> Result<T> {
+        self.check_process()?;
+        let core = Arc::clone(self);
+        self.workers.ask(move || work(&core)).await.map_err(|_| Error::new(ErrorKind::Task, "a worker thread panicked"))?
+    }
+
     /// Gives all unused memory back to the system. Blocks.
     pub fn trim(&self) {
-        self.engines.iter().for_each(|engine| engine.memory.trim());
+        (0..self.devices.len()).for_each(|device| self.engines[device].memory.trim());
         self.pinned.trim();
     }
 
@@ -256,7 +241,7 @@ struct Release {
 
 impl Drop for Release {
     fn drop(&mut self) {
-        let (Some(mut resources), cleaner) = (self.resources.take(), self.cleaner.clone()) else { return };
+        let (Some(resources), cleaner) = (self.resources.take(), self.cleaner.clone()) else { return };
         if exit::forked() {
             // The threads that would release it are in the parent.
             return std::mem::forget(resources);
@@ -270,21 +255,26 @@ impl Drop for Release {
 }
 
 impl Resources {
-    fn stop(&mut self) {
-        for engine in &self.engines {
+    fn stop(&self) {
+        let engines = || self.engines.iter().map(|(_, engine)| engine);
+        for engine in engines() {
             engine.dispatcher.stop();
             engine.timeline.stop();
         }
+        let threads: Vec<_> = engines().flat_map(|engine| std::mem::take(&mut *engine.threads.lock())).collect();
         // Waiting here must not hold up the process's exit.
-        exit::unguarded(|| self.threads.drain(..).for_each(|thread| drop(thread.join())));
-        for engine in &self.engines {
-            engine.timeline.quiesce();
-        }
+        exit::unguarded(|| threads.into_iter().for_each(|thread| drop(thread.join())));
+        engines().for_each(|engine| engine.timeline.quiesce());
         threads::contain(|| drop(std::mem::take(&mut *self.quarantine.lock())));
     }
 
-    /// An engine's fields drop in the order memory, modules, events and streams, context.
-    fn release(mut self) {
-        drop((self.pinned.take(), self.timelines.take()));
+    /// Memory goes first, and the contexts on a device before the device.
+    fn release(self) {
+        let Self { pinned, timelines, engines, .. } = self;
+        let (devices, contexts): (Vec<_>, Vec<_>) =
+            engines.iter().map(|(index, engine)| (index, Arc::clone(engine))).partition(|(index, engine)| engine.device == *index);
+        drop((pinned, timelines, engines));
+        contexts.iter().for_each(|(_, engine)| engine.memory.trim());
+        drop((contexts, devices));
     }
 }

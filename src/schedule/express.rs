@@ -10,7 +10,7 @@ use super::array::{Piece, State};
 use super::gather::Needs;
 use super::node::Turn;
 use super::turns::{Effect, Grip};
-use super::{Cell, Core, FlowState, Origin, Use};
+use super::{Cell, Core, FlowState, Origin, Use, room};
 use crate::backend::{ALIGN, Address, Launch};
 use crate::kernel::Grid;
 use crate::kernel::call::Call;
@@ -24,6 +24,8 @@ struct Express<'a> {
     core: &'a Arc<Core>,
     device: usize,
     now: u64,
+    /// The arguments that it has not entered yet.
+    left: usize,
     needs: Needs,
 }
 
@@ -34,21 +36,22 @@ pub(crate) fn launch(
     call: &mut Call<'_>,
     grid: &Grid,
 ) -> Option<Ticket> {
-    let (core, device) = (&flow.core, origin.device);
-    let engine = core.engines.get(device)?;
+    let (core, device) = (&flow.core, origin.spot.device);
+    let engine = core.engines.get(origin.spot.engine)?;
     let loaded = engine.library.get(call.kernel)?.as_ref().ok()?;
     let usual = core.is_open()
         && !flow.cancelled.load(Ordering::Acquire)
         && flow.gate.get().is_none()
         && core.admission.has_room()
         && loaded.symbols.is_empty()
+        && (!origin.spot.on_host && origin.spot.data.is_none())
         && call.extra.is_empty()
         && call.check.is_none();
     let geometry = grid.plain(loaded.max_threads, loaded.max_shared_memory).filter(|_| usual)?;
 
     // Turns are only tried, never waited for, so they can be taken one by one in any order.
     let (uses, words) = (&mut call.arguments[..], &mut call.words[..]);
-    let mut express = Express { core, device, now: engine.timeline.now(), needs: Needs::default() };
+    let mut express = Express { core, device, now: core.engines[device].timeline.now(), left: uses.len(), needs: Needs::default() };
     let taken = uses
         .iter_mut()
         .map_while(|used| {
@@ -57,7 +60,7 @@ pub(crate) fn launch(
         .count();
 
     let (mut ticket, Needs { waits, home, .. }) = (None, &express.needs);
-    if taken == uses.len() && core.timelines.health(device, waits).is_ok() {
+    if taken == uses.len() && core.timelines.health(origin.spot.engine, waits).is_ok() {
         let class = Class::Compute(origin.priority);
         let request = Request { class, waits, home: *home, label: Some(origin.label), senior: false };
         let stays = |used: &Argument<'_>| {
@@ -92,7 +95,12 @@ impl Express<'_> {
     #[inline]
     fn enter(&mut self, used: &mut Argument<'_>) -> Option<Address> {
         let (cell, mode) = (used.cell, used.mode);
-        cell.core.get().filter(|owner| Arc::ptr_eq(owner, self.core))?;
+        (cell.at.is_none() && used.at.is_none() && mode != Mode::Locate).then_some(())?;
+        match cell.core.get() {
+            Some(owner) => Arc::ptr_eq(owner, self.core).then_some(())?,
+            None => self.provide(used)?,
+        }
+        self.left -= 1;
         if cell.frozen.is_set()
             && let Some(address) = self.enter_frozen(used)
         {
@@ -124,15 +132,27 @@ impl Express<'_> {
         let valid = mode == Mode::Overwrite || piece.copies.valid_at(Site::Device(self.device)).is_some();
         // The one to share with could be another argument of this call, which only the general way refuses.
         let share = if mode.writes() { Share::Nobody } else { Share::Readers };
-        valid && piece.promised && piece.mark.is_none() && !piece.filling && piece.queue.admits(share)
+        valid  && piece.mark.is_none() && !piece.filling && piece.queue.admits(share)
     }
 
     #[inline]
     fn take(&mut self, piece: &mut Piece, mode: Mode) {
         piece.queue.try_enter(mode.share(self.device));
         piece.claims += u32::from(mode.writes());
+        piece.promised = true;
         self.needs.waits.extend(piece.copies.valid_at(Site::Device(self.device)).flatten());
         self.needs.follow(&piece.history, mode);
+    }
+
+    /// Gives new data that the launch overwrites its memory. Nothing can refuse the launch any more.
+    #[inline(never)]
+    fn provide(&self, used: &Argument<'_>) -> Option<()> {
+        let cell = used.cell;
+        (self.left == 1 && used.mode == Mode::Overwrite && cell.bytes == cell.size && cell.size > 0 && !cell.frozen.is_set()).then_some(())?;
+        let buffer = self.core.engines[self.device].memory.try_take(cell.size)?;
+        Arc::ptr_eq(cell.core.get_or_init(|| Arc::clone(self.core)), self.core).then_some(())?;
+        room::attach(self.core, cell, self.device, 0..cell.size, buffer);
+        Some(())
     }
 
     #[cold]

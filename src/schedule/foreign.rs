@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::evict::Evictor;
 use super::tape::{Op, Tape, resolve};
-use super::{Cell, Core, Keep, Use, lower};
+use super::{Cell, Core, Keep, Spot, Use, lower, reserve};
 use crate::backend::graph::Action;
 use crate::backend::{Driver, Event, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
-use crate::order::{Mode, Site, Tickets};
+use crate::order::{Mode, Tickets};
 
 /// The scratch memory that captured work uses, and what keeps its data in place.
 pub(crate) type Captured = (Vec<Buffer>, Vec<Keep>);
@@ -40,29 +39,30 @@ impl Drop for Mark {
 /// Puts the tape into the caller's capture, or refuses before it has put anything there.
 ///
 /// # Safety
-/// `stream` is of `device` and is capturing, and the result and the cells outlive what it captures.
+/// `stream` is in the context of `spot` and is capturing, and the result and the cells outlive what it captures.
 pub(crate) unsafe fn capture(
     core: &Arc<Core>,
-    device: usize,
+    spot: Spot,
     stream: Stream,
     tape: &Tape,
     cells: &[Arc<Cell>],
 ) -> Result<Captured> {
     let whole = 0..tape.0.len();
-    let uses = tape.uses(whole.clone());
-    let keeps: Vec<_> = uses.iter().map(|used| Keep::new(&cells[used.cell as usize], device)).collect();
-    let addresses = Evictor::hasty(core, device).with_addresses(core, resolve(&uses, cells), Ok)?;
-    resolve(&uses, cells).0.iter().try_for_each(|used| check_at_rest(core, device, used))?;
+    let (mut uses, roaming) = (reserve::direct(core, spot, resolve(&tape.uses(whole.clone()), cells))?, tape.roaming());
+    let keep = |used: &Use| used.site(spot.site()).device().map(|device| Keep::new(&used.cell, device));
+    let keeps: Vec<_> = uses.0.iter().filter_map(keep).collect();
+    let addresses = reserve::with_addresses(core, spot, &mut uses, false, Ok)?;
+    uses.0.iter().try_for_each(|used| check_at_rest(core, spot, used))?;
     let mut actions = Vec::new();
     for item in &tape.0 {
-        if item.device != device || !item.fits_a_capture() || item.check().is_some() {
-            let why = "someone else's capture takes only kernels without symbols or index lists on the device, and stream tasks, on its own device";
+        if item.spot != spot || !roaming.is_empty() || !item.fits_a_capture() || item.check().is_some() {
+            let why = "someone else's capture takes only kernels without symbols or index lists on the device, and stream tasks, at its own place";
             return Err(Error::new(ErrorKind::Unsupported, why).in_task(item.label, "cannot be captured"));
         }
         actions.push(lower::action(core, item, &addresses)?);
     }
 
-    let (driver, mut scratch) = (&core.engines[device].driver, Vec::new());
+    let (driver, mut scratch) = (&core.engines[spot.engine].driver, Vec::new());
     // SAFETY: by the caller's promise. Each launch was checked when it was recorded, and is captured
     // behind all that it conflicts with.
     unsafe {
@@ -102,7 +102,7 @@ pub(crate) unsafe fn capture(
 }
 
 /// Fails unless nothing is using the data, and it is valid on the device if it is read.
-fn check_at_rest(core: &Core, device: usize, used: &Use) -> Result<()> {
+fn check_at_rest(core: &Core, spot: Spot, used: &Use) -> Result<()> {
     let (cell, mode) = (&used.cell, used.mode);
     cell.check_frozen(mode)?;
     let mut state = cell.state.lock();
@@ -111,8 +111,8 @@ fn check_at_rest(core: &Core, device: usize, used: &Use) -> Result<()> {
     for piece in
         state.pieces.within(&cell.region).filter(|_| mode != Mode::Locate).map(|index| &state.pieces[index])
     {
-        let valid = piece.copies.valid_at(Site::Device(device));
-        free &= piece.queue.admits(mode.share(device)) && !piece.filling;
+        let valid = piece.copies.valid_at(used.site(spot.site()));
+        free &= piece.queue.admits(mode.share(spot.device)) && !piece.filling;
         usable &= !mode.reads() || (piece.mark.is_none() && (valid.is_some() || cell.bytes == 0));
         hazards.extend(valid.flatten());
         piece.history.hazards(mode, &mut hazards);

@@ -77,7 +77,7 @@ impl Needs {
         turn: &mut Turn,
     ) -> Result<Address, Step> {
         let (cell, mode) = (&used.cell, used.mode);
-        let site = site.filter(|_| cell.bytes > 0);
+        let site = site.filter(|_| cell.bytes > 0).map(|site| used.site(site));
         // Between fills, only the pieces from here on are looked at. A full pass comes last.
         let mut cursor = 0;
         loop {
@@ -115,6 +115,10 @@ impl Needs {
                     }
                     continue;
                 };
+                if used.at.is_some() && block.buffer.is_pageable() {
+                    let message = format!("{} was evicted when no more could be pinned; raise `Builder::pinned_limit`", cell.describe());
+                    return Err(Step::failed(origin.label, Error::new(ErrorKind::OutOfMemory, message)));
+                }
                 address = block.address(cell.region.start);
                 if let (Site::Device(device), Some(core), false) = (site, origin.core(), pinned) {
                     (block.pins, block.used) = (block.pins + 1, core.engines[device].timeline.now());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::core::Engine;
+use super::engine::Engine;
 use super::gather::{self, Needs};
 use super::home::Pinning;
 use super::job::{Addresses, Failure};
@@ -15,8 +15,8 @@ use super::staged::Staged;
 use super::stream::Lent;
 use super::turns::Effect;
 use super::verdict::{self, Reports, Verdict};
-use super::{Cell, Core, Job, Node, Origin, Outcome, Uses, Work, launch, room, stream};
-use crate::error::{Error, ErrorKind, Label, Result};
+use super::{Cell, Core, Job, Node, Origin, Outcome, Uses, Work, launch, on_host, room, stream};
+use crate::error::{Error, Label, Result};
 use crate::kernel::Kernel;
 use crate::order::{Site, Ticket, Tickets};
 use crate::reactor::{Claim, Class, Full, Haste, Request};
@@ -32,9 +32,13 @@ pub(super) enum Ending {
     Ran(Ticket),
     /// It is on a lane, only to keep order.
     Ordered(Ticket),
+    /// It ran on the host, and is over.
+    Finished,
     /// It needed no lane, and is complete at the tickets.
     Passed(Tickets),
     Failed(Failure, Option<Ticket>),
+    /// It did not get its memory.
+    Starved(Failure),
 }
 
 /// What a job has to be held for. The large ones are boxed to keep the common case small.
@@ -54,6 +58,8 @@ pub(super) enum Obstacle {
     Fence(Arc<Latch>),
     /// A worker thread, for a stream task's closure.
     Worker(Box<Lent>),
+    /// A worker thread, to run on the host with these words or addresses.
+    Core(Box<Addresses>),
     /// An executable, which a worker thread makes.
     Build(Box<Build>),
     /// The end of earlier work.
@@ -95,6 +101,7 @@ impl Obstacle {
             Self::Lane(engine, lane) => engine.dispatcher.park(lane, node),
             Self::Fence(latch) => latch.hold(node, turn),
             Self::Worker(lent) => lent.start(node),
+            Self::Core(slots) => on_host::start(*slots, node),
             Self::Build(build) => build.start(node),
             Self::Ticket(ticket) => {
                 if let Some(core) = node.origin().core().cloned() {
@@ -121,7 +128,7 @@ pub(super) struct Attempt<'a> {
 pub(super) fn step(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Step {
     let stepped = match origin.core() {
         Some(core) if !matches!(job.work, Work::Host | Work::Hold) => {
-            Attempt { origin, core, engine: &core.engines[origin.device], needs: Needs::default() }
+            Attempt { origin, core, engine: &core.engines[origin.spot.engine], needs: Needs::default() }
                 .run(job, turn)
         }
         _ => grant(origin, job, turn),
@@ -144,6 +151,9 @@ fn grant(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Result<Ending, S
 impl<'a> Attempt<'a> {
     #[inline]
     fn run(&mut self, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
+        if self.origin.spot.on_host && matches!(job.work, Work::Kernel { .. } | Work::Stream { .. }) {
+            return on_host::issue(self, job, turn);
+        }
         let (origin, uses) = (self.origin, &mut job.uses);
         match &mut job.work {
             Work::Kernel { kernel, words, grid, check } => {
@@ -156,7 +166,7 @@ impl<'a> Attempt<'a> {
             Work::Verdict(verdict, ticket) => verdict.read(self, *ticket),
             Work::Stream { body, inline, .. } => stream::issue(self, body, *inline, uses, turn),
             Work::Prefetch => {
-                self.needs.gather(origin, uses, Some(Site::Device(origin.device)), &mut [], turn)?;
+                self.needs.gather(origin, uses, Some(origin.spot.site()), &mut [], turn)?;
                 Ok(Ending::Passed(std::mem::take(&mut self.needs.waits)))
             }
             Work::Prepare(kernel) => self.code(*kernel).map(|_| Ending::Passed(Tickets::default())),
@@ -216,7 +226,7 @@ impl<'a> Attempt<'a> {
         let Needs { waits, home, .. } = &self.needs;
         self.core
             .timelines
-            .health(self.origin.device, waits)
+            .health(self.origin.spot.engine, waits)
             .map_err(|fault| Step::failed(self.origin.label, fault))?;
         let request = Request {
             class: Class::Compute(self.origin.priority),
@@ -240,15 +250,15 @@ impl<'a> Attempt<'a> {
 #[inline]
 pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &mut Turn) -> Outcome {
     let effect = match &ending {
-        Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.device), Some(*ticket)),
+        Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.spot.device), Some(*ticket)),
+        Ending::Finished => Effect::Ran(Site::Host, None),
         Ending::Ordered(ticket) => Effect::Ordered(*ticket),
-        Ending::Failed(Failure { cause, first: true, .. }, None)
-            if origin.flow.is_some() && cause.kind() == ErrorKind::OutOfMemory =>
+        Ending::Starved(failure) =>
         {
-            Effect::Starved(cause)
+            Effect::Starved(&failure.cause)
         }
         Ending::Failed(failure, ticket) if origin.flow.is_some() => {
-            Effect::Failed(&failure.cause, ticket.map(|ticket| (Site::Device(origin.device), ticket)))
+            Effect::Failed(&failure.cause, ticket.map(|ticket| (origin.spot.site(), ticket)))
         }
         // A guard that was never granted leaves its data alone.
         Ending::Failed(..) | Ending::Passed(_) => Effect::Withdrawn,
@@ -258,7 +268,9 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
     }
     let (outcome, issued) = match ending {
         Ending::Ran(ticket) | Ending::Ordered(ticket) => (Ok(Tickets::from_iter([ticket])), Some(ticket)),
+        Ending::Finished => (Ok(Tickets::default()), None),
         Ending::Passed(tickets) => (Ok(tickets), None),
+        Ending::Starved(failure) => (Err(report(origin, failure)), None),
         Ending::Failed(failure, ticket) => (Err(report(origin, failure)), ticket),
     };
     match (job.work, origin.core()) {
@@ -277,9 +289,9 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
 #[cold]
 pub(super) fn report(origin: Origin<'_>, failure: Failure) -> Error {
     if let Some(core) = origin.core() {
-        core.engines[origin.device].counters.failed.fetch_add(1, Ordering::Relaxed);
+        core.engines[origin.spot.engine].counters.failed.fetch_add(1, Ordering::Relaxed);
         if failure.first {
-            core.note_failure(origin.device, &failure.error);
+            core.note_failure(origin.spot.device, &failure.error);
         }
     }
     failure.error

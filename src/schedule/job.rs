@@ -8,11 +8,11 @@ use smallvec::SmallVec;
 use super::segment::Replay;
 use super::turns::Grip;
 use super::verdict::{Judge, Verdict};
-use super::{Barrier, Cell, Core, Explain, FlowState, Mark, StreamBody};
+use super::{At, Barrier, Cell, Core, Explain, FlowState, Mark, Spot, StreamBody};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::kernel::{Grid, Kernel};
-use crate::order::{Mode, Ticket, Tickets};
+use crate::order::{Mode, Site, Ticket, Tickets};
 
 /// A kernel's arguments, each padded to whole words.
 pub(crate) type Words = SmallVec<[u64; 12]>;
@@ -36,6 +36,8 @@ pub(crate) struct Use<C = Arc<Cell>> {
     pub spares: bool,
     /// It was submitted after the user had seen the cause of the data's soft mark.
     pub forgives: bool,
+    /// Where the data is used, unless that is where the task runs.
+    pub at: Option<At>,
     /// It reads frozen data, and has taken no turn.
     pub(super) untracked: bool,
     pub(super) grip: Grip,
@@ -51,20 +53,30 @@ impl<C> Use<C> {
             inner: false,
             spares: false,
             forgives: false,
-            untracked: false,
+            at: None, untracked: false,
             grip: Grip::default(),
         }
     }
 
+    /// Where the data is used by a task at `site`.
+    #[inline]
+    pub fn site(&self, site: Site) -> Site {
+        self.at.map_or(site, Site::from)
+    }
+
+    pub fn used_at(self, at: Option<At>) -> Self {
+        Self { at, ..self }
+    }
+
     /// The same use for another slot.
-    pub fn at(self, slot: u32) -> Self {
+    pub fn for_slot(self, slot: u32) -> Self {
         Self { slot, ..self }
     }
 
     /// The same use of `cell`.
     #[inline]
     pub fn of<D>(&self, cell: D) -> Use<D> {
-        Use { spares: self.spares, ..Use::new(cell, self.mode, self.slot) }
+        Use { spares: self.spares, at: self.at, ..Use::new(cell, self.mode, self.slot) }
     }
 }
 
@@ -159,7 +171,7 @@ pub(crate) struct Origin<'a> {
     /// A bare guard has no flow.
     pub flow: Option<&'a Arc<FlowState>>,
     pub label: Label,
-    pub device: usize,
+    pub spot: Spot,
     pub priority: Priority,
 }
 

@@ -24,7 +24,7 @@ pub(super) fn issue(
     let geometry =
         grid.geometry(loaded.max_threads, loaded.max_shared_memory).map_err(|error| attempt.failed(error))?;
     check_symbols(loaded, words).map_err(|error| attempt.failed(error))?;
-    attempt.needs.gather(origin, uses, Some(Site::Device(origin.device)), words, turn)?;
+    attempt.needs.gather(origin, uses, Some(origin.spot.site()), words, turn)?;
     let launch = Launch { code: loaded.code, geometry, words, offsets: &kernel.0.offsets };
 
     // A module's variables hold one launch's data at a time.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::job::{Addresses, Failure};
 use super::node::Turn;
 use super::turns::Effect;
-use super::{Accepted, Job, Node, Origin, Recorded, Use, Uses, Work, current, submit};
+use super::{Accepted, Job, Node, Origin, Recorded, Spot, Use, Uses, Work, current, submit};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::Site;
@@ -105,7 +105,7 @@ impl Request {
             let why = "nothing runs while it is being recorded; use a condition or `Flow::host_repeatable`";
             return Err(Error::new(ErrorKind::Unsupported, why).in_task(label, "was refused"));
         }
-        let origin = Origin { flow: None, label, device: 0, priority: Priority::Normal };
+        let origin = Origin { flow: None, label, spot: Spot::default(), priority: Priority::Normal };
         match submit(origin, Job { uses, work: Work::Host }, None)? {
             Accepted::Held(node) => Ok(Self::new(node)),
             // Host access that ends without having been granted has failed.

@@ -56,8 +56,8 @@ pub(crate) struct Library {
 /// Loads the kernel on the node's device, on a worker thread, and then runs the node again.
 pub(super) fn load(kernel: Kernel, node: Arc<Node>, turn: &mut Turn) {
     let origin = node.origin();
-    let (Some(core), device) = (origin.core().cloned(), origin.device) else { return };
-    let library = &core.engines[device].library;
+    let (Some(core), index) = (origin.core().cloned(), origin.spot.engine) else { return };
+    let library = &core.engines[index].library;
     let mut loading = library.loading.lock();
     if library.get(kernel).is_some() {
         return turn.push(node);
@@ -71,8 +71,8 @@ pub(super) fn load(kernel: Kernel, node: Arc<Node>, turn: &mut Turn) {
 
     let owner = Arc::clone(&core);
     core.workers.run(move || {
-        let failure = load_now(&owner, device, kernel).err();
-        let waiting = owner.engines[device].library.loading.lock().remove(&kernel.0.id);
+        let failure = load_now(&owner, index, kernel).err();
+        let waiting = owner.engines[index].library.loading.lock().remove(&kernel.0.id);
         let mut turn = Turn::default();
         for node in waiting.into_iter().flatten() {
             node.resume(failure.clone(), &mut turn);
@@ -81,9 +81,9 @@ pub(super) fn load(kernel: Kernel, node: Arc<Node>, turn: &mut Turn) {
     });
 }
 
-/// Loads the kernel on a device, unless that has been tried for good. Blocks.
-pub(super) fn load_now(core: &Core, device: usize, kernel: Kernel) -> Result<()> {
-    let (engine, library) = (&core.engines[device], &core.engines[device].library);
+/// Loads the kernel on an engine, unless that has been tried for good. Blocks.
+pub(super) fn load_now(core: &Core, index: usize, kernel: Kernel) -> Result<()> {
+    let (engine, library) = (&core.engines[index], &core.engines[index].library);
     if library.get(kernel).is_none() {
         match library.build(kernel, &core.settings).map_err(|error| engine.timeline.escalate(error)) {
             // Anything else, such as a lack of memory, may be gone by the next launch.

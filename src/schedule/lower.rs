@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use parking_lot::Mutex;
 
 use super::job::Addresses;
 use super::tape::{Item, Op, STATUS, Tape, VALUE};
@@ -16,7 +15,7 @@ use crate::order::Dag;
 /// Makes an executable of `range`, and returns it with the scratch memory that it uses. Blocks.
 pub(super) fn instantiate(
     core: &Core,
-    device: usize,
+    engine: usize,
     tape: &Tape,
     range: Range<usize>,
     addresses: &[Address],
@@ -26,7 +25,7 @@ pub(super) fn instantiate(
     let vertex = |(item, after)| Ok(Vertex { after, action: action(core, item, addresses)? });
     let vertices = items.iter().zip(edges(tape, range)).map(vertex).collect::<Result<Vec<_>>>()?;
 
-    let (engine, mut scratch) = (&core.engines[device], Vec::new());
+    let (engine, mut scratch) = (&core.engines[engine], Vec::new());
     let mut capture = |position: usize, stream, finish: &mut dyn FnMut() -> Result<()>| {
         let item = &items[position];
         let Op::Stream(body) = &item.op else { return finish() };
@@ -58,7 +57,7 @@ pub(super) fn update(
         // SAFETY: the item has the structure of the one that the node was made of, and the caller has
         // the executable to itself.
         unsafe {
-            core.engines[item.device].driver.update(executable, at - first, &action(core, item, addresses)?)
+            core.engines[item.spot.engine].driver.update(executable, at - first, &action(core, item, addresses)?)
         }
     })
 }
@@ -66,7 +65,7 @@ pub(super) fn update(
 /// Compiles and loads the items' kernels. Blocks.
 pub(crate) fn load(core: &Core, items: &[Item]) -> Result<()> {
     items.iter().try_for_each(|item| match item.op {
-        Op::Kernel { kernel, .. } => super::library::load_now(core, item.device, kernel)
+        Op::Kernel { kernel, .. } if !item.spot.on_host => super::library::load_now(core, item.spot.engine, kernel)
             .map_err(|error| error.in_task(item.label, "cannot be recorded")),
         _ => Ok(()),
     })
@@ -93,7 +92,7 @@ pub(super) fn action(core: &Core, item: &Item, addresses: &[Address]) -> Result<
     Ok(match &item.op {
         Op::Kernel { kernel, words, grid, .. } => {
             let refuse = |error: Error| error.in_task(item.label, "cannot be recorded");
-            let Some(Ok(loaded)) = core.engines[item.device].library.get(*kernel) else {
+            let Some(Ok(loaded)) = core.engines[item.spot.engine].library.get(*kernel) else {
                 return Err(refuse(Error::new(
                     ErrorKind::NotReady,
                     "its kernel is not loaded; prepare it first",
@@ -133,8 +132,8 @@ pub(super) fn run_closure(
 ) -> Result<()> {
     let mut slots = Addresses::from_elem(0, item.uses.len());
     place(item, addresses, &mut slots);
-    let run = StreamRun { core, device: item.device, stream, addresses: &slots, scratch: Mutex::default() };
+    let mut run = StreamRun::new(core, item.spot, stream, &slots);
     let result = run.call(body);
-    scratch.append(&mut run.scratch.into_inner());
+    scratch.append(&mut run.take_scratch(false));
     result
 }

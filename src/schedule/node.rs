@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::issue::{self, Ending, Step};
 use super::job::{Addresses, Failure};
 use super::scope::Scope;
-use super::{FlowState, Job, Lease, Origin, Outcome};
+use super::{FlowState, Job, Lease, Origin, Outcome, Spot};
 use crate::backend::Priority;
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::Tickets;
@@ -22,7 +22,7 @@ const BATCH: usize = 4;
 pub(crate) struct Node {
     flow: Option<Arc<FlowState>>,
     label: Label,
-    device: usize,
+    spot: Spot,
     priority: Priority,
     /// The turns that it still waits for, plus one until its submitter lets go.
     blockers: AtomicUsize,
@@ -90,13 +90,13 @@ impl Turn {
 
 impl Node {
     pub(super) fn new(origin: Origin<'_>) -> Arc<Self> {
-        let Origin { flow, label, device, priority } = origin;
+        let Origin { flow, label, spot, priority } = origin;
         let blockers = AtomicUsize::new(1);
-        Arc::new(Self { flow: flow.cloned(), label, device, priority, blockers, state: Mutex::default() })
+        Arc::new(Self { flow: flow.cloned(), label, spot, priority, blockers, state: Mutex::default() })
     }
 
     pub(super) fn origin(&self) -> Origin<'_> {
-        Origin { flow: self.flow.as_ref(), label: self.label, device: self.device, priority: self.priority }
+        Origin { flow: self.flow.as_ref(), label: self.label, spot: self.spot, priority: self.priority }
     }
 
     pub(super) fn block(&self) {
@@ -104,7 +104,7 @@ impl Node {
     }
 
     fn scopes<'a>(&self, flow: &'a FlowState) -> [&'a Scope; 2] {
-        let shards = &flow.core.engines[self.device].scopes;
+        let shards = &flow.core.engines[self.spot.engine].scopes;
         [&flow.scope, &shards[flow.number % shards.len()]]
     }
 
@@ -125,7 +125,7 @@ impl Node {
     /// Has the device's dispatcher run it.
     pub(super) fn dispatch(self: Arc<Self>) {
         if let Some(flow) = &self.flow {
-            flow.core.engines[self.device].dispatcher.push(Arc::clone(&self));
+            flow.core.engines[self.spot.engine].dispatcher.push(Arc::clone(&self));
         }
     }
 

@@ -14,10 +14,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::array::{Block, State};
 use super::evict::{Evictor, Tenants};
-use super::issue::{Obstacle, Step};
+use super::issue::{Ending, Obstacle, Step};
+use super::job::Failure;
 use super::node::Turn;
 use super::{Cell, Core, Node, Origin, Use, Uses};
-use crate::backend::{ALIGN, Address};
+use crate::backend::ALIGN;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, Fit};
 use crate::order::{Region, Site, meet};
@@ -35,7 +36,7 @@ pub(crate) struct Room {
     /// Held by whoever waits for the pins of others while holding some.
     floor: Mutex<()>,
     pub(super) tenants: Tenants,
-    /// Stream tasks that are running, and may hold scratch memory.
+    /// Stream tasks that are running with scratch memory.
     pub(super) closures: AtomicUsize,
     /// The first device's serves all, as they share the workers.
     seats: Seats,
@@ -69,8 +70,10 @@ impl Window {
     }
 }
 
-fn windows(uses: &Uses) -> Vec<Window> {
-    let mut sorted: Vec<_> = uses.0.iter().enumerate().filter(|(_, used)| used.cell.bytes > 0).collect();
+/// Those on `device` of a task at `home`, apart from data that has its memory for good.
+fn windows(device: usize, home: Site, uses: &Uses) -> Vec<Window> {
+    let (site, anchored) = (Site::Device(device), |cell: &Cell| cell.anchor.as_ref().is_some_and(|anchor| anchor.device == device));
+    let mut sorted: Vec<_> = uses.0.iter().enumerate().filter(|(_, used)| used.cell.bytes > 0 && used.site(home) == site && !anchored(&used.cell)).collect();
     sorted.sort_by_key(|(_, used)| (used.cell.array_id(), used.cell.region.band().start));
     let mut windows = Vec::<Window>::new();
     for (position, used) in sorted {
@@ -89,18 +92,21 @@ fn windows(uses: &Uses) -> Vec<Window> {
 /// Fails if the uses could not be on the device together, even by themselves.
 #[inline]
 pub(super) fn check_fit(core: &Core, device: usize, uses: &Uses) -> Result<()> {
-    let budget = core.engines[device].memory.budget();
-    let most = uses.0.iter().fold(0, |sum: usize, used| sum.saturating_add(used.cell.size + ALIGN));
-    if most <= budget {
+    if surely_fit(core, device, uses.0.iter().map(|used| &*used.cell)) {
         return Ok(());
     }
-    let windows = windows(uses);
+    let (windows, budget) = (windows(device, Site::Device(device), uses), core.engines[device].memory.budget());
     if total(&windows) <= budget {
         return Ok(());
     }
     let advice =
         format!("its budget is {budget}; work on parts of the data, or raise `Builder::memory_budget`");
     Err(Error::new(ErrorKind::OutOfMemory, format!("{}, but {advice}", demand(core, device, &windows))))
+}
+
+#[inline]
+pub(super) fn surely_fit<'a>(core: &Core, device: usize, cells: impl Iterator<Item = &'a Cell>) -> bool {
+    cells.fold(0, |sum: usize, cell| sum.saturating_add(cell.size + ALIGN)) <= core.engines[device].memory.budget()
 }
 
 fn total(windows: &[Window]) -> usize {
@@ -144,7 +150,7 @@ pub(super) fn provide(
 }
 
 /// Does nothing if another block has got in the way.
-fn attach(core: &Core, cell: &Arc<Cell>, device: usize, range: Range<usize>, buffer: Buffer) {
+pub(super) fn attach(core: &Core, cell: &Arc<Cell>, device: usize, range: Range<usize>, buffer: Buffer) {
     let (engine, site) = (&core.engines[device], Site::Device(device));
     let mut state = cell.state.lock();
     if state.blocks.iter().any(|block| block.site == site && meet(&block.range, &range)) {
@@ -183,8 +189,11 @@ fn serve(core: &Arc<Core>, device: usize) {
     while let Some((node, crowded)) = next() {
         let mut turn = Turn::default();
         node.work_on(&mut turn, |job, _| {
-            match Evictor::patient(core, device, Some(&node), crowded).secure(&mut job.uses) {
+            match Evictor::patient(core, device, Some(&node), crowded).secure(node.origin().spot.site(), &mut job.uses) {
                 Ok(()) => Obstacle::None.into(),
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    Step::Done(Ending::Starved(Failure::new(node.origin().label, error)))
+                }
                 Err(error) => Step::failed(node.origin().label, error),
             }
         });
@@ -194,36 +203,10 @@ fn serve(core: &Arc<Core>, device: usize) {
 }
 
 impl Evictor<'_> {
-    /// Calls `work` with the address of each use by its slot, for which the data gets memory but no
-    /// contents. It needs no turn. Blocks.
-    pub fn with_addresses<T>(
-        &self,
-        core: &Arc<Core>,
-        mut uses: Uses,
-        work: impl FnOnce(Vec<Address>) -> Result<T>,
-    ) -> Result<T> {
-        for used in &uses.0 {
-            used.cell.core.get_or_init(|| Arc::clone(core));
-            used.cell.check_owner(core)?;
-        }
-        check_fit(core, self.device, &uses)?;
-        self.secure(&mut uses)?;
-        let mut addresses = vec![0; uses.0.iter().map(|used| used.slot as usize + 1).max().unwrap_or(0)];
-        for Use { cell, slot, .. } in &uses.0 {
-            let mut state = cell.state.lock();
-            let block = state.block(Site::Device(self.device), &cell.region);
-            addresses[*slot as usize] =
-                block.map_or(ALIGN as Address, |block| block.address(cell.region.start));
-        }
-        let result = work(addresses);
-        uses.0.iter_mut().for_each(Use::loosen);
-        result
-    }
-
-    /// Gives every use a block and pins it. Blocks.
-    fn secure(&self, uses: &mut Uses) -> Result<()> {
+    /// Gives the uses on this device of a task at `home` their blocks, and pins them. Blocks.
+    pub fn secure(&self, home: Site, uses: &mut Uses) -> Result<()> {
         let _floor = self.patient.then(|| self.core.engines[self.device].room.floor.lock());
-        let windows = windows(uses);
+        let windows = windows(self.device, home, uses);
         let mut secured = self.place(&windows, uses, Fit::Loose);
         if secured.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
             // The task's own blocks may be larger than it needs.
@@ -290,24 +273,3 @@ impl Evictor<'_> {
     }
 }
 
-/// Keeps a cell's blocks on a device until it is dropped.
-pub(crate) struct Keep {
-    cell: Arc<Cell>,
-    device: usize,
-}
-
-impl Keep {
-    pub fn new(cell: &Arc<Cell>, device: usize) -> Self {
-        cell.state.lock().kept.push((device, cell.region.extent()));
-        Self { cell: Arc::clone(cell), device }
-    }
-}
-
-impl Drop for Keep {
-    fn drop(&mut self) {
-        let (kept, ours) = (&mut self.cell.state.lock().kept, (self.device, self.cell.region.extent()));
-        if let Some(position) = kept.iter().position(|entry| *entry == ours) {
-            kept.swap_remove(position);
-        }
-    }
-}

@@ -110,6 +110,10 @@ impl Scope {
         std::ptr::from_ref(self) as usize
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.0.lock().held.len()
+    }
+
     /// Notes a task that was never held.
     #[inline]
     pub(super) fn note(&self, outcome: &Outcome) {
@@ -255,13 +259,13 @@ impl Barrier {
     /// Covers one device, or all.
     pub fn of_devices(core: &Core, device: Option<usize>) -> Self {
         let engines =
-            || core.engines.iter().enumerate().filter(|(at, _)| device.is_none_or(|device| device == *at));
+            || core.all_engines().filter(|engine| device.is_none_or(|device| device == engine.device));
         let mut barrier = Self::default();
-        for scope in engines().flat_map(|(_, engine)| &engine.scopes) {
+        for scope in engines().flat_map(|engine| &engine.scopes) {
             scope.cover(&mut barrier);
         }
         // After the scopes, so that a task which leaves one meanwhile is found here.
-        barrier.tickets.extend(engines().flat_map(|(_, engine)| engine.timeline.tails()));
+        barrier.tickets.extend(engines().flat_map(|engine| engine.timeline.tails()));
         barrier.failure = core.unseen(device).into_iter().next();
         barrier
     }

@@ -6,17 +6,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::evict::Evictor;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::node::Turn;
 use super::tape::{Tape, resolve};
 use super::verdict::Reports;
-use super::{Cell, Core, Node, Use, Uses, lower};
+use super::{Cell, Core, Node, Spot, Use, Uses, lower, reserve};
 use crate::backend::graph::Executable;
 use crate::backend::{Address, Driver};
 use crate::error::Result;
 use crate::memory::Buffer;
-use crate::order::{Site, Ticket};
+use crate::order::Ticket;
 
 /// An executor thread updates at most this many nodes, and leaves more to the dispatcher.
 const QUICK_UPDATES: usize = 48;
@@ -25,7 +24,7 @@ const NODES_IN_FLIGHT: usize = 2048;
 
 pub(crate) struct Segment {
     pub range: Range<usize>,
-    pub device: usize,
+    pub spot: Spot,
     pub uses: Vec<Use<u32>>,
     /// The positions of the checked kernels.
     checked: Vec<usize>,
@@ -78,9 +77,9 @@ pub(super) struct Build(Replay, Vec<Address>);
 
 impl Segment {
     pub fn new(core: &Arc<Core>, tape: &Tape, range: Range<usize>) -> Arc<Self> {
-        let (device, uses) = (tape.0[range.start].device, tape.uses(range.clone()));
+        let (spot, uses) = (tape.0[range.start].spot, tape.uses(range.clone()));
         let checked = range.clone().filter(|&at| tape.0[at].check().is_some()).collect();
-        Arc::new(Self { range, device, uses, checked, built: Mutex::default(), core: Arc::clone(core) })
+        Arc::new(Self { range, spot, uses, checked, built: Mutex::default(), core: Arc::clone(core) })
     }
 
     pub fn replay(self: &Arc<Self>, tape: &Arc<Tape>) -> Replay {
@@ -93,9 +92,8 @@ impl Segment {
 
     /// Instantiates ahead of the first replay, which gives the data memory but no contents. Blocks.
     pub fn warm(&self, tape: &Arc<Tape>, cells: &[Arc<Cell>]) -> Result<()> {
-        let evictor = Evictor::patient(&self.core, self.device, None, false);
-        let built =
-            evictor.with_addresses(&self.core, resolve(&self.uses, cells), |at| self.build(tape, at))?;
+        let mut uses = reserve::direct(&self.core, self.spot, resolve(&self.uses, cells))?;
+        let built = reserve::with_addresses(&self.core, self.spot, &mut uses, true, |at| self.build(tape, at))?;
         *self.built.lock() = Some(built);
         Ok(())
     }
@@ -103,8 +101,8 @@ impl Segment {
     /// Blocks.
     fn build(&self, tape: &Arc<Tape>, addresses: Vec<Address>) -> Result<Built> {
         let (executable, scratch) =
-            lower::instantiate(&self.core, self.device, tape, self.range.clone(), &addresses)?;
-        let driver = Arc::clone(&self.core.engines[self.device].driver);
+            lower::instantiate(&self.core, self.spot.engine, tape, self.range.clone(), &addresses)?;
+        let driver = Arc::clone(&self.core.engines[self.spot.engine].driver);
         let native = Some(Native { executable, driver, _keep: (scratch, Arc::clone(tape)) });
         Ok(Built {
             native,
@@ -142,7 +140,7 @@ pub(super) fn issue(
     let (origin, core, driver) = (attempt.origin, attempt.core, &*attempt.engine.driver);
     let (segment, tape) = (Arc::clone(&replay.segment), Arc::clone(&replay.tape));
     let mut addresses = segment.no_addresses();
-    attempt.needs.gather(origin, uses, Some(Site::Device(origin.device)), &mut addresses, turn)?;
+    attempt.needs.gather(origin, uses, Some(origin.spot.site()), &mut addresses, turn)?;
     for (index, (token, _)) in segment.checked.iter().filter_map(|&at| tape.0[at].check()).enumerate() {
         addresses[token as usize] = reports.map_or(0, |reports| reports.address(index));
     }

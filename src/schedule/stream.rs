@@ -2,59 +2,79 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::evict::Evictor;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::job::{Addresses, Failure};
 use super::node::Turn;
 use super::verdict::Verdict;
-use super::{Core, Node, Origin, Uses, Work};
+use super::{Core, Node, Origin, Spot, Uses, Work};
 use crate::backend::{Address, Stream};
 use crate::device::{Backend, Device};
 use crate::error::{Error, Result};
-use crate::memory::{Buffer, Fit};
-use crate::order::{Site, Tickets};
+use crate::memory::Buffer;
+use crate::order::Tickets;
 use crate::reactor::Loan;
 
 pub(crate) type StreamBody = Arc<dyn Fn(&StreamRun<'_>) -> Result<()> + Send + Sync>;
 
 /// What a stream task's closure works with.
 pub(crate) struct StreamRun<'a> {
-    pub(super) core: &'a Core,
-    pub(super) device: usize,
+    core: &'a Core,
+    spot: Spot,
     pub stream: Stream,
     pub addresses: &'a [Address],
-    pub(super) scratch: Mutex<Vec<Buffer>>,
+    scratch: Mutex<Vec<Buffer>>,
 }
 
-impl StreamRun<'_> {
+impl<'a> StreamRun<'a> {
+    pub(super) fn new(core: &'a Core, spot: Spot, stream: Stream, addresses: &'a [Address]) -> Self {
+        Self { core, spot, stream, addresses, scratch: Mutex::default() }
+    }
+
     pub fn device(&self) -> &Device {
-        self.core.engines[self.device].driver.device()
+        self.core.device_at(self.spot)
     }
 
     pub fn context(&self) -> usize {
-        self.core.engines[self.device].driver.context()
+        self.core.engines[self.spot.engine].driver.context()
     }
 
     /// Calls the closure with the context current. A panic is an error.
     pub(super) fn call(&self, body: &StreamBody) -> Result<()> {
         let mut result = Ok(());
-        self.core.engines[self.device].driver.scoped(&mut || {
-            result = catch_unwind(AssertUnwindSafe(|| body(self)))
-                .unwrap_or_else(|panic| Err(Error::from_panic(panic)));
-        });
+        let mut call = || result = catch_unwind(AssertUnwindSafe(|| body(self))).unwrap_or_else(|panic| Err(Error::from_panic(panic)));
+        if self.spot.on_host { call() } else { self.core.engines[self.spot.engine].driver.scoped(&mut call) }
         result
     }
 
-    /// Device memory that lasts until the task is complete. Can block.
+    /// Memory that lasts until the task is complete. Can block.
     pub fn scratch(&self, bytes: usize) -> Result<Address> {
-        let buffer = Evictor::hasty(self.core, self.device).allocate(bytes, Fit::Loose, &Uses::default())?;
-        let address = buffer.address();
-        self.scratch.lock().push(buffer);
+        let buffer = if self.spot.on_host { Buffer::zeroed(bytes) } else { self.core.allocate(self.spot.site(), bytes) }?;
+        let (address, mut scratch) = (buffer.address(), self.scratch.lock());
+        self.holders().fetch_add(usize::from(scratch.is_empty()), Ordering::SeqCst);
+        scratch.push(buffer);
         Ok(address)
+    }
+
+    fn holders(&self) -> &AtomicUsize {
+        &self.core.engines[self.spot.device].room.closures
+    }
+
+    /// Takes the scratch memory over. With `notice`, it is about to be freed.
+    pub(super) fn take_scratch(&mut self, notice: bool) -> Vec<Buffer> {
+        let mut scratch = std::mem::take(self.scratch.get_mut());
+        scratch.iter_mut().filter(|_| notice).for_each(Buffer::give_notice);
+        self.holders().fetch_sub(usize::from(!scratch.is_empty()), Ordering::SeqCst);
+        scratch
+    }
+}
+
+impl Drop for StreamRun<'_> {
+    fn drop(&mut self) {
+        self.take_scratch(false);
     }
 }
 
@@ -72,7 +92,7 @@ pub(super) fn issue(
     turn: &mut Turn,
 ) -> Result<Ending, Step> {
     let origin = attempt.origin;
-    let addresses = attempt.needs.addresses(origin, uses, Site::Device(origin.device), turn)?;
+    let addresses = attempt.needs.addresses(origin, uses, origin.spot.site(), turn)?;
     let lent = Lent { loan: attempt.begin(turn)?.lend(), addresses };
     // On the CPU the closure does the work itself, so it always blocks.
     if inline && attempt.engine.driver.device().backend == Backend::Cuda {
@@ -99,22 +119,16 @@ impl Lent {
             // It was cancelled before its closure began.
             if let Some(lent) = lent {
                 lent.loan.commit(None);
-                core.engines[origin.device].dispatcher.lane_returned();
+                core.engines[origin.spot.engine].dispatcher.lane_returned();
             }
             turn.finish();
         });
     }
 
     fn run(self, origin: Origin<'_>, core: &Core, body: &StreamBody) -> Ending {
-        let engine = &core.engines[origin.device];
+        let engine = &core.engines[origin.spot.engine];
         let stream = self.loan.stream();
-        let run = StreamRun {
-            core,
-            device: origin.device,
-            stream,
-            addresses: &self.addresses,
-            scratch: Mutex::default(),
-        };
+        let mut run = StreamRun::new(core, origin.spot, stream, &self.addresses);
         let result = match engine.driver.device().backend {
             Backend::Host => {
                 // SAFETY: the stream lives as long as the engine.
@@ -122,17 +136,14 @@ impl Lent {
             }
             Backend::Cuda => Ok(()),
         };
-        engine.room.closures.fetch_add(1, Ordering::SeqCst);
         let result = result.and_then(|()| run.call(body));
         // Also after a failure: the closure may have issued some of its work.
         let ticket = self.loan.commit(Some(origin.label));
         engine.dispatcher.lane_returned();
-        let mut scratch = run.scratch.into_inner();
+        let scratch = run.take_scratch(true);
         if !scratch.is_empty() {
-            scratch.iter_mut().for_each(Buffer::give_notice);
             core.retire(Tickets::from_iter([ticket]), scratch, true);
         }
-        engine.room.closures.fetch_sub(1, Ordering::SeqCst);
         result.map_or_else(
             |error| Ending::Failed(Failure::new(origin.label, error), Some(ticket)),
             |()| Ending::Ran(ticket),

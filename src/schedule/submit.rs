@@ -75,8 +75,8 @@ fn admit(origin: Origin<'_>, job: &mut Job, reserved: bool) -> Result<()> {
         if flow.cancelled.load(Ordering::Acquire) {
             return Err(Error::new(ErrorKind::Cancelled, "its flow has been cancelled; open a new flow"));
         }
-        if !matches!(job.work, Work::Host) {
-            flow.core.engines[origin.device].timeline.health().map_err(Error::seen)?;
+        if !matches!(job.work, Work::Host | Work::Hold) && !origin.spot.on_host {
+            flow.core.engines[origin.spot.engine].timeline.health().map_err(Error::seen)?;
         }
         if let Some(gate) = flow.gate.get()
             && !matches!(job.work, Work::After(_) | Work::Follow(_) | Work::Reset)
@@ -84,9 +84,14 @@ fn admit(origin: Origin<'_>, job: &mut Job, reserved: bool) -> Result<()> {
             job.uses.0.push(Use::new(Arc::clone(gate), Mode::Read, Use::UNUSED));
         }
     }
-    let backend = origin.core().map(|core| core.devices[origin.device].backend);
+    let backend = origin.core().map(|core| core.device_at(origin.spot).backend);
+    let places = matches!(job.work, Work::Kernel { .. } | Work::Stream { .. } | Work::Replay(_) | Work::Prefetch | Work::Reset);
+    match origin.core().filter(|_| places) {
+        Some(core) => job.uses.0.iter_mut().try_for_each(|used| origin.spot.direct(core, used))?,
+        None => job.uses.0.iter_mut().for_each(|used| used.at = None),
+    }
     // The host's code is handed a `&mut`. Only twins are kept apart by other means.
-    if matches!(
+    if origin.spot.on_host || matches!(
         (&job.work, backend),
         (Work::Host | Work::Hold | Work::Reset, _) | (Work::Stream { .. }, Some(Backend::Host))
     ) {
@@ -98,12 +103,8 @@ fn admit(origin: Origin<'_>, job: &mut Job, reserved: bool) -> Result<()> {
     }
     job.uses.0.sort_unstable_by_key(position);
     check_sorted(&job.uses.0, |used| used)?;
-    match (origin.core(), &job.work) {
-        (Some(core), Work::Kernel { .. } | Work::Stream { .. } | Work::Replay(_) | Work::Prefetch) => {
-            room::check_fit(core, origin.device, &job.uses)
-        }
-        _ => Ok(()),
-    }
+    let on_device = origin.core().filter(|_| places && !origin.spot.on_host);
+    on_device.map_or(Ok(()), |core| room::check_fit(core, origin.spot.device, &job.uses))
 }
 
 fn position<C: Borrow<Arc<Cell>>>(used: &Use<C>) -> (usize, usize) {
@@ -162,7 +163,7 @@ fn enqueue(origin: Origin<'_>, job: &mut Job) -> Result<Option<Arc<Node>>> {
             group[0].cell.core.get_or_init(|| Arc::clone(core));
         }
         for used in group {
-            let (share, mut marks) = (used.mode.share(origin.device), None);
+            let (share, mut marks) = (used.mode.share(origin.spot.device), None);
             for index in state.pieces.within(&used.cell.region).filter(|_| used.mode != Mode::Locate) {
                 let piece = &mut state.pieces[index];
                 piece.promised |= touches && used.mode.writes();

@@ -1,13 +1,13 @@
 //! Recorded tasks, which name their data by number and know no backend.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use smallvec::SmallVec;
 
-use super::{Cell, Explain, Lease, StreamBody, Use, Uses, Words};
+use super::{Cell, Explain, Lease, Spot, StreamBody, Use, Uses, Words};
 use crate::backend::graph::{Control, outermost};
 use crate::error::{Label, Result};
 use crate::kernel::scalar::Variable;
@@ -31,7 +31,8 @@ pub(crate) struct Tape(pub Vec<Item>);
 #[derive(Clone)]
 pub(crate) struct Item {
     pub label: Label,
-    pub device: usize,
+    /// Its uses have their sites already.
+    pub spot: Spot,
     pub uses: SmallVec<[Use<u32>; 4]>,
     pub op: Op,
 }
@@ -68,6 +69,11 @@ impl Item {
         self.uses.iter().find(|used| used.slot == 0).map(|used| used.cell).zip(check)
     }
 
+    /// Whether the use is only that token.
+    pub fn is_report(&self, used: &Use<u32>) -> bool {
+        used.slot == 0 && matches!(self.op, Op::Kernel { check: Some(_), .. })
+    }
+
     /// Whether an executable made for one can be updated to the other.
     pub fn has_structure_of(&self, other: &Self) -> bool {
         let alike = match (&self.op, &other.op) {
@@ -77,7 +83,7 @@ impl Item {
             (Op::Control(a), Op::Control(b)) => a.bodies == b.bodies && a.cap.is_some() == b.cap.is_some(),
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };
-        alike && self.device == other.device && self.uses == other.uses
+        alike && self.spot == other.spot && self.uses == other.uses
     }
 
     /// Whether two items of one structure do the same, given the same addresses.
@@ -108,11 +114,18 @@ impl Tape {
 
     /// The uses of `range` as one task, each with its data's number as its slot.
     pub fn uses(&self, range: Range<usize>) -> Vec<Use<u32>> {
-        let all = self.0[range.clone()].iter().flat_map(|item| &item.uses);
-        let harmed: HashSet<_> =
-            all.filter(|used| used.mode.writes() && !used.spares).map(|used| used.cell).collect();
-        let one = |(data, mode)| Use { spares: !harmed.contains(&data), ..Use::new(data, mode, data) };
-        self.summary(range).into_iter().map(one).collect()
+        let all = || self.0[range.clone()].iter().flat_map(|item| &item.uses);
+        let harmed: HashSet<_> = all().filter(|used| used.mode.writes() && !used.spares).map(|used| used.cell).collect();
+        let sites: HashMap<_, _> = all().filter_map(|used| Some((used.cell, used.at?))).collect();
+        let one = |(data, mode)| Use { spares: !harmed.contains(&data), at: sites.get(&data).copied(), ..Use::new(data, mode, data) };
+        self.summary(range.clone()).into_iter().map(one).collect()
+    }
+
+    /// The data that items use at different sites. One graph has one address for each.
+    pub fn roaming(&self) -> HashSet<u32> {
+        let all = || self.0.iter().flat_map(|item| &item.uses);
+        let sites: HashMap<_, _> = all().filter_map(|used| Some((used.cell, used.at?))).collect();
+        all().filter(|used| !sites.is_empty() && sites.get(&used.cell).copied() != used.at).map(|used| used.cell).collect()
     }
 
     pub fn summary(&self, range: Range<usize>) -> Summary {

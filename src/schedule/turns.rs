@@ -73,14 +73,14 @@ impl<C: Borrow<Arc<Cell>>> Use<C> {
                 return None;
             }
             Effect::Ran(site, _) => {
-                piece.copies.written(Some(site));
+                piece.copies.written(Some(self.site(site)));
                 // A task that shared the turn may have failed.
                 return piece.mark.take_if(|_| self.mode != Mode::Accumulate);
             }
             Effect::Starved(cause) => (cause, true),
             Effect::Failed(cause, issued) => {
                 // Other kernels of a replay may have written it.
-                if let Some((site, _)) = issued.filter(|&(site, _)| piece.copies.valid_at(site).is_some()) {
+                if let Some(site) = issued.map(|(site, _)| self.site(site)).filter(|&site| piece.copies.valid_at(site).is_some()) {
                     piece.copies.written(Some(site));
                 }
                 (cause, self.spares && cause.kind() == ErrorKind::InvalidInput)

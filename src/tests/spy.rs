@@ -122,6 +122,26 @@ impl Driver for Watched {
         self.noting(Call::Other).scoped(work);
     }
 
+    fn split(&self, groups: usize, size: u32) -> Result<Vec<Box<dyn Driver>>> {
+        let watch = |inner: Box<dyn Driver>| -> Box<dyn Driver> {
+            self.spy.note(Call::Made(Resource::Driver, 0));
+            Box::new(Self { inner: inner.into(), spy: self.spy.clone() })
+        };
+        Ok(self.noting(Call::Other).split(groups, size)?.into_iter().map(watch).collect())
+    }
+
+    fn share_with(&self, peer: &Device) -> bool {
+        self.inner.share_with(peer)
+    }
+
+    fn granularity(&self) -> Result<usize> {
+        self.inner.granularity()
+    }
+
+    fn map(&self, runs: &[(Option<usize>, usize)], users: &[usize]) -> Result<Address> {
+        self.made(Resource::Memory, self.inner.map(runs, users), |&address| address)
+    }
+
     fn trim(&self) {
         self.noting(Call::Other).trim();
     }
@@ -166,6 +186,8 @@ impl Driver for Watched {
         destroy_stream(stream: Stream) = Call::Released(Resource::Stream, stream.0 as u64);
         destroy_event(event: Event) = Call::Released(Resource::Event, event.0 as u64);
         free(address: Address, bytes: usize) = Call::Released(Resource::Memory, address);
+        unmap(address: Address, bytes: usize) = Call::Released(Resource::Memory, address);
+        adopt(context: usize) -> Result<(u64, Option<Box<dyn Driver>>)> = Call::Other;
         unpin(address: Address, bytes: usize) = Call::Released(Resource::Pinned, address);
         unload(library: Library) = Call::Released(Resource::Module, library.0 as u64);
         destroy_graph(graph: Executable) = Call::Released(Resource::Graph, graph.0 as u64);

@@ -16,6 +16,8 @@ use libloading::Library;
 use super::Unavailable;
 use super::abi::{ConditionalParams, Copy2d, KernelParams, LaunchConfig, PoolProperties, code};
 use super::failure::Failure;
+use super::green::Resource;
+use super::mapping::{Access, Properties};
 
 /// The oldest driver that has every required entry point.
 pub const MINIMUM_VERSION: (u32, u32) = (12, 0);
@@ -80,6 +82,11 @@ entry_points! {
         fn cuDevicePrimaryCtxRelease_v2(device: CUdevice);
         fn cuCtxGetCurrent(context: *mut CUcontext);
         fn cuCtxSetCurrent(context: CUcontext);
+        fn cuCtxPushCurrent_v2(context: CUcontext);
+        fn cuCtxPopCurrent_v2(context: *mut CUcontext);
+        fn cuCtxGetId(context: CUcontext, id: *mut u64);
+        fn cuCtxGetDevice(device: *mut CUdevice);
+        fn cuDeviceCanAccessPeer(can: *mut c_int, device: CUdevice, peer: CUdevice);
         fn cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
         fn cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
 
@@ -96,6 +103,7 @@ entry_points! {
         fn cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const PoolProperties);
         fn cuMemPoolDestroy(pool: CUmemoryPool);
         fn cuMemPoolSetAttribute(pool: CUmemoryPool, attribute: c_uint, value: *mut c_void);
+        fn cuMemPoolSetAccess(pool: CUmemoryPool, access: *const Access, count: usize);
         fn cuMemPoolTrimTo(pool: CUmemoryPool, keep: usize);
         fn cuMemAllocFromPoolAsync(out: *mut CUdeviceptr, bytes: usize, pool: CUmemoryPool, stream: CUstream);
         fn cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);
@@ -103,6 +111,15 @@ entry_points! {
         fn cuMemFree_v2(address: CUdeviceptr);
         fn cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
         fn cuMemFreeHost(pointer: *mut c_void);
+
+        fn cuMemGetAllocationGranularity(bytes: *mut usize, properties: *const Properties, option: c_uint);
+        fn cuMemAddressReserve(out: *mut CUdeviceptr, bytes: usize, align: usize, hint: CUdeviceptr, flags: u64);
+        fn cuMemAddressFree(address: CUdeviceptr, bytes: usize);
+        fn cuMemCreate(handle: *mut u64, bytes: usize, properties: *const Properties, flags: u64);
+        fn cuMemRelease(handle: u64);
+        fn cuMemMap(address: CUdeviceptr, bytes: usize, offset: usize, handle: u64, flags: u64);
+        fn cuMemUnmap(address: CUdeviceptr, bytes: usize);
+        fn cuMemSetAccess(address: CUdeviceptr, bytes: usize, access: *const Access, count: usize);
 
         fn cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
         fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
@@ -173,6 +190,15 @@ entry_points! {
             count: usize, params: *mut ConditionalParams
         );
         // Since 12.4.
+        fn cuDeviceGetDevResource(device: CUdevice, resource: *mut Resource, kind: c_uint);
+        fn cuDevSmResourceSplitByCount(
+            groups: *mut Resource, count: *mut c_uint, all: *const Resource, rest: *mut Resource,
+            flags: c_uint, size: c_uint
+        );
+        fn cuDevResourceGenerateDesc(description: *mut *mut c_void, resources: *mut Resource, count: c_uint);
+        fn cuGreenCtxCreate(green: *mut *mut c_void, description: *mut c_void, device: CUdevice, flags: c_uint);
+        fn cuGreenCtxDestroy(green: *mut c_void);
+        fn cuCtxFromGreenCtx(context: *mut CUcontext, green: *mut c_void);
         fn cuFuncLoad(function: CUfunction);
         fn cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize);
     }

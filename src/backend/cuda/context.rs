@@ -1,6 +1,6 @@
-//! A hold on a primary context, and guards that leave the calling thread as they found it.
+//! Contexts, and guards that leave the calling thread as they found it.
 
-use std::ffi::c_uint;
+use std::ffi::{c_uint, c_void};
 use std::ptr;
 use std::sync::Once;
 
@@ -12,11 +12,21 @@ use super::{Unavailable, abi};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exit;
 
-/// One reference to a device's primary context, which other libraries share.
+/// A context, with a reference to its device's primary one, which other libraries share.
 pub(super) struct Context {
-    api: &'static Api,
-    device: CUdevice,
+    pub api: &'static Api,
+    pub device: CUdevice,
     handle: usize,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Primary,
+    /// With the `CUgreenCtx`.
+    Green(usize),
+    /// The caller's, with its id. The driver may give the handle of a destroyed one to another.
+    Foreign(u64),
 }
 
 impl Context {
@@ -27,19 +37,61 @@ impl Context {
         unsafe { api.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
         // Parts of the driver start only with the first context.
         FIRST.call_once(exit::arm);
-        Ok(Self { api, device, handle: handle as usize })
+        Ok(Self { api, device, handle: handle as usize, kind: Kind::Primary })
+    }
+
+    /// # Safety
+    /// `green` is a live `CUgreenCtx` of the device, which this takes over.
+    pub unsafe fn green(api: &'static Api, device: CUdevice, green: *mut c_void) -> Result<Self, Failure> {
+        // SAFETY: by the caller's promise, and the pointer is to a local.
+        unsafe {
+            let mut context = Self::retain(api, device).inspect_err(|_| _ = api.cuGreenCtxDestroy(green))?;
+            let mut handle = ptr::null_mut();
+            context.kind = Kind::Green(green as usize);
+            api.cuCtxFromGreenCtx(&mut handle, green).transpose()?;
+            context.handle = handle as usize;
+            Ok(context)
+        }
+    }
+
+    /// The caller's context, with its id and the device that it is really on.
+    ///
+    /// # Safety
+    /// `handle` came from the driver.
+    pub unsafe fn foreign(api: &'static Api, device: CUdevice, handle: usize) -> Result<(Self, u64, CUdevice)> {
+        let (mut context, mut id, mut found) = (Self::retain(api, device)?, 0, 0);
+        // SAFETY: by the caller's promise, and the pointer is to a local.
+        unsafe { api.cuCtxGetId(handle as CUcontext, &mut id) }.map_err(|failure| {
+            Error::from(failure).reclassify(ErrorKind::InvalidInput, "the context has been destroyed; pass a live one")
+        })?;
+        (context.handle, context.kind) = (handle, Kind::Foreign(id));
+        // SAFETY: the pointer is to a local.
+        unsafe { context.enter()?.api.cuCtxGetDevice(&mut found) }?;
+        Ok((context, id, found))
+    }
+
+    /// Fails if the context cannot be made current. In a forked child it does not call the driver.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        if exit::forked() {
+            return Err(forked());
+        }
+        let (Kind::Foreign(id), mut now) = (self.kind, 0) else { return Ok(()) };
+        // SAFETY: the driver answers this for a destroyed context too, which it does not for making it current.
+        match unsafe { self.api.cuCtxGetId(self.handle(), &mut now) } {
+            Ok(()) if now == id => Ok(()),
+            _ => Err(Error::new(ErrorKind::DeviceFault, "the place's context has been destroyed; use another place")),
+        }
     }
 
     pub fn handle(&self) -> CUcontext {
         self.handle as CUcontext
     }
 
-    /// Makes the context current. In a forked child it fails without calling the driver.
+    /// Makes the context current.
     #[inline]
     pub fn enter(&self) -> Result<Current<'_>> {
-        if exit::forked() {
-            return Err(forked());
-        }
+        self.check()?;
         let mut current = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { self.api.cuCtxGetCurrent(&mut current) }?;
@@ -74,6 +126,10 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         if !exit::forked() {
+            if let Kind::Green(green) = self.kind {
+                // SAFETY: it is ours, and its streams have been destroyed.
+                let _ = unsafe { self.api.cuGreenCtxDestroy(green as *mut c_void) };
+            }
             // SAFETY: this gives up the reference that `retain` took, and no other.
             let _ = unsafe { self.api.cuDevicePrimaryCtxRelease_v2(self.device) };
         }

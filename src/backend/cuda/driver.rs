@@ -12,7 +12,7 @@ use super::context::{Context, Current};
 use super::failure::Failure;
 use super::graph::{CONTROL_PTX, Graph};
 use super::memory::{self, Allocator};
-use super::{launch, module};
+use super::{green, launch, mapping, module};
 use crate::backend::graph::{Action, Executable, Vertex};
 use crate::backend::{
     Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Rows, Stream,
@@ -51,6 +51,12 @@ impl Cuda {
         // SAFETY: nobody has seen the memory.
         unsafe { cuda.free(first, 1) };
         Ok(cuda)
+    }
+
+    /// Another context of this device, which allocates nothing itself.
+    fn beside(&self, context: Context, processors: u32) -> Box<dyn Driver> {
+        let (device, control) = (Device { processors, ..self.device.clone() }, Mutex::default());
+        Box::new(Self { device, allocator: Allocator::Plain, control, context, ..*self })
     }
 
     /// The kernel of `control.cu`. Blocks.
@@ -108,6 +114,62 @@ impl Driver for Cuda {
         // If entering fails, each call inside fails in the same way and reports it.
         let _current = self.context.enter().map(Current::always_restoring);
         work();
+    }
+
+    fn push(&self) -> Result<()> {
+        self.context.check()?;
+        // SAFETY: the context is live.
+        Ok(unsafe { self.context.api.cuCtxPushCurrent_v2(self.context.handle()) }?)
+    }
+
+    fn pop(&self) {
+        if !crate::exit::forked() {
+            // SAFETY: the pointer is to a local.
+            let _ = unsafe { self.context.api.cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+        }
+    }
+
+    fn split(&self, groups: usize, size: u32) -> Result<Vec<Box<dyn Driver>>> {
+        let current = self.context.enter_relaxed()?;
+        let contexts = green::split(current.api, self.context.device, &self.device, groups, size)?;
+        Ok(contexts.into_iter().map(|(context, processors)| self.beside(context, processors)).collect())
+    }
+
+    unsafe fn adopt(&self, handle: usize) -> Result<(u64, Option<Box<dyn Driver>>)> {
+        self.context.check()?;
+        if handle == 0 {
+            return Err(Error::invalid("the context is null; pass a live one"));
+        }
+        // SAFETY: by the caller's promise.
+        let (context, id, found) = unsafe { Context::foreign(self.context.api, self.context.device, handle) }?;
+        if found != self.context.device {
+            return Err(Error::invalid(format!("the context is on cuda:{found}, not on {}; name its own device", self.device)));
+        }
+        if matches!(self.allocator, Allocator::Plain) && handle != self.context() {
+            let message = format!("{} has no memory pools, which other contexts need to share its data", self.device);
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok((id, (handle != self.context()).then(|| self.beside(context, self.device.processors))))
+    }
+
+    fn share_with(&self, peer: &Device) -> bool {
+        let shared = |current| self.allocator.share(&current, self.context.device, peer.ordinal);
+        peer.ordinal == self.device.ordinal || self.context.enter_relaxed().is_ok_and(shared)
+    }
+
+    fn granularity(&self) -> Result<usize> {
+        mapping::granularity(self.context.enter_relaxed()?.api, self.device.ordinal)
+    }
+
+    fn map(&self, runs: &[(Option<usize>, usize)], users: &[usize]) -> Result<Address> {
+        mapping::map(self.context.enter_relaxed()?.api, runs, users)
+    }
+
+    unsafe fn unmap(&self, address: Address, bytes: usize) {
+        if let Ok(current) = self.context.enter_relaxed() {
+            // SAFETY: the caller gives up an idle range from `map`.
+            unsafe { mapping::unmap(current.api, address, bytes, bytes) };
+        }
     }
 
     fn create_stream(&self, priority: Priority) -> Result<Stream> {

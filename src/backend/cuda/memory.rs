@@ -8,6 +8,7 @@ use cudarc::driver::sys::{CUdevice, CUmemoryPool, CUstream};
 use super::abi::{self, PoolProperties, code};
 use super::context::Current;
 use super::failure::Failure;
+use super::mapping::Access;
 use crate::backend::{ALIGN, Address};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -74,6 +75,16 @@ impl Allocator {
                 None => current.api.cuMemFree_v2(address),
             }
         };
+    }
+
+    /// Lets the GPU `peer` use the pool's memory directly, which copies then do too. False if it cannot.
+    pub fn share(&self, current: &Current<'_>, device: CUdevice, peer: usize) -> bool {
+        let (api, mut can, mut user) = (current.api, 0, 0);
+        // SAFETY: the pointers are to locals, and the pool lives as long as `self`.
+        self.handles().is_some_and(|(pool, _)| unsafe {
+            let asked = api.cuDeviceGet(&mut user, peer as _).and_then(|()| api.cuDeviceCanAccessPeer(&mut can, user, device));
+            asked.is_ok() && can != 0 && api.cuMemPoolSetAccess(pool, &Access::for_device(peer), 1).is_ok()
+        })
     }
 
     pub fn trim(&self, current: &Current<'_>) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::stream::run_twin;
+use super::stream::launch_twin;
 use crate::backend::graph::{Action, Vertex, outermost};
 use crate::backend::{Code, Twin};
 use crate::error::Result;
@@ -24,7 +24,7 @@ pub(super) fn run(graph: &[Vertex], body: Range<usize>, random: &mut Option<fast
 
 fn run_one(graph: &[Vertex], at: usize, random: &mut Option<fastrand::Rng>) -> Result<()> {
     let (control, status, value) = match &graph[at].action {
-        Action::Launch(launch) => return twin(launch.code).and_then(|twin| run_twin(twin, &launch.words)),
+        Action::Launch(launch) => return twin(launch.code).and_then(|twin| launch_twin(twin, &launch.words)),
         Action::Capture => return super::no_device_code(),
         Action::Nothing => return Ok(()),
         &Action::Control { control, status, value } => (control, status, value),

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::stream::run_twin;
 use self::stream::{Fault, Op, Point, Worker};
 use super::graph::{Action, Executable, Vertex};
 use super::{
@@ -93,6 +94,36 @@ impl Driver for HostDriver {
 
     fn scoped(&self, work: &mut dyn FnMut()) {
         work();
+    }
+
+    fn split(&self, groups: usize, size: u32) -> Result<Vec<Box<dyn Driver>>> {
+        let rest = self.device.processors.saturating_sub(size.saturating_mul(groups as u32)).max(1);
+        let slice = |processors| -> Box<dyn Driver> {
+            let shuffle = self.shuffle.as_ref().map(|next| AtomicU64::new(next.fetch_add(64, Ordering::Relaxed)));
+            Box::new(Self { device: Device { processors, ..self.device.clone() }, fault: Arc::clone(&self.fault), shuffle })
+        };
+        Ok(std::iter::repeat_n(size, groups).chain([rest]).map(slice).collect())
+    }
+
+    unsafe fn adopt(&self, _: usize) -> Result<(u64, Option<Box<dyn Driver>>)> {
+        Err(Error::new(ErrorKind::Unsupported, "the CPU backend has no CUDA contexts; use a device as the place"))
+    }
+
+    fn share_with(&self, _: &Device) -> bool {
+        true
+    }
+
+    fn granularity(&self) -> Result<usize> {
+        Ok(2 << 20)
+    }
+
+    fn map(&self, runs: &[(Option<usize>, usize)], _: &[usize]) -> Result<Address> {
+        self.allocate(runs.iter().map(|&(_, bytes)| bytes).sum())
+    }
+
+    unsafe fn unmap(&self, address: Address, bytes: usize) {
+        // SAFETY: `map` is `allocate`.
+        unsafe { self.free(address, bytes) }
     }
 
     fn create_stream(&self, _: Priority) -> Result<Stream> {

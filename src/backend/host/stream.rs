@@ -135,15 +135,21 @@ fn run(op: Op, random: &mut Option<fastrand::Rng>) -> Result<()> {
             rows.starts(address, 0)
                 .for_each(|(row, _)| unsafe { (row as *mut u8).write_bytes(0, rows.width) })
         }
-        Op::Run(twin, words) => run_twin(twin, &words)?,
+        Op::Run(twin, words) => launch_twin(twin, &words)?,
         Op::Graph(graph) => super::graph::run(&graph, 0..graph.len(), random)?,
     }
     Ok(())
 }
 
-pub(super) fn run_twin(twin: Twin, words: &[u64]) -> Result<()> {
+/// Runs a twin on a stream, where a panic fails the device.
+pub(super) fn launch_twin(twin: Twin, words: &[u64]) -> Result<()> {
     // SAFETY: the launch promised that the words match the twin.
-    catch_unwind(|| unsafe { twin(words) }).map_err(|panic| {
-        Error::from_panic(panic).reclassify(ErrorKind::DeviceFault, "a kernel's Rust twin failed")
-    })
+    unsafe { run_twin(twin, words) }.map_err(|panic| panic.reclassify(ErrorKind::DeviceFault, "a kernel's Rust twin failed"))
+}
+
+/// # Safety
+/// The words match the twin, and nothing else uses their memory in conflict.
+pub(crate) unsafe fn run_twin(twin: Twin, words: &[u64]) -> Result<()> {
+    // SAFETY: by the caller's promise.
+    catch_unwind(|| unsafe { twin(words) }).map_err(Error::from_panic)
 }

@@ -119,7 +119,7 @@ impl Flow {
         to: &Data<T>,
         declare: fn(Call<'_>) -> Call<'_>,
     ) -> Result<Task> {
-        let (kernel, grid) = match kernels::staged_grid(&planned.plan, self.core().device(origin.device)?) {
+        let (kernel, grid) = match kernels::staged_grid(&planned.plan, self.core().device_at(origin.spot)) {
             Some(grid) => (kernels::get_staged::kernel(), grid),
             None => (kernels::get::kernel(), planned.grid(COPY_BATCHES)),
         };

@@ -1,0 +1,93 @@
+//! Data in one address range, whose blocks lie on the places of a grid.
+
+use std::sync::Arc;
+
+use super::PlaceGrid;
+use crate::data::{Data, Element, Shape};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Buffer;
+use crate::order::Site;
+use crate::partition::{Partition, Placement};
+use crate::runtime::Runtime;
+use crate::schedule::{Anchor, Cell, Core};
+
+impl Runtime {
+    /// Predicts what [`composite`](Self::composite) would do, at the granularity of the grid's devices. It
+    /// allocates nothing, and computes on the calling thread.
+    pub fn evaluate<T: Element>(&self, shape: &[usize], grid: &PlaceGrid, partition: &Partition) -> Result<Placement> {
+        evaluate(self.core(), shape, size_of::<T>(), grid, partition)
+    }
+
+    /// Zeroed data in one address range, each block of which lies in the memory of the place that owns most
+    /// of it. Tasks use it there, with no copy, on every device that can reach all of those places.
+    ///
+    /// It counts towards their budgets, and is never evicted. On the host a guard gets a copy, as always.
+    pub async fn composite<T: Element>(&self, shape: impl Into<Shape>, grid: &PlaceGrid, partition: &Partition) -> Result<Data<T>> {
+        let (shape, grid, partition) = (shape.into(), grid.clone(), partition.clone());
+        self.core().check_open()?;
+        let len = shape.elements(size_of::<T>())?;
+        let made = self.core().on_worker(move |core| {
+            let placement = evaluate(core, shape.axes(), size_of::<T>(), &grid, &partition)?;
+            Ok(Data::new(allocate(core, len * size_of::<T>(), &grid, placement)?, shape, len))
+        });
+        made.await
+    }
+}
+
+impl<T> Data<T> {
+    /// Where the blocks of the whole array lie, if it is [composite](Runtime::composite).
+    pub fn placement(&self) -> Option<&Placement> {
+        self.cell().anchor.as_ref()?.placement.as_ref()
+    }
+}
+
+/// The memory of each position.
+fn sites(core: &Core, grid: &PlaceGrid) -> Result<Vec<Site>> {
+    let spots = grid.places().iter().map(|place| place.definite(core));
+    spots.map(|spot| spot.map(|spot| spot.data.map_or(spot.site(), Into::into))).collect()
+}
+
+fn devices(sites: &[Site]) -> impl Iterator<Item = usize> + Clone {
+    sites.iter().filter_map(|site| site.device())
+}
+
+fn evaluate(core: &Core, shape: &[usize], size: usize, grid: &PlaceGrid, partition: &Partition) -> Result<Placement> {
+    let sites = sites(core, grid)?;
+    let mut granularity = 0;
+    for device in devices(&sites).chain(devices(&sites).next().is_none().then_some(0)) {
+        granularity = core.engines[device].driver.granularity()?.max(granularity);
+    }
+    partition.evaluate(shape, size, grid.shape(), granularity)
+}
+
+/// Blocks.
+fn allocate(core: &Arc<Core>, bytes: usize, grid: &PlaceGrid, placement: Placement) -> Result<Arc<Cell>> {
+    if placement.is_replicated() {
+        return Err(Error::invalid(
+            "replicated data cannot be one address range; freeze ordinary data, which is copied to each device that reads it",
+        ));
+    }
+    let sites = sites(core, grid)?;
+    let reach = devices(&sites).fold(u64::MAX >> (64 - core.devices.len()), |reach, owner| reach & core.reach[owner]);
+    if let Some(apart) = devices(&sites).find(|device| reach & 1 << device == 0) {
+        let message = format!("{} cannot reach the memory of the grid's other devices; use ordinary data", core.devices[apart]);
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let device = devices(&sites).next().unwrap_or(0);
+
+    let (mut charges, mut totals) = (Vec::new(), Vec::<(Site, usize)>::new());
+    for (&site, &bytes) in sites.iter().zip(placement.bytes_per_position()).filter(|&(_, &bytes)| bytes > 0) {
+        match totals.iter_mut().find(|(known, _)| *known == site) {
+            Some((_, total)) => *total += bytes,
+            None => totals.push((site, bytes)),
+        }
+    }
+    for (site, bytes) in totals {
+        charges.push(core.charge(site, bytes)?);
+    }
+    let ordinal = |device: usize| core.devices[device].ordinal();
+    let runs: Vec<_> = placement.runs().map(|run| (sites[run.position()].device().map(ordinal), run.bytes().len())).collect();
+    let users: Vec<_> = (0..core.devices.len()).filter(|device| reach & 1 << device != 0).map(ordinal).collect();
+    let buffer = (bytes > 0).then(|| Buffer::mapped(&core.engines[device].driver, &runs, &users, charges)).transpose()?;
+    Ok(Cell::anchored(core, bytes, buffer, false, Anchor { device, reach, placement: Some(placement) }))
+}

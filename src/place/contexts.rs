@@ -1,0 +1,72 @@
+//! Places that share a device: slices of its processors, and the caller's contexts.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use super::Place;
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
+use crate::schedule::Purpose;
+
+/// Disjoint sets of one device's processors, from [`Runtime::split`].
+#[derive(Clone, Debug)]
+pub struct Split {
+    places: Vec<Place>,
+    groups: usize,
+}
+
+impl Split {
+    /// The groups that were asked for.
+    pub fn groups(&self) -> &[Place] {
+        &self.places[..self.groups]
+    }
+
+    /// The processors that are left, if there are any.
+    pub fn rest(&self) -> Option<&Place> {
+        self.places.get(self.groups)
+    }
+}
+
+impl Runtime {
+    /// Splits a device into `groups` green contexts of at least `processors` SMs each, and the rest. The
+    /// driver rounds sizes up; [`device_of`](Self::device_of) tells the result.
+    ///
+    /// Only the places of one split are disjoint, and tasks on the device itself use all of its SMs. The
+    /// places last as long as the runtime, and the same split gives the same places again.
+    ///
+    /// On the CPU backend each place has streams of its own, and nothing is reserved.
+    pub async fn split(&self, device: usize, groups: usize, processors: u32) -> Result<Split> {
+        let core = self.core();
+        let driver = Arc::clone(&core.device(device).map(|_| &core.engines[device])?.driver);
+        if !(1..=MAX_GROUPS).contains(&groups) || processors == 0 {
+            return Err(Error::invalid(format!(
+                "a device cannot be split into {groups} groups of {processors} processors; ask for 1 to {MAX_GROUPS} groups of at least one"
+            )));
+        }
+        let engines = core.on_worker(move |core| {
+            core.add_engines(device, Purpose::Split(groups, processors), || driver.split(groups, processors))
+        });
+        Ok(Split { places: engines.await?.into_iter().map(|engine| Place::of_engine(core, engine)).collect(), groups })
+    }
+
+    /// A place whose tasks run in `context`, a `CUcontext` that stays the caller's. It is an error if the
+    /// context is not on the runtime's device at index `device`, or has been destroyed.
+    ///
+    /// # Safety
+    /// `context` is null or came from the driver. It is destroyed only while no call on the place is under
+    /// way, and after a [fence](Self::fence) that covers all its tasks has completed. Later tasks there fail.
+    pub unsafe fn adopt_context(&self, device: usize, context: *mut c_void) -> impl Future<Output = Result<Place>> + Send + use<> {
+        let (core, context) = (Arc::clone(self.core()), context as usize);
+        async move {
+            core.device(device)?;
+            let adopted = core.on_worker(move |core| {
+                // SAFETY: by the caller's promise.
+                let (id, driver) = unsafe { core.engines[device].driver.adopt(context) }?;
+                driver.map_or(Ok(vec![device]), |driver| core.add_engines(device, Purpose::Foreign(id), || Ok(vec![driver])))
+            });
+            Ok(Place::of_engine(&core, adopted.await?[0]))
+        }
+    }
+}
+
+const MAX_GROUPS: usize = 128;

@@ -1,0 +1,158 @@
+//! Using a place without tasks.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::Place;
+use crate::backend::Stream;
+use crate::data::Shape;
+use crate::device::{Backend, Device};
+use crate::error::Result;
+use crate::memory::Buffer;
+use crate::order::Tickets;
+use crate::runtime::Runtime;
+use crate::schedule::{Core, Spot};
+
+thread_local! {
+    /// What is on the driver's stack of contexts, kept alive whatever order the guards are dropped in.
+    static ENTERED: RefCell<Vec<(Arc<Core>, Spot)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Keeps a place's context current on this thread, from [`Runtime::enter`]. Dropping it restores the
+/// previous one.
+#[must_use = "dropping it leaves the place"]
+pub struct Entered {
+    context: Option<*mut c_void>,
+    thread: PhantomData<*const ()>,
+}
+
+/// A stream of a place, for the caller alone, from [`Runtime::stream`]. Dropping it gives it back to the
+/// pool, and its work goes on.
+pub struct PooledStream {
+    stream: Option<Stream>,
+    engine: usize,
+    core: Arc<Core>,
+}
+
+/// Memory of a place, from [`Runtime::allocate`]. It counts towards the budget and is never evicted. No work
+/// may be using it when it is dropped.
+pub struct Allocation {
+    buffer: Option<Buffer>,
+    bytes: usize,
+    core: Arc<Core>,
+}
+
+impl Runtime {
+    /// What runs a place's tasks. For a green context, its processors are the context's.
+    pub fn device_of(&self, place: &Place) -> Result<&Device> {
+        place.definite(self.core()).map(|spot| self.core().device_at(spot))
+    }
+
+    /// Makes the place's CUDA context current on this thread, for calls of your own. On the CPU it does nothing.
+    pub fn enter(&self, place: &Place) -> Result<Entered> {
+        let (core, spot) = (self.core(), place.definite(self.core())?);
+        let mut context = None;
+        if core.device_at(spot).backend() == Backend::Cuda {
+            let driver = &core.engines[spot.engine].driver;
+            driver.push()?;
+            context = Some(driver.context() as *mut c_void);
+            // A thread that is ending has no list, and then the runtime is never released.
+            if ENTERED.try_with(|entered| entered.borrow_mut().push((Arc::clone(core), spot))).is_err() {
+                std::mem::forget(Arc::clone(core));
+            }
+        }
+        Ok(Entered { context, thread: PhantomData })
+    }
+
+    /// Takes a stream from the place's pool. Tasks do not use it.
+    pub fn stream(&self, place: &Place) -> Result<PooledStream> {
+        let (core, spot) = (self.core(), place.definite(self.core())?);
+        core.check_open()?;
+        let on_gpu = core.device_at(spot).backend() == Backend::Cuda;
+        let stream = on_gpu.then(|| core.engines[spot.engine].timeline.take_spare()).transpose()?;
+        Ok(PooledStream { stream, engine: spot.engine, core: Arc::clone(core) })
+    }
+
+    /// Memory with unspecified contents at the place's [data place](Place::data_place). The host's is pinned.
+    pub async fn allocate(&self, place: &Place, bytes: usize) -> Result<Allocation> {
+        let (core, spot) = (self.core(), place.definite(self.core())?);
+        core.check_open()?;
+        Shape::from(bytes).elements(1)?;
+        let site = spot.data.map_or(spot.site(), Into::into);
+        let buffer = core.on_worker(move |core| core.allocate(site, bytes).map(|buffer| (buffer, Arc::clone(core)))).await?;
+        Ok(Allocation { buffer: Some(buffer.0), bytes, core: buffer.1 })
+    }
+}
+
+impl Entered {
+    /// The `CUcontext`. The CPU has none.
+    pub fn cu_context(&self) -> Option<*mut c_void> {
+        self.context
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        let top = ENTERED.try_with(|entered| entered.borrow_mut().pop_if(|_| self.context.is_some()));
+        if let Ok(Some((core, spot))) = top {
+            core.engines[spot.engine].driver.pop();
+        }
+    }
+}
+
+impl PooledStream {
+    /// The `CUstream`, which does not synchronise with the default stream. The CPU has none.
+    pub fn cu_stream(&self) -> Option<*mut c_void> {
+        self.stream.map(|stream| stream.0 as *mut c_void)
+    }
+}
+
+impl Drop for PooledStream {
+    fn drop(&mut self) {
+        if let Some(stream) = self.stream.filter(|_| !crate::exit::forked()) {
+            self.core.engines[self.engine].timeline.give_spare(stream);
+        }
+    }
+}
+
+impl Allocation {
+    /// The address, as a `CUdeviceptr`. It is a multiple of 256.
+    pub fn address(&self) -> u64 {
+        self.buffer.as_ref().map_or(0, Buffer::address)
+    }
+
+    /// The size that was asked for.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        match self.buffer.take() {
+            buffer if crate::exit::forked() => std::mem::forget(buffer),
+            buffer => self.core.retire(Tickets::default(), buffer, true),
+        }
+    }
+}
+
+impl fmt::Debug for Entered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Entered").field(&self.context).finish()
+    }
+}
+
+impl fmt::Debug for PooledStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PooledStream").field(&self.cu_stream()).finish()
+    }
+}
+
+impl fmt::Debug for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Allocation({} bytes at {:#x})", self.bytes, self.address())
+    }
+}

@@ -1,0 +1,66 @@
+//! Kernels and stream tasks whose place is the host. They run on a worker thread, and keep their turns until
+//! they end.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::issue::{Attempt, Ending, Obstacle, Step};
+use super::job::Addresses;
+use super::node::Turn;
+use super::{Core, Job, Node, Origin, StreamRun, Use, Work};
+use crate::backend::Stream;
+use crate::backend::host::run_twin;
+use crate::error::{Error, Result};
+use crate::order::Site;
+
+/// Brings the data to the host, and waits for earlier work on it.
+pub(super) fn issue(attempt: &mut Attempt<'_>, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
+    let (origin, timelines) = (attempt.origin, &attempt.core.timelines);
+    let mut slots = match &job.work {
+        Work::Kernel { words, .. } => Addresses::from_slice(words),
+        _ => Addresses::from_elem(0, job.uses.0.len()),
+    };
+    attempt.needs.gather(origin, &mut job.uses, Some(Site::Host), &mut slots, turn)?;
+    for ticket in attempt.needs.waits.iter() {
+        if !timelines.check(ticket).map_err(|fault| Step::failed(origin.label, fault))? {
+            return Err(Obstacle::Ticket(ticket).into());
+        }
+    }
+    Err(Obstacle::Core(Box::new(slots)).into())
+}
+
+/// Runs the node's work on its argument words or addresses.
+pub(super) fn start(mut slots: Addresses, node: Arc<Node>) {
+    let Some(core) = node.origin().core().cloned() else { return };
+    Arc::clone(&core).workers.run(move || {
+        let (origin, mut turn) = (node.origin(), Turn::default());
+        node.work_on(&mut turn, |job, _| {
+            job.uses.0.iter_mut().for_each(Use::expose);
+            core.engines[0].counters.on_host.fetch_add(1, Ordering::Relaxed);
+            match run(&core, origin, &job.work, &mut slots) {
+                Ok(()) => Step::Done(Ending::Finished),
+                Err(error) => Step::failed(origin.label, error),
+            }
+        });
+        turn.finish();
+    });
+}
+
+fn run(core: &Core, origin: Origin<'_>, work: &Work, slots: &mut [u64]) -> Result<()> {
+    match work {
+        Work::Kernel { kernel, check, .. } => {
+            let (twin, mut report) = (kernel.0.twin.ok_or_else(|| kernel.no_code(&core.host))?, [0u64; 4]);
+            if check.is_some() {
+                slots[0] = report.as_mut_ptr() as u64;
+            }
+            // SAFETY: the words are the call's, with the host's copies in place and no conflicting use left.
+            unsafe { run_twin(twin, slots) }?;
+            check.filter(|_| report[0] != 0).map_or(Ok(()), |explain| Err(Error::invalid(explain(report))))
+        }
+        Work::Stream { body, judge, .. } => {
+            StreamRun::new(core, origin.spot, Stream(0), slots).call(body)?;
+            judge.as_ref().map_or(Ok(()), |judge| judge())
+        }
+        _ => Ok(()),
+    }
+}
