@@ -47,6 +47,7 @@ mod kernel;
 mod memory;
 mod ops;
 mod order;
+pub mod partition;
 mod place;
 mod probe;
 mod reactor;
@@ -108,4 +109,6 @@ mod manual {
     struct Operations;
     #[doc = include_str!("../docs/arithmetic.md")]
     struct Arithmetic;
+    #[doc = include_str!("../docs/partitions.md")]
+    struct Partitions;
 }

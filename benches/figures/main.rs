@@ -15,6 +15,7 @@ mod kernels;
 mod operations;
 mod pattern;
 mod peers;
+mod places;
 mod plain;
 mod scaling;
 mod spill;
@@ -37,6 +38,7 @@ async fn run(names: Vec<String>) -> Result {
     graphs::run(&mut bench).await?;
     operations::run(&mut bench).await?;
     spill::run(&mut bench).await?;
+    places::run(&mut bench)?;
     bench.finish().await
 }
 

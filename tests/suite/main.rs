@@ -12,6 +12,7 @@ mod limits;
 mod memory;
 mod modules;
 mod moves;
+mod partitions;
 mod refusals;
 mod reports;
 mod stream_tasks;
