@@ -103,7 +103,9 @@ impl Case {
                 self.placement(element_size, block_bytes)
             }
             _ => {
-                return Err("`element_size` and `block_bytes` go with the kind `evaluate`, and only it".into());
+                return Err(
+                    "`element_size` and `block_bytes` go with the kind `evaluate`, and only it".into()
+                );
             }
         };
         match (self.expect.get("error"), self.expect.len(), outcome) {

@@ -94,7 +94,8 @@ impl Flow {
     pub fn launch(&self, mut call: Call<'_>, grid: Grid) -> Result<Task> {
         let label = Label::here(self.name.unwrap_or(call.kernel.name()));
         let spot = self.spot.filter(|_| self.recorder.is_none() && !Recorded::is_on(&self.state));
-        let origin = spot.map(|spot| Origin { flow: Some(&self.state), label, spot, priority: self.priority });
+        let origin =
+            spot.map(|spot| Origin { flow: Some(&self.state), label, spot, priority: self.priority });
         match origin.and_then(|origin| self.launch_express(origin, &mut call, &grid)) {
             Some(task) => Ok(task),
             None => self.submit_launch(call, grid),
@@ -102,7 +103,12 @@ impl Flow {
     }
 
     #[inline]
-    pub(crate) fn launch_express(&self, origin: Origin<'_>, call: &mut Call<'_>, grid: &Grid) -> Option<Task> {
+    pub(crate) fn launch_express(
+        &self,
+        origin: Origin<'_>,
+        call: &mut Call<'_>,
+        grid: &Grid,
+    ) -> Option<Task> {
         let ticket = schedule::express::launch(&self.state, origin, call, grid)?;
         if let Some(credit) = &self.credit {
             credit.spend();

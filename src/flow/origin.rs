@@ -61,9 +61,9 @@ impl Flow {
         let (label, core) = (Label::here(self.name.unwrap_or(kind)), self.core());
         let open = match self.recorder {
             // It would run once, now, which is hardly what a body means.
-            None if Recorded::is_on(&self.state) => {
-                Err(Error::invalid("its flow is being recorded; submit to the handle that the closure is given"))
-            }
+            None if Recorded::is_on(&self.state) => Err(Error::invalid(
+                "its flow is being recorded; submit to the handle that the closure is given",
+            )),
             None => Ok(()),
             Some(_) => core.check_open(),
         };

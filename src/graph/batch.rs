@@ -14,7 +14,11 @@ use crate::schedule::{self, Cell, Job, Origin, Use, Work};
 impl Flow {
     /// Submits the tasks of `body` as they are, unless one would be refused.
     #[track_caller]
-    pub(crate) fn all_or_none(&self, kind: &'static str, body: impl FnOnce(&Flow) -> Result<()>) -> Result<Task> {
+    pub(crate) fn all_or_none(
+        &self,
+        kind: &'static str,
+        body: impl FnOnce(&Flow) -> Result<()>,
+    ) -> Result<Task> {
         let origin = self.origin(kind, |_| Ok(()))?;
         if self.recorder().is_some() {
             return body(self).map(|()| self.recorded(origin.label));
@@ -24,10 +28,12 @@ impl Flow {
         if items.iter().any(|item| matches!(item.op, Op::Host(_) | Op::Control(_))) {
             let recording = draft.finish()?;
             let program = Program::new(self.core(), &recording.tape, Streams::Driven);
-            return Snapshot { program, tape: Arc::new(recording.tape), cells: recording.cells }.submit(self, kind);
+            return Snapshot { program, tape: Arc::new(recording.tape), cells: recording.cells }
+                .submit(self, kind);
         }
         for (at, item) in items.iter().enumerate() {
-            self.foresee(item, &items[..at], cells).map_err(|error| error.in_task(item.label, "was refused"))?;
+            self.foresee(item, &items[..at], cells)
+                .map_err(|error| error.in_task(item.label, "was refused"))?;
         }
         let whole = self.reserve_now(origin, items.len())?;
         let tasks = items.iter().map(|item| whole.submit_item(origin, item, cells));
@@ -37,7 +43,9 @@ impl Flow {
     /// Fails for what recording has not checked.
     fn foresee(&self, item: &Item, earlier: &[Item], cells: &[Arc<Cell>]) -> Result<()> {
         let cell = |used: &Use<u32>| &cells[used.cell as usize];
-        for used in item.uses.iter().filter(|used| matches!(used.mode, Mode::Read | Mode::Write | Mode::Accumulate)) {
+        for used in
+            item.uses.iter().filter(|used| matches!(used.mode, Mode::Read | Mode::Write | Mode::Accumulate))
+        {
             let writes = earlier.iter().flat_map(|item| &item.uses).filter(|used| used.mode.writes());
             if !matches!(item.op, Op::Nothing) {
                 cell(used).check_promised(writes.map(|used| &**cell(used)))?;
@@ -52,12 +60,20 @@ impl Flow {
             &Op::Kernel { kernel, ref words, grid, check, .. } => {
                 let uses = item.uses.iter().filter(|used| !item.is_report(used));
                 let arguments = uses.map(|used| used.of(&cells[used.cell as usize])).collect();
-                let mut call = Call { kernel, words: words.clone(), arguments, extra: Vec::new(), variables: Vec::new(), check };
+                let mut call = Call {
+                    kernel,
+                    words: words.clone(),
+                    arguments,
+                    extra: Vec::new(),
+                    variables: Vec::new(),
+                    check,
+                };
                 if let Some(task) = self.launch_express(origin, &mut call, &grid) {
                     return Ok(task);
                 }
                 let (kernel, words, uses) = call.into_owned();
-                return self.submit_at(origin, Job { uses, work: Work::Kernel { kernel, words, grid, check } });
+                return self
+                    .submit_at(origin, Job { uses, work: Work::Kernel { kernel, words, grid, check } });
             }
             Op::Stream(body) => Work::Stream { body: Arc::clone(body), inline: false, judge: None },
             _ => Work::Nothing,

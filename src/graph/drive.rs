@@ -48,12 +48,8 @@ impl Drive {
     }
 
     fn submit(&self, item: &Item, uses: &[Use<u32>], work: Work) -> Result<Accepted> {
-        let origin = Origin {
-            flow: Some(&self.flow),
-            label: item.label,
-            spot: item.spot,
-            priority: self.priority,
-        };
+        let origin =
+            Origin { flow: Some(&self.flow), label: item.label, spot: item.spot, priority: self.priority };
         schedule::submit(origin, Job { uses: resolve(uses, &self.snapshot.cells), work }, None)
     }
 

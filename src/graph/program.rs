@@ -53,11 +53,21 @@ impl Program {
     }
 }
 
-fn split(core: &Arc<Core>, tape: &Tape, range: Range<usize>, streams: Streams, roaming: &HashSet<u32>) -> Vec<Step> {
+fn split(
+    core: &Arc<Core>,
+    tape: &Tape,
+    range: Range<usize>,
+    streams: Streams,
+    roaming: &HashSet<u32>,
+) -> Vec<Step> {
     let is_native = |item: &Item| {
         let device = core.device_at(item.spot);
         match item.op {
-            _ if item.spot.on_host || item.uses.iter().any(|used| used.at.is_some() && roaming.contains(&used.cell)) => false,
+            _ if item.spot.on_host
+                || item.uses.iter().any(|used| used.at.is_some() && roaming.contains(&used.cell)) =>
+            {
+                false
+            }
             // On the CPU the closure is the work, and can fail.
             Op::Stream(_) => streams == Streams::Captured && device.backend == Backend::Cuda,
             Op::Control(_) => {
@@ -73,9 +83,10 @@ fn split(core: &Arc<Core>, tape: &Tape, range: Range<usize>, streams: Streams, r
         if !tape.0[at..end].iter().all(|inner| is_native(inner) && inner.spot == item.spot) {
             steps.extend(close(std::mem::replace(&mut run, end..end)));
             steps.push(match &item.op {
-                Op::Control(control) => {
-                    Step::Control(at, control.ranges(at).map(|body| split(core, tape, body, streams, roaming)))
-                }
+                Op::Control(control) => Step::Control(
+                    at,
+                    control.ranges(at).map(|body| split(core, tape, body, streams, roaming)),
+                ),
                 _ => Step::Task(at),
             });
         } else if tape.0[run.start].spot == item.spot {

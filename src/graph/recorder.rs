@@ -211,7 +211,8 @@ impl Draft {
         let uses = uses
             .iter()
             .map(|used| {
-                let at = origin.spot.wanted(used.cell.borrow()).filter(|&at| Site::from(at) != origin.spot.site());
+                let at =
+                    origin.spot.wanted(used.cell.borrow()).filter(|&at| Site::from(at) != origin.spot.site());
                 Ok(used.of(self.number(origin, used.cell.borrow())?).used_at(at))
             })
             .collect::<Result<_>>()?;

@@ -59,7 +59,12 @@ impl Drop for Charge {
 
 impl Buffer {
     /// As [`Driver::map`].
-    pub fn mapped(driver: &Arc<dyn Driver>, runs: &[(Option<usize>, usize)], users: &[usize], charges: Vec<Charge>) -> Result<Self> {
+    pub fn mapped(
+        driver: &Arc<dyn Driver>,
+        runs: &[(Option<usize>, usize)],
+        users: &[usize],
+        charges: Vec<Charge>,
+    ) -> Result<Self> {
         let (address, capacity) = (driver.map(runs, users)?, runs.iter().map(|&(_, bytes)| bytes).sum());
         Ok(Self { address, capacity, owner: Owner::Mapped { driver: Arc::clone(driver), _charges: charges } })
     }

@@ -24,9 +24,15 @@ impl Flow {
     /// # Ok(()) }
     /// ```
     #[track_caller]
-    pub fn across(&self, grid: &PlaceGrid, mut body: impl FnMut(&Flow, Position<'_>) -> Result<()>) -> Result<Task> {
+    pub fn across(
+        &self,
+        grid: &PlaceGrid,
+        mut body: impl FnMut(&Flow, Position<'_>) -> Result<()>,
+    ) -> Result<Task> {
         let core = Arc::as_ref(self.core());
         self.origin("across", |_| grid.places().iter().try_for_each(|place| place.definite(core).map(drop)))?;
-        self.all_or_none("across", |flow| grid.positions().try_for_each(|at| body(&flow.on(at.place().clone()), at)))
+        self.all_or_none("across", |flow| {
+            grid.positions().try_for_each(|at| body(&flow.on(at.place().clone()), at))
+        })
     }
 }

@@ -14,7 +14,12 @@ use crate::schedule::{Anchor, Cell, Core};
 impl Runtime {
     /// Predicts what [`composite`](Self::composite) would do, at the granularity of the grid's devices. It
     /// allocates nothing, and computes on the calling thread.
-    pub fn evaluate<T: Element>(&self, shape: &[usize], grid: &PlaceGrid, partition: &Partition) -> Result<Placement> {
+    pub fn evaluate<T: Element>(
+        &self,
+        shape: &[usize],
+        grid: &PlaceGrid,
+        partition: &Partition,
+    ) -> Result<Placement> {
         evaluate(self.core(), shape, size_of::<T>(), grid, partition)
     }
 
@@ -22,7 +27,12 @@ impl Runtime {
     /// of it. Tasks use it there, with no copy, on every device that can reach all of those places.
     ///
     /// It counts towards their budgets, and is never evicted. On the host a guard gets a copy, as always.
-    pub async fn composite<T: Element>(&self, shape: impl Into<Shape>, grid: &PlaceGrid, partition: &Partition) -> Result<Data<T>> {
+    pub async fn composite<T: Element>(
+        &self,
+        shape: impl Into<Shape>,
+        grid: &PlaceGrid,
+        partition: &Partition,
+    ) -> Result<Data<T>> {
         let (shape, grid, partition) = (shape.into(), grid.clone(), partition.clone());
         self.core().check_open()?;
         let len = shape.elements(size_of::<T>())?;
@@ -51,7 +61,13 @@ fn devices(sites: &[Site]) -> impl Iterator<Item = usize> + Clone {
     sites.iter().filter_map(|site| site.device())
 }
 
-fn evaluate(core: &Core, shape: &[usize], size: usize, grid: &PlaceGrid, partition: &Partition) -> Result<Placement> {
+fn evaluate(
+    core: &Core,
+    shape: &[usize],
+    size: usize,
+    grid: &PlaceGrid,
+    partition: &Partition,
+) -> Result<Placement> {
     let sites = sites(core, grid)?;
     let mut granularity = 0;
     for device in devices(&sites).chain(devices(&sites).next().is_none().then_some(0)) {
@@ -68,9 +84,13 @@ fn allocate(core: &Arc<Core>, bytes: usize, grid: &PlaceGrid, placement: Placeme
         ));
     }
     let sites = sites(core, grid)?;
-    let reach = devices(&sites).fold(u64::MAX >> (64 - core.devices.len()), |reach, owner| reach & core.reach[owner]);
+    let reach =
+        devices(&sites).fold(u64::MAX >> (64 - core.devices.len()), |reach, owner| reach & core.reach[owner]);
     if let Some(apart) = devices(&sites).find(|device| reach & 1 << device == 0) {
-        let message = format!("{} cannot reach the memory of the grid's other devices; use ordinary data", core.devices[apart]);
+        let message = format!(
+            "{} cannot reach the memory of the grid's other devices; use ordinary data",
+            core.devices[apart]
+        );
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
     let device = devices(&sites).next().unwrap_or(0);
@@ -86,8 +106,14 @@ fn allocate(core: &Arc<Core>, bytes: usize, grid: &PlaceGrid, placement: Placeme
         charges.push(core.charge(site, bytes)?);
     }
     let ordinal = |device: usize| core.devices[device].ordinal();
-    let runs: Vec<_> = placement.runs().map(|run| (sites[run.position()].device().map(ordinal), run.bytes().len())).collect();
-    let users: Vec<_> = (0..core.devices.len()).filter(|device| reach & 1 << device != 0).map(ordinal).collect();
-    let buffer = (bytes > 0).then(|| Buffer::mapped(&core.engines[device].driver, &runs, &users, charges)).transpose()?;
+    let runs: Vec<_> = placement
+        .runs()
+        .map(|run| (sites[run.position()].device().map(ordinal), run.bytes().len()))
+        .collect();
+    let users: Vec<_> =
+        (0..core.devices.len()).filter(|device| reach & 1 << device != 0).map(ordinal).collect();
+    let buffer = (bytes > 0)
+        .then(|| Buffer::mapped(&core.engines[device].driver, &runs, &users, charges))
+        .transpose()?;
     Ok(Cell::anchored(core, bytes, buffer, false, Anchor { device, reach, placement: Some(placement) }))
 }

@@ -46,7 +46,10 @@ impl Runtime {
         let engines = core.on_worker(move |core| {
             core.add_engines(device, Purpose::Split(groups, processors), || driver.split(groups, processors))
         });
-        Ok(Split { places: engines.await?.into_iter().map(|engine| Place::of_engine(core, engine)).collect(), groups })
+        Ok(Split {
+            places: engines.await?.into_iter().map(|engine| Place::of_engine(core, engine)).collect(),
+            groups,
+        })
     }
 
     /// A place whose tasks run in `context`, a `CUcontext` that stays the caller's. It is an error if the
@@ -55,14 +58,20 @@ impl Runtime {
     /// # Safety
     /// `context` is null or came from the driver. It is destroyed only while no call on the place is under
     /// way, and after a [fence](Self::fence) that covers all its tasks has completed. Later tasks there fail.
-    pub unsafe fn adopt_context(&self, device: usize, context: *mut c_void) -> impl Future<Output = Result<Place>> + Send + use<> {
+    pub unsafe fn adopt_context(
+        &self,
+        device: usize,
+        context: *mut c_void,
+    ) -> impl Future<Output = Result<Place>> + Send + use<> {
         let (core, context) = (Arc::clone(self.core()), context as usize);
         async move {
             core.device(device)?;
             let adopted = core.on_worker(move |core| {
                 // SAFETY: by the caller's promise.
                 let (id, driver) = unsafe { core.engines[device].driver.adopt(context) }?;
-                driver.map_or(Ok(vec![device]), |driver| core.add_engines(device, Purpose::Foreign(id), || Ok(vec![driver])))
+                driver.map_or(Ok(vec![device]), |driver| {
+                    core.add_engines(device, Purpose::Foreign(id), || Ok(vec![driver]))
+                })
             });
             Ok(Place::of_engine(&core, adopted.await?[0]))
         }

@@ -82,7 +82,9 @@ impl Runtime {
         core.check_open()?;
         Shape::from(bytes).elements(1)?;
         let site = spot.data.map_or(spot.site(), Into::into);
-        let buffer = core.on_worker(move |core| core.allocate(site, bytes).map(|buffer| (buffer, Arc::clone(core)))).await?;
+        let buffer = core
+            .on_worker(move |core| core.allocate(site, bytes).map(|buffer| (buffer, Arc::clone(core))))
+            .await?;
         Ok(Allocation { buffer: Some(buffer.0), bytes, core: buffer.1 })
     }
 }

@@ -23,12 +23,16 @@ impl PlaceGrid {
         let shape = shape.into();
         let len = shape.elements(size_of::<Place>())?;
         if !(1..=MAX_RANK).contains(&shape.axes().len()) || len == 0 {
-            return Err(Error::invalid(format!("a grid cannot have the shape {shape:?}; use 1 to {MAX_RANK} axes, none of them empty")));
+            return Err(Error::invalid(format!(
+                "a grid cannot have the shape {shape:?}; use 1 to {MAX_RANK} axes, none of them empty"
+            )));
         }
         let places: Arc<[_]> = places.into_iter().take(len + 1).collect();
         if places.len() != len {
             let given = if places.len() > len { "more".into() } else { places.len().to_string() };
-            return Err(Error::invalid(format!("a grid of shape {shape:?} needs {len} places, but was given {given}")));
+            return Err(Error::invalid(format!(
+                "a grid of shape {shape:?} needs {len} places, but was given {given}"
+            )));
         }
         Ok(Self { shape, places })
     }

@@ -101,7 +101,9 @@ impl Place {
             Kind::Any | Kind::Host => (0, 0),
             Kind::Device(index) => core.device(index).map(|_| (index, index))?,
             Kind::Context { runtime, engine, device } if runtime == core.id => (engine, device),
-            Kind::Context { .. } => return Err(Error::invalid("the place belongs to another runtime; make one on this runtime")),
+            Kind::Context { .. } => {
+                return Err(Error::invalid("the place belongs to another runtime; make one on this runtime"));
+            }
         };
         if let Some(Site::Device(index)) = self.data {
             core.device(index)?;

@@ -206,7 +206,9 @@ impl Claim<'_> {
     fn events_to_wait_for(&self, timelines: &Timelines, waits: &Tickets) -> SmallVec<[Event; 8]> {
         let mut events = SmallVec::new();
         for ticket in waits.iter() {
-            if ticket.lane() != self.lane.number && self.tail.waited.get(ticket.lane()).is_none_or(|&waited| waited < ticket.sequence()) {
+            if ticket.lane() != self.lane.number
+                && self.tail.waited.get(ticket.lane()).is_none_or(|&waited| waited < ticket.sequence())
+            {
                 // Asking the driver would cost more than the wait.
                 let other = timelines.locate(ticket).1;
                 if other.completed() < ticket.sequence() {

@@ -34,7 +34,8 @@ impl Report {
         Self {
             devices: core.devices.clone(),
             gpu_tasks: on(Backend::Cuda).map(|engine| engine.timeline.tasks()).sum(),
-            cpu_tasks: on(Backend::Host).map(|engine| engine.timeline.tasks()).sum::<u64>() + sum(|counters| &counters.on_host),
+            cpu_tasks: on(Backend::Host).map(|engine| engine.timeline.tasks()).sum::<u64>()
+                + sum(|counters| &counters.on_host),
             host_tasks: sum(|counters| &counters.host_tasks),
             failed_tasks: sum(|counters| &counters.failed),
             host_driven_controls: sum(|counters| &counters.driven),

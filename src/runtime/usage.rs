@@ -22,7 +22,13 @@ impl Usage {
         let Site::Device(device) = site else {
             let (report, pool) = (Report::of(core), &core.pinned);
             let (moved_in, moved_out) = (report.bytes_downloaded(), report.bytes_uploaded());
-            return Self { levels: pool.usage(), budget: pool.limit(), pinned: pool.total(), moved_in, moved_out };
+            return Self {
+                levels: pool.usage(),
+                budget: pool.limit(),
+                pinned: pool.total(),
+                moved_in,
+                moved_out,
+            };
         };
         let (memory, counters) = (&core.engines[device].memory, &core.engines[device].counters);
         let [up, down, received, sent] =

@@ -48,13 +48,20 @@ impl Cell {
     pub fn new(bytes: usize, start: Start, pinned: bool) -> Arc<Self> {
         Arc::new(Self {
             bytes,
-            region: Region::flat(0..bytes), at: None,
+            region: Region::flat(0..bytes),
+            at: None,
             body: Body::Whole(Array::new(bytes, start, pinned)),
         })
     }
 
     /// An array in `memory`, which `holds` its contents or else stands for zeros.
-    pub fn anchored(core: &Arc<Core>, bytes: usize, memory: Option<Buffer>, holds: bool, anchor: Anchor) -> Arc<Self> {
+    pub fn anchored(
+        core: &Arc<Core>,
+        bytes: usize,
+        memory: Option<Buffer>,
+        holds: bool,
+        anchor: Anchor,
+    ) -> Arc<Self> {
         let (mut array, site) = (Array::new(bytes, Start::Zeros, false), Site::Device(anchor.device));
         let state = array.state.get_mut();
         state.blocks.extend(memory.map(|memory| Block::new(site, 0..bytes, memory, 0)));
@@ -69,7 +76,12 @@ impl Cell {
         match self.whole() {
             _ if at == self.at => Arc::clone(self),
             whole if at.is_none() && self.region == whole.region => Arc::clone(whole),
-            whole => Arc::new(Self { bytes: self.bytes, region: self.region, at, body: Body::Part(Arc::clone(whole)) }),
+            whole => Arc::new(Self {
+                bytes: self.bytes,
+                region: self.region,
+                at,
+                body: Body::Part(Arc::clone(whole)),
+            }),
         }
     }
 
@@ -162,7 +174,9 @@ impl Cell {
         state.cut(&self.region);
         let is_written = |region: Region| written.clone().any(|other| other.region.overlaps(&region));
         let pieces = &state.pieces;
-        let promised = pieces.within(&self.region).all(|index| pieces[index].promised || is_written(pieces.region(index, index)));
+        let promised = pieces
+            .within(&self.region)
+            .all(|index| pieces[index].promised || is_written(pieces.region(index, index)));
         if promised { Ok(()) } else { Err(gather::no_contents(self)) }
     }
 

@@ -93,7 +93,8 @@ impl Core {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let first = drivers.first().ok_or_else(|| Error::invalid("a runtime needs at least one device"))?;
         let pinned = PinnedPool::new(Arc::clone(first), settings.pinned_limit);
-        let (quarantine, timelines, engines) = (Quarantine::default(), Timelines::default(), Engines::default());
+        let (quarantine, timelines, engines) =
+            (Quarantine::default(), Timelines::default(), Engines::default());
         let resources = Resources {
             quarantine: Arc::clone(&quarantine),
             pinned: Arc::clone(&pinned),
@@ -101,7 +102,10 @@ impl Core {
             engines: Arc::clone(&engines),
         };
         let reach = |owner: &Arc<dyn Driver>| {
-            drivers.iter().rev().fold(0, |reach, peer| reach << 1 | u64::from(owner.share_with(peer.device())))
+            drivers
+                .iter()
+                .rev()
+                .fold(0, |reach, peer| reach << 1 | u64::from(owner.share_with(peer.device())))
         };
         let core = Arc::new(Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
@@ -125,7 +129,8 @@ impl Core {
             _release: Release { resources: Some(resources), cleaner },
         });
         for (index, driver) in drivers.into_iter().enumerate() {
-            let memory = DevicePool::new(Arc::clone(&driver), core.settings.memory_budget, core.cleaner.clone());
+            let memory =
+                DevicePool::new(Arc::clone(&driver), core.settings.memory_budget, core.cleaner.clone());
             core.add_engine(driver, index, memory, None)?;
         }
         Ok(core)
@@ -149,10 +154,16 @@ impl Core {
     }
 
     /// Runs `work`, which may block, on a worker thread.
-    pub async fn on_worker<T: Send + 'static>(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static) -> Result<T> {
+    pub async fn on_worker<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.check_process()?;
         let core = Arc::clone(self);
-        self.workers.ask(move || work(&core)).await.map_err(|_| Error::new(ErrorKind::Task, "a worker thread panicked"))?
+        self.workers
+            .ask(move || work(&core))
+            .await
+            .map_err(|_| Error::new(ErrorKind::Task, "a worker thread panicked"))?
     }
 
     /// Gives all unused memory back to the system. Blocks.
@@ -261,7 +272,8 @@ impl Resources {
             engine.dispatcher.stop();
             engine.timeline.stop();
         }
-        let threads: Vec<_> = engines().flat_map(|engine| std::mem::take(&mut *engine.threads.lock())).collect();
+        let threads: Vec<_> =
+            engines().flat_map(|engine| std::mem::take(&mut *engine.threads.lock())).collect();
         // Waiting here must not hold up the process's exit.
         exit::unguarded(|| threads.into_iter().for_each(|thread| drop(thread.join())));
         engines().for_each(|engine| engine.timeline.quiesce());
@@ -271,8 +283,10 @@ impl Resources {
     /// Memory goes first, and the contexts on a device before the device.
     fn release(self) {
         let Self { pinned, timelines, engines, .. } = self;
-        let (devices, contexts): (Vec<_>, Vec<_>) =
-            engines.iter().map(|(index, engine)| (index, Arc::clone(engine))).partition(|(index, engine)| engine.device == *index);
+        let (devices, contexts): (Vec<_>, Vec<_>) = engines
+            .iter()
+            .map(|(index, engine)| (index, Arc::clone(engine)))
+            .partition(|(index, engine)| engine.device == *index);
         drop((pinned, timelines, engines));
         contexts.iter().for_each(|(_, engine)| engine.memory.trim());
         drop((contexts, devices));

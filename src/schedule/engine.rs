@@ -7,11 +7,11 @@ use std::thread::JoinHandle;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
+use super::Core;
 use super::dispatcher::Dispatcher;
 use super::library::Library;
 use super::room::Room;
 use super::scope::Scope;
-use super::Core;
 use crate::backend::Driver;
 use crate::error::{Error, Result};
 use crate::memory::DevicePool;
@@ -63,7 +63,12 @@ pub(crate) enum Purpose {
 
 impl Core {
     /// The engines for `purpose`, which are added unless they are there. Blocks.
-    pub fn add_engines(&self, device: usize, purpose: Purpose, open: impl FnOnce() -> Result<Vec<Box<dyn Driver>>>) -> Result<Vec<usize>> {
+    pub fn add_engines(
+        &self,
+        device: usize,
+        purpose: Purpose,
+        open: impl FnOnce() -> Result<Vec<Box<dyn Driver>>>,
+    ) -> Result<Vec<usize>> {
         self.check_open()?;
         let mut added = self.added.lock();
         if let Some(engines) = added.get(&(device, purpose)) {
@@ -71,7 +76,9 @@ impl Core {
         }
         let (drivers, own) = (open()?, &self.engines[device]);
         if self.engines.count() + drivers.len() > MAX_ENGINES {
-            return Err(Error::invalid(format!("a runtime has at most {MAX_ENGINES} devices and contexts; reuse its places")));
+            return Err(Error::invalid(format!(
+                "a runtime has at most {MAX_ENGINES} devices and contexts; reuse its places"
+            )));
         }
         let engines = drivers.into_iter().map(Arc::<dyn Driver>::from).map(|driver| {
             // A green context runs the kernels of its device's primary context.
@@ -83,7 +90,13 @@ impl Core {
     }
 
     /// Only one thread calls it at a time.
-    pub(super) fn add_engine(&self, driver: Arc<dyn Driver>, device: usize, memory: Arc<DevicePool>, library: Option<Arc<Library>>) -> Result<usize> {
+    pub(super) fn add_engine(
+        &self,
+        driver: Arc<dyn Driver>,
+        device: usize,
+        memory: Arc<DevicePool>,
+        library: Option<Arc<Library>>,
+    ) -> Result<usize> {
         let index = self.engines.count();
         let timeline = Arc::new(Timeline::new(Arc::clone(&driver), index, self.settings.waiting)?);
         self.timelines.push(Arc::clone(&timeline));

@@ -91,7 +91,11 @@ impl<'a> Evictor<'a> {
         let engine = &self.core.engines[self.device];
         let (memory, mut pressing, mut drained, mut ahead) = (&engine.memory, None, false, self.crowded);
         // What waits for a failed device never comes back.
-        let hopeful = || self.core.all_engines().all(|engine| engine.timeline.health().is_ok() || engine.timeline.in_flight() == 0);
+        let hopeful = || {
+            self.core
+                .all_engines()
+                .all(|engine| engine.timeline.health().is_ok() || engine.timeline.in_flight() == 0)
+        };
         loop {
             let (returns, coming) = (memory.returns(), memory.leaving() > 0 && hopeful());
             let short = match memory.take(bytes, fit) {

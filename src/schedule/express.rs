@@ -51,7 +51,13 @@ pub(crate) fn launch(
 
     // Turns are only tried, never waited for, so they can be taken one by one in any order.
     let (uses, words) = (&mut call.arguments[..], &mut call.words[..]);
-    let mut express = Express { core, device, now: core.engines[device].timeline.now(), left: uses.len(), needs: Needs::default() };
+    let mut express = Express {
+        core,
+        device,
+        now: core.engines[device].timeline.now(),
+        left: uses.len(),
+        needs: Needs::default(),
+    };
     let taken = uses
         .iter_mut()
         .map_while(|used| {
@@ -132,7 +138,12 @@ impl Express<'_> {
         let valid = mode == Mode::Overwrite || piece.copies.valid_at(Site::Device(self.device)).is_some();
         // The one to share with could be another argument of this call, which only the general way refuses.
         let share = if mode.writes() { Share::Nobody } else { Share::Readers };
-        valid  && piece.mark.is_none() && !piece.filling && piece.queue.admits(share)
+        // Only the last argument may get its first contents here, as nothing is refused after it.
+        valid
+            && (piece.promised || self.left == 0)
+            && piece.mark.is_none()
+            && !piece.filling
+            && piece.queue.admits(share)
     }
 
     #[inline]
@@ -148,7 +159,12 @@ impl Express<'_> {
     #[inline(never)]
     fn provide(&self, used: &Argument<'_>) -> Option<()> {
         let cell = used.cell;
-        (self.left == 1 && used.mode == Mode::Overwrite && cell.bytes == cell.size && cell.size > 0 && !cell.frozen.is_set()).then_some(())?;
+        (self.left == 1
+            && used.mode == Mode::Overwrite
+            && cell.bytes == cell.size
+            && cell.size > 0
+            && !cell.frozen.is_set())
+        .then_some(())?;
         let buffer = self.core.engines[self.device].memory.try_take(cell.size)?;
         Arc::ptr_eq(cell.core.get_or_init(|| Arc::clone(self.core)), self.core).then_some(())?;
         room::attach(self.core, cell, self.device, 0..cell.size, buffer);

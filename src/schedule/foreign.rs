@@ -48,7 +48,8 @@ pub(crate) unsafe fn capture(
     cells: &[Arc<Cell>],
 ) -> Result<Captured> {
     let whole = 0..tape.0.len();
-    let (mut uses, roaming) = (reserve::direct(core, spot, resolve(&tape.uses(whole.clone()), cells))?, tape.roaming());
+    let (mut uses, roaming) =
+        (reserve::direct(core, spot, resolve(&tape.uses(whole.clone()), cells))?, tape.roaming());
     let keep = |used: &Use| used.site(spot.site()).device().map(|device| Keep::new(&used.cell, device));
     let keeps: Vec<_> = uses.0.iter().filter_map(keep).collect();
     let addresses = reserve::with_addresses(core, spot, &mut uses, false, Ok)?;

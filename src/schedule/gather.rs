@@ -116,7 +116,10 @@ impl Needs {
                     continue;
                 };
                 if used.at.is_some() && block.buffer.is_pageable() {
-                    let message = format!("{} was evicted when no more could be pinned; raise `Builder::pinned_limit`", cell.describe());
+                    let message = format!(
+                        "{} was evicted when no more could be pinned; raise `Builder::pinned_limit`",
+                        cell.describe()
+                    );
                     return Err(Step::failed(origin.label, Error::new(ErrorKind::OutOfMemory, message)));
                 }
                 address = block.address(cell.region.start);

@@ -253,10 +253,7 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
         Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.spot.device), Some(*ticket)),
         Ending::Finished => Effect::Ran(Site::Host, None),
         Ending::Ordered(ticket) => Effect::Ordered(*ticket),
-        Ending::Starved(failure) =>
-        {
-            Effect::Starved(&failure.cause)
-        }
+        Ending::Starved(failure) => Effect::Starved(&failure.cause),
         Ending::Failed(failure, ticket) if origin.flow.is_some() => {
             Effect::Failed(&failure.cause, ticket.map(|ticket| (origin.spot.site(), ticket)))
         }

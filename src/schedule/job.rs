@@ -53,7 +53,8 @@ impl<C> Use<C> {
             inner: false,
             spares: false,
             forgives: false,
-            at: None, untracked: false,
+            at: None,
+            untracked: false,
             grip: Grip::default(),
         }
     }

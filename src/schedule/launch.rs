@@ -8,7 +8,7 @@ use super::{Uses, Words};
 use crate::backend::{Driver, Launch, Route, Rows, Stream};
 use crate::error::{Error, Result};
 use crate::kernel::{Grid, Kernel};
-use crate::order::{Mode, Site};
+use crate::order::Mode;
 
 #[inline]
 pub(super) fn issue(

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-
 use super::job::Addresses;
 use super::tape::{Item, Op, STATUS, Tape, VALUE};
 use super::{Core, StreamBody, StreamRun};
@@ -57,7 +56,11 @@ pub(super) fn update(
         // SAFETY: the item has the structure of the one that the node was made of, and the caller has
         // the executable to itself.
         unsafe {
-            core.engines[item.spot.engine].driver.update(executable, at - first, &action(core, item, addresses)?)
+            core.engines[item.spot.engine].driver.update(
+                executable,
+                at - first,
+                &action(core, item, addresses)?,
+            )
         }
     })
 }
@@ -65,8 +68,10 @@ pub(super) fn update(
 /// Compiles and loads the items' kernels. Blocks.
 pub(crate) fn load(core: &Core, items: &[Item]) -> Result<()> {
     items.iter().try_for_each(|item| match item.op {
-        Op::Kernel { kernel, .. } if !item.spot.on_host => super::library::load_now(core, item.spot.engine, kernel)
-            .map_err(|error| error.in_task(item.label, "cannot be recorded")),
+        Op::Kernel { kernel, .. } if !item.spot.on_host => {
+            super::library::load_now(core, item.spot.engine, kernel)
+                .map_err(|error| error.in_task(item.label, "cannot be recorded"))
+        }
         _ => Ok(()),
     })
 }

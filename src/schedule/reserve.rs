@@ -15,7 +15,9 @@ impl Core {
     pub fn allocate(&self, site: Site, bytes: usize) -> Result<Buffer> {
         match site {
             Site::Host => self.pinned.take(bytes),
-            Site::Device(device) => Evictor::hasty(self, device).allocate(bytes, Fit::Loose, &Uses::default()),
+            Site::Device(device) => {
+                Evictor::hasty(self, device).allocate(bytes, Fit::Loose, &Uses::default())
+            }
         }
     }
 
@@ -39,13 +41,24 @@ pub(super) fn direct(core: &Arc<Core>, spot: Spot, mut uses: Uses) -> Result<Use
 
 /// Calls `work` with the address of each [directed](direct) use by its slot, for which the data gets memory
 /// but no contents. It needs no turn. If it is `patient`, it waits for what other tasks have pinned. Blocks.
-pub(super) fn with_addresses<T>(core: &Core, spot: Spot, uses: &mut Uses, patient: bool, work: impl FnOnce(Vec<Address>) -> Result<T>) -> Result<T> {
+pub(super) fn with_addresses<T>(
+    core: &Core,
+    spot: Spot,
+    uses: &mut Uses,
+    patient: bool,
+    work: impl FnOnce(Vec<Address>) -> Result<T>,
+) -> Result<T> {
     let sites: BTreeSet<_> = uses.0.iter().map(|used| used.site(spot.site())).collect();
     let secured = sites.into_iter().try_for_each(|site| match site {
-        Site::Device(device) if patient => Evictor::patient(core, device, None, false).secure(spot.site(), uses),
+        Site::Device(device) if patient => {
+            Evictor::patient(core, device, None, false).secure(spot.site(), uses)
+        }
         Site::Device(device) => Evictor::hasty(core, device).secure(spot.site(), uses),
         Site::Host => {
-            let homeless = |used: &&Use| used.site(spot.site()) == site && used.cell.state.lock().block(site, &used.cell.region).is_none();
+            let homeless = |used: &&Use| {
+                used.site(spot.site()) == site
+                    && used.cell.state.lock().block(site, &used.cell.region).is_none()
+            };
             uses.0.iter().filter(homeless).try_for_each(|used| home::provide_now(core, &used.cell))
         }
     });

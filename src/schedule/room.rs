@@ -72,8 +72,15 @@ impl Window {
 
 /// Those on `device` of a task at `home`, apart from data that has its memory for good.
 fn windows(device: usize, home: Site, uses: &Uses) -> Vec<Window> {
-    let (site, anchored) = (Site::Device(device), |cell: &Cell| cell.anchor.as_ref().is_some_and(|anchor| anchor.device == device));
-    let mut sorted: Vec<_> = uses.0.iter().enumerate().filter(|(_, used)| used.cell.bytes > 0 && used.site(home) == site && !anchored(&used.cell)).collect();
+    let (site, anchored) = (Site::Device(device), |cell: &Cell| {
+        cell.anchor.as_ref().is_some_and(|anchor| anchor.device == device)
+    });
+    let mut sorted: Vec<_> = uses
+        .0
+        .iter()
+        .enumerate()
+        .filter(|(_, used)| used.cell.bytes > 0 && used.site(home) == site && !anchored(&used.cell))
+        .collect();
     sorted.sort_by_key(|(_, used)| (used.cell.array_id(), used.cell.region.band().start));
     let mut windows = Vec::<Window>::new();
     for (position, used) in sorted {
@@ -95,7 +102,8 @@ pub(super) fn check_fit(core: &Core, device: usize, uses: &Uses) -> Result<()> {
     if surely_fit(core, device, uses.0.iter().map(|used| &*used.cell)) {
         return Ok(());
     }
-    let (windows, budget) = (windows(device, Site::Device(device), uses), core.engines[device].memory.budget());
+    let (windows, budget) =
+        (windows(device, Site::Device(device), uses), core.engines[device].memory.budget());
     if total(&windows) <= budget {
         return Ok(());
     }
@@ -106,7 +114,8 @@ pub(super) fn check_fit(core: &Core, device: usize, uses: &Uses) -> Result<()> {
 
 #[inline]
 pub(super) fn surely_fit<'a>(core: &Core, device: usize, cells: impl Iterator<Item = &'a Cell>) -> bool {
-    cells.fold(0, |sum: usize, cell| sum.saturating_add(cell.size + ALIGN)) <= core.engines[device].memory.budget()
+    cells.fold(0, |sum: usize, cell| sum.saturating_add(cell.size + ALIGN))
+        <= core.engines[device].memory.budget()
 }
 
 fn total(windows: &[Window]) -> usize {
@@ -189,7 +198,9 @@ fn serve(core: &Arc<Core>, device: usize) {
     while let Some((node, crowded)) = next() {
         let mut turn = Turn::default();
         node.work_on(&mut turn, |job, _| {
-            match Evictor::patient(core, device, Some(&node), crowded).secure(node.origin().spot.site(), &mut job.uses) {
+            match Evictor::patient(core, device, Some(&node), crowded)
+                .secure(node.origin().spot.site(), &mut job.uses)
+            {
                 Ok(()) => Obstacle::None.into(),
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     Step::Done(Ending::Starved(Failure::new(node.origin().label, error)))
@@ -272,4 +283,3 @@ impl Evictor<'_> {
         true
     }
 }
-

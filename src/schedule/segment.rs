@@ -93,7 +93,8 @@ impl Segment {
     /// Instantiates ahead of the first replay, which gives the data memory but no contents. Blocks.
     pub fn warm(&self, tape: &Arc<Tape>, cells: &[Arc<Cell>]) -> Result<()> {
         let mut uses = reserve::direct(&self.core, self.spot, resolve(&self.uses, cells))?;
-        let built = reserve::with_addresses(&self.core, self.spot, &mut uses, true, |at| self.build(tape, at))?;
+        let built =
+            reserve::with_addresses(&self.core, self.spot, &mut uses, true, |at| self.build(tape, at))?;
         *self.built.lock() = Some(built);
         Ok(())
     }

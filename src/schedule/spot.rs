@@ -51,14 +51,17 @@ impl Spot {
     /// Where the task has been told to use the cell.
     #[inline]
     pub fn wanted(self, cell: &Cell) -> Option<At> {
-        cell.at.or(self.data.filter(|&at| cell.pinned || Site::from(at) != Site::Host)).filter(|_| cell.bytes > 0)
+        cell.at
+            .or(self.data.filter(|&at| cell.pinned || Site::from(at) != Site::Host))
+            .filter(|_| cell.bytes > 0)
     }
 
     /// Decides where the task uses the cell, and fails if it cannot reach that.
     #[inline]
     pub(super) fn direct<C: Borrow<Arc<Cell>>>(self, core: &Core, used: &mut Use<C>) -> Result<()> {
         let cell = used.cell.borrow();
-        let anchor = cell.anchor.as_ref().filter(|anchor| !self.on_host && anchor.reach & 1 << self.device != 0);
+        let anchor =
+            cell.anchor.as_ref().filter(|anchor| !self.on_host && anchor.reach & 1 << self.device != 0);
         let site = match (used.at.or(self.wanted(cell)).map(Site::from), anchor) {
             (None, None) => return Ok(()),
             (_, Some(anchor)) => Site::Device(anchor.device),
@@ -77,13 +80,19 @@ impl Spot {
         let why = match site {
             _ if site == self.site() => return Ok(()),
             Site::Host if cell.pinned => return Ok(()),
-            Site::Host => format!("{} is not pinned, so {user} cannot use it on the host; make it with `Runtime::pinned`", name()),
+            Site::Host => format!(
+                "{} is not pinned, so {user} cannot use it on the host; make it with `Runtime::pinned`",
+                name()
+            ),
             Site::Device(owner) => {
                 let device = core.device(owner)?;
                 if !self.on_host && core.reach[owner] & 1 << self.device != 0 {
                     return Ok(());
                 }
-                format!("{user} cannot reach {} on {device}; name no place for it, so that it is copied", name())
+                format!(
+                    "{user} cannot reach {} on {device}; name no place for it, so that it is copied",
+                    name()
+                )
             }
         };
         Err(Error::new(ErrorKind::Unsupported, why))
@@ -95,7 +104,10 @@ impl Spot {
         let mut costs: Vec<_> = loads.iter().map(|&load| (load, 0)).collect();
         for Use { cell, mode, .. } in uses.0.iter().filter(|used| used.cell.bytes > 0 && used.mode.reads()) {
             let state = cell.state.lock();
-            let Some(piece) = state.pieces.within(&cell.region).next().map(|index| &state.pieces[index]) else { continue };
+            let Some(piece) = state.pieces.within(&cell.region).next().map(|index| &state.pieces[index])
+            else {
+                continue;
+            };
             let held = !piece.is_idle();
             // A task that is held has not moved the data yet.
             let lies_on = |device: usize| match state.headed.filter(|_| held) {
@@ -106,7 +118,10 @@ impl Spot {
             piece.history.hazards(*mode, &mut hazards);
             // Wherever it runs, it waits for what is still being made.
             let unfinished = (held && mode.writes()) || !core.timelines.are_complete(&hazards);
-            let maker = (0..loads.len()).filter(|&device| unfinished && lies_on(device)).map(|device| loads[device]).min();
+            let maker = (0..loads.len())
+                .filter(|&device| unfinished && lies_on(device))
+                .map(|device| loads[device])
+                .min();
             for (device, (start, copies)) in costs.iter_mut().enumerate() {
                 *start = maker.unwrap_or(0).max(*start);
                 *copies += if lies_on(device) { 0 } else { COPY + cell.bytes / BYTES_PER_NANOSECOND };
@@ -120,7 +135,11 @@ impl Spot {
 }
 
 /// Fails if a task with these uses would be refused at the spot.
-pub(crate) fn check_place<'a>(core: &Core, spot: Spot, uses: impl Iterator<Item = Use<&'a Arc<Cell>>> + Clone) -> Result<()> {
+pub(crate) fn check_place<'a>(
+    core: &Core,
+    spot: Spot,
+    uses: impl Iterator<Item = Use<&'a Arc<Cell>>> + Clone,
+) -> Result<()> {
     uses.clone().try_for_each(|mut used| spot.direct(core, &mut used))?;
     if spot.on_host {
         return Ok(());

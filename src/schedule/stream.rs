@@ -45,14 +45,25 @@ impl<'a> StreamRun<'a> {
     /// Calls the closure with the context current. A panic is an error.
     pub(super) fn call(&self, body: &StreamBody) -> Result<()> {
         let mut result = Ok(());
-        let mut call = || result = catch_unwind(AssertUnwindSafe(|| body(self))).unwrap_or_else(|panic| Err(Error::from_panic(panic)));
-        if self.spot.on_host { call() } else { self.core.engines[self.spot.engine].driver.scoped(&mut call) }
+        let mut call = || {
+            result = catch_unwind(AssertUnwindSafe(|| body(self)))
+                .unwrap_or_else(|panic| Err(Error::from_panic(panic)))
+        };
+        if self.spot.on_host {
+            call()
+        } else {
+            self.core.engines[self.spot.engine].driver.scoped(&mut call)
+        }
         result
     }
 
     /// Memory that lasts until the task is complete. Can block.
     pub fn scratch(&self, bytes: usize) -> Result<Address> {
-        let buffer = if self.spot.on_host { Buffer::zeroed(bytes) } else { self.core.allocate(self.spot.site(), bytes) }?;
+        let buffer = if self.spot.on_host {
+            Buffer::zeroed(bytes)
+        } else {
+            self.core.allocate(self.spot.site(), bytes)
+        }?;
         let (address, mut scratch) = (buffer.address(), self.scratch.lock());
         self.holders().fetch_add(usize::from(scratch.is_empty()), Ordering::SeqCst);
         scratch.push(buffer);

@@ -85,16 +85,21 @@ fn admit(origin: Origin<'_>, job: &mut Job, reserved: bool) -> Result<()> {
         }
     }
     let backend = origin.core().map(|core| core.device_at(origin.spot).backend);
-    let places = matches!(job.work, Work::Kernel { .. } | Work::Stream { .. } | Work::Replay(_) | Work::Prefetch | Work::Reset);
+    let places = matches!(
+        job.work,
+        Work::Kernel { .. } | Work::Stream { .. } | Work::Replay(_) | Work::Prefetch | Work::Reset
+    );
     match origin.core().filter(|_| places) {
         Some(core) => job.uses.0.iter_mut().try_for_each(|used| origin.spot.direct(core, used))?,
         None => job.uses.0.iter_mut().for_each(|used| used.at = None),
     }
     // The host's code is handed a `&mut`. Only twins are kept apart by other means.
-    if origin.spot.on_host || matches!(
-        (&job.work, backend),
-        (Work::Host | Work::Hold | Work::Reset, _) | (Work::Stream { .. }, Some(Backend::Host))
-    ) {
+    if origin.spot.on_host
+        || matches!(
+            (&job.work, backend),
+            (Work::Host | Work::Hold | Work::Reset, _) | (Work::Stream { .. }, Some(Backend::Host))
+        )
+    {
         job.uses
             .0
             .iter_mut()

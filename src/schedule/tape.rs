@@ -115,9 +115,14 @@ impl Tape {
     /// The uses of `range` as one task, each with its data's number as its slot.
     pub fn uses(&self, range: Range<usize>) -> Vec<Use<u32>> {
         let all = || self.0[range.clone()].iter().flat_map(|item| &item.uses);
-        let harmed: HashSet<_> = all().filter(|used| used.mode.writes() && !used.spares).map(|used| used.cell).collect();
+        let harmed: HashSet<_> =
+            all().filter(|used| used.mode.writes() && !used.spares).map(|used| used.cell).collect();
         let sites: HashMap<_, _> = all().filter_map(|used| Some((used.cell, used.at?))).collect();
-        let one = |(data, mode)| Use { spares: !harmed.contains(&data), at: sites.get(&data).copied(), ..Use::new(data, mode, data) };
+        let one = |(data, mode)| Use {
+            spares: !harmed.contains(&data),
+            at: sites.get(&data).copied(),
+            ..Use::new(data, mode, data)
+        };
         self.summary(range.clone()).into_iter().map(one).collect()
     }
 
@@ -125,7 +130,10 @@ impl Tape {
     pub fn roaming(&self) -> HashSet<u32> {
         let all = || self.0.iter().flat_map(|item| &item.uses);
         let sites: HashMap<_, _> = all().filter_map(|used| Some((used.cell, used.at?))).collect();
-        all().filter(|used| !sites.is_empty() && sites.get(&used.cell).copied() != used.at).map(|used| used.cell).collect()
+        all()
+            .filter(|used| !sites.is_empty() && sites.get(&used.cell).copied() != used.at)
+            .map(|used| used.cell)
+            .collect()
     }
 
     pub fn summary(&self, range: Range<usize>) -> Summary {

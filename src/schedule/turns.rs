@@ -80,7 +80,10 @@ impl<C: Borrow<Arc<Cell>>> Use<C> {
             Effect::Starved(cause) => (cause, true),
             Effect::Failed(cause, issued) => {
                 // Other kernels of a replay may have written it.
-                if let Some(site) = issued.map(|(site, _)| self.site(site)).filter(|&site| piece.copies.valid_at(site).is_some()) {
+                if let Some(site) = issued
+                    .map(|(site, _)| self.site(site))
+                    .filter(|&site| piece.copies.valid_at(site).is_some())
+                {
                     piece.copies.written(Some(site));
                 }
                 (cause, self.spares && cause.kind() == ErrorKind::InvalidInput)

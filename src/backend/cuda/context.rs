@@ -58,11 +58,16 @@ impl Context {
     ///
     /// # Safety
     /// `handle` came from the driver.
-    pub unsafe fn foreign(api: &'static Api, device: CUdevice, handle: usize) -> Result<(Self, u64, CUdevice)> {
+    pub unsafe fn foreign(
+        api: &'static Api,
+        device: CUdevice,
+        handle: usize,
+    ) -> Result<(Self, u64, CUdevice)> {
         let (mut context, mut id, mut found) = (Self::retain(api, device)?, 0, 0);
         // SAFETY: by the caller's promise, and the pointer is to a local.
         unsafe { api.cuCtxGetId(handle as CUcontext, &mut id) }.map_err(|failure| {
-            Error::from(failure).reclassify(ErrorKind::InvalidInput, "the context has been destroyed; pass a live one")
+            Error::from(failure)
+                .reclassify(ErrorKind::InvalidInput, "the context has been destroyed; pass a live one")
         })?;
         (context.handle, context.kind) = (handle, Kind::Foreign(id));
         // SAFETY: the pointer is to a local.
@@ -80,7 +85,10 @@ impl Context {
         // SAFETY: the driver answers this for a destroyed context too, which it does not for making it current.
         match unsafe { self.api.cuCtxGetId(self.handle(), &mut now) } {
             Ok(()) if now == id => Ok(()),
-            _ => Err(Error::new(ErrorKind::DeviceFault, "the place's context has been destroyed; use another place")),
+            _ => Err(Error::new(
+                ErrorKind::DeviceFault,
+                "the place's context has been destroyed; use another place",
+            )),
         }
     }
 

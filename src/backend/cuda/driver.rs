@@ -141,12 +141,17 @@ impl Driver for Cuda {
             return Err(Error::invalid("the context is null; pass a live one"));
         }
         // SAFETY: by the caller's promise.
-        let (context, id, found) = unsafe { Context::foreign(self.context.api, self.context.device, handle) }?;
+        let (context, id, found) =
+            unsafe { Context::foreign(self.context.api, self.context.device, handle) }?;
         if found != self.context.device {
-            return Err(Error::invalid(format!("the context is on cuda:{found}, not on {}; name its own device", self.device)));
+            return Err(Error::invalid(format!(
+                "the context is on cuda:{found}, not on {}; name its own device",
+                self.device
+            )));
         }
         if matches!(self.allocator, Allocator::Plain) && handle != self.context() {
-            let message = format!("{} has no memory pools, which other contexts need to share its data", self.device);
+            let message =
+                format!("{} has no memory pools, which other contexts need to share its data", self.device);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         Ok((id, (handle != self.context()).then(|| self.beside(context, self.device.processors))))

@@ -25,8 +25,15 @@ pub(super) struct Resource {
 const _: () = assert!(size_of::<Resource>() == 144);
 
 /// The contexts of the groups and then of any rest, each with its number of processors.
-pub fn split(api: &'static Api, handle: CUdevice, device: &Device, groups: usize, size: u32) -> Result<Vec<(Context, u32)>> {
-    let missing = || Error::new(ErrorKind::Unsupported, "green contexts need a driver for CUDA 12.4 or later");
+pub fn split(
+    api: &'static Api,
+    handle: CUdevice,
+    device: &Device,
+    groups: usize,
+    size: u32,
+) -> Result<Vec<(Context, u32)>> {
+    let missing =
+        || Error::new(ErrorKind::Unsupported, "green contexts need a driver for CUDA 12.4 or later");
     let blank = Resource { head: [0; 24], processors: 0, rest: [0; 11] };
     let (mut all, mut rest, mut parts, mut count) = (blank, blank, vec![blank; groups], 0);
     if size <= device.processors {
@@ -34,7 +41,8 @@ pub fn split(api: &'static Api, handle: CUdevice, device: &Device, groups: usize
         // SAFETY: the pointers are to locals, and `parts` has room for `count`.
         unsafe {
             api.cuDeviceGetDevResource(handle, &mut all, RESOURCE_SM).ok_or_else(missing)??;
-            api.cuDevSmResourceSplitByCount(parts.as_mut_ptr(), &mut count, &all, &mut rest, 0, size).ok_or_else(missing)??;
+            api.cuDevSmResourceSplitByCount(parts.as_mut_ptr(), &mut count, &all, &mut rest, 0, size)
+                .ok_or_else(missing)??;
         }
     }
     if (count as usize) < groups {

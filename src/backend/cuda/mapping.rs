@@ -37,7 +37,8 @@ impl Access {
 }
 
 fn properties(ordinal: Option<usize>) -> Properties {
-    let (location_type, location_id) = ordinal.map_or((ON_HOST_NODE, 0), |ordinal| (ON_DEVICE, ordinal as c_int));
+    let (location_type, location_id) =
+        ordinal.map_or((ON_HOST_NODE, 0), |ordinal| (ON_DEVICE, ordinal as c_int));
     Properties { allocation_type: PINNED, handle_types: 0, location_type, location_id, unused: [0; 2] }
 }
 
@@ -62,15 +63,19 @@ pub fn map(api: &'static Api, runs: &[(Option<usize>, usize)], users: &[usize]) 
         let filled = runs.iter().try_for_each(|&(owner, bytes)| {
             let mut handle = 0;
             api.cuMemCreate(&mut handle, bytes, &properties(owner), 0).map_err(|failure| match owner {
-                None if failure.code != code::OUT_OF_MEMORY => Error::from(failure)
-                    .reclassify(ErrorKind::Unsupported, "blocks on the host need a driver for CUDA 12.2 or later"),
+                None if failure.code != code::OUT_OF_MEMORY => Error::from(failure).reclassify(
+                    ErrorKind::Unsupported,
+                    "blocks on the host need a driver for CUDA 12.2 or later",
+                ),
                 _ => failure.into(),
             })?;
-            let result = api.cuMemMap(start + mapped as Address, bytes, 0, handle, 0).map(|()| mapped += bytes);
+            let result =
+                api.cuMemMap(start + mapped as Address, bytes, 0, handle, 0).map(|()| mapped += bytes);
             let _ = api.cuMemRelease(handle);
             Ok(result?)
         });
-        let opened = filled.and_then(|()| Ok(api.cuMemSetAccess(start, total, access.as_ptr(), access.len())?));
+        let opened =
+            filled.and_then(|()| Ok(api.cuMemSetAccess(start, total, access.as_ptr(), access.len())?));
         opened.map(|()| start).inspect_err(|_| unmap(api, start, mapped, total))
     }
 }

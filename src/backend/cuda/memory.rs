@@ -82,7 +82,9 @@ impl Allocator {
         let (api, mut can, mut user) = (current.api, 0, 0);
         // SAFETY: the pointers are to locals, and the pool lives as long as `self`.
         self.handles().is_some_and(|(pool, _)| unsafe {
-            let asked = api.cuDeviceGet(&mut user, peer as _).and_then(|()| api.cuDeviceCanAccessPeer(&mut can, user, device));
+            let asked = api
+                .cuDeviceGet(&mut user, peer as _)
+                .and_then(|()| api.cuDeviceCanAccessPeer(&mut can, user, device));
             asked.is_ok() && can != 0 && api.cuMemPoolSetAccess(pool, &Access::for_device(peer), 1).is_ok()
         })
     }

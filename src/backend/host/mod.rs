@@ -99,14 +99,22 @@ impl Driver for HostDriver {
     fn split(&self, groups: usize, size: u32) -> Result<Vec<Box<dyn Driver>>> {
         let rest = self.device.processors.saturating_sub(size.saturating_mul(groups as u32)).max(1);
         let slice = |processors| -> Box<dyn Driver> {
-            let shuffle = self.shuffle.as_ref().map(|next| AtomicU64::new(next.fetch_add(64, Ordering::Relaxed)));
-            Box::new(Self { device: Device { processors, ..self.device.clone() }, fault: Arc::clone(&self.fault), shuffle })
+            let shuffle =
+                self.shuffle.as_ref().map(|next| AtomicU64::new(next.fetch_add(64, Ordering::Relaxed)));
+            Box::new(Self {
+                device: Device { processors, ..self.device.clone() },
+                fault: Arc::clone(&self.fault),
+                shuffle,
+            })
         };
         Ok(std::iter::repeat_n(size, groups).chain([rest]).map(slice).collect())
     }
 
     unsafe fn adopt(&self, _: usize) -> Result<(u64, Option<Box<dyn Driver>>)> {
-        Err(Error::new(ErrorKind::Unsupported, "the CPU backend has no CUDA contexts; use a device as the place"))
+        Err(Error::new(
+            ErrorKind::Unsupported,
+            "the CPU backend has no CUDA contexts; use a device as the place",
+        ))
     }
 
     fn share_with(&self, _: &Device) -> bool {

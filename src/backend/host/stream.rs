@@ -144,7 +144,8 @@ fn run(op: Op, random: &mut Option<fastrand::Rng>) -> Result<()> {
 /// Runs a twin on a stream, where a panic fails the device.
 pub(super) fn launch_twin(twin: Twin, words: &[u64]) -> Result<()> {
     // SAFETY: the launch promised that the words match the twin.
-    unsafe { run_twin(twin, words) }.map_err(|panic| panic.reclassify(ErrorKind::DeviceFault, "a kernel's Rust twin failed"))
+    unsafe { run_twin(twin, words) }
+        .map_err(|panic| panic.reclassify(ErrorKind::DeviceFault, "a kernel's Rust twin failed"))
 }
 
 /// # Safety
