@@ -59,6 +59,6 @@ fn run(arguments: Vec<String>, colour: bool) -> Result<String> {
     Ok(format!(
         "The shape {shape:?} of {element_size}-byte elements, on the grid {grid:?}.\n\n{pictures}{table}\n\
          Accuracy is the share of bytes that lie with their owner, and a run is one physical allocation.\n\
-         The bytes are those of one position.\n"
+         The bytes are those of one position. A cell of a picture shows a random one of its elements.\n"
     ))
 }

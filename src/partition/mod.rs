@@ -174,8 +174,8 @@ impl Partition {
 
     /// Predicts where an array's memory would lie, in blocks of `granularity` bytes.
     ///
-    /// The time depends on the number of blocks, and not on their size. More than 2²⁴ blocks or 2¹⁶
-    /// positions are refused, and so is an element that is empty or larger than a block.
+    /// The time grows with the blocks and the owners in each, and not with the elements. More than 2²⁴
+    /// blocks or 2¹⁶ positions are refused, and so is an element that is empty or larger than a block.
     pub fn evaluate(
         &self,
         shape: &[usize],
