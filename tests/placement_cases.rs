@@ -103,9 +103,7 @@ impl Case {
                 self.placement(element_size, block_bytes)
             }
             _ => {
-                return Err(
-                    "`element_size` and `block_bytes` go with the kind `evaluate`, and only it".into()
-                );
+                return Err("`evaluate`, and no other kind, needs `element_size` and `block_bytes`".into());
             }
         };
         match (self.expect.get("error"), self.expect.len(), outcome) {

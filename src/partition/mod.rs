@@ -13,7 +13,7 @@
 //! let placement = rows.evaluate(&shape, size_of::<f32>(), &grid, DEFAULT_GRANULARITY)?;
 //! assert_eq!(placement.bytes_per_position(), [4 << 20; 4]);
 //! assert_eq!(placement.accuracy(), 1.0);
-//! # cutask::Result::Ok(())
+//! # Ok::<(), cutask::Error>(())
 //! ```
 
 mod coordinates;
