@@ -4,7 +4,8 @@ use fastrand::Rng;
 
 use crate::Priority;
 
-pub const DEVICES: usize = 2;
+/// Two devices, two slices of the first, one that uses the memory of the other, the host, and any device.
+pub const PLACES: usize = 7;
 pub const FLOWS: usize = 4;
 pub const TOKENS: usize = 2;
 pub const ARRAYS: usize = 7;
@@ -24,7 +25,7 @@ pub struct Step {
     pub op: Op,
     pub thread: usize,
     pub flow: usize,
-    pub device: usize,
+    pub place: usize,
     pub priority: Priority,
     pub salt: u32,
     /// How long it lingers before it touches anything.
@@ -153,12 +154,12 @@ impl Program {
             (1..=len as u32).map(|i| i.wrapping_mul(scale)).collect()
         };
         let arrays = (0..ARRAYS).map(|_| array()).collect();
-        let (threads, devices, mut words) = (rng.usize(1..=3), rng.usize(1..=DEVICES), TOKENS);
+        let (threads, places, mut words) = (rng.usize(1..=3), rng.usize(1..=PLACES), TOKENS);
         let steps = (0..STEPS).map(|_| Step {
             op: Op::random(rng, &mut words),
             thread: rng.usize(..threads),
             flow: rng.usize(..FLOWS),
-            device: rng.usize(..devices),
+            place: rng.usize(..places),
             priority: [Priority::Low, Priority::Normal, Priority::Normal, Priority::High][rng.usize(..4)],
             salt: rng.u32(..),
             micros: if rng.u8(..3) == 0 { rng.u32(..1000) } else { 0 },

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::program::{ARRAYS, By, DEVICES, FLOWS, Model, Op, Outcome, Program, Step, blend};
+use super::program::{ARRAYS, By, FLOWS, Model, Op, Outcome, PLACES, Program, Step, blend};
 use super::runner::{World, replace};
 use crate::{Condition, Data, Flow, GraphCache, Grid, Priority, Result, Runtime};
 
@@ -83,9 +83,9 @@ impl Generator {
 
     fn step(&mut self) -> Step {
         let (op, rng) = (self.op(), &mut self.rng);
-        let device = if self.pure { 0 } else { rng.usize(..DEVICES) };
+        let place = if self.pure { 0 } else { rng.usize(..PLACES) };
         let micros = if rng.u8(..4) == 0 { rng.u32(..200) } else { 0 };
-        Step { op, thread: 0, flow: 0, device, priority: Priority::Normal, salt: rng.u32(..), micros }
+        Step { op, thread: 0, flow: 0, place, priority: Priority::Normal, salt: rng.u32(..), micros }
     }
 
     fn pieces(&mut self, len: usize, depth: u32) -> Vec<Piece> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::executor::block_on;
 
-use super::program::{By, FLOWS, Op, Outcome, Program, Step, TOKENS, blend, digest, mix};
+use super::program::{By, FLOWS, Op, Outcome, PLACES, Program, Step, TOKENS, blend, digest, mix};
 use super::support::gate::Untracked;
 use super::support::kernels::{SOURCE, copy_on};
 use crate::{Data, Flow, Grid, Module, Place, Result, Runtime, Token};
@@ -71,6 +71,7 @@ pub struct World {
     pub arrays: Vec<Data<u32>>,
     tokens: [Token; TOKENS],
     pub flows: [Flow; FLOWS],
+    places: [Place; PLACES],
     words: Untracked,
     /// By step.
     observed: Vec<OnceLock<u32>>,
@@ -99,6 +100,9 @@ pub async fn run(runtime: &Runtime, program: &Arc<Program>) -> Result<Outcome> {
 
 impl World {
     pub async fn new(runtime: &Runtime, program: &Program) -> Result<Arc<Self>> {
+        let (split, [first, second]) = (runtime.split(0, 2, 8).await?, [0, 1].map(Place::device));
+        let ([a, b], remote) =
+            ([0, 1].map(|group| split.groups()[group].clone()), second.clone().with_data_place(&first));
         for kernel in [update::kernel(), replace::kernel(), tick::kernel(), peek::kernel()] {
             runtime.prepare(kernel).await?;
         }
@@ -110,6 +114,7 @@ impl World {
             arrays: program.arrays.iter().map(array).collect::<Result<_>>()?,
             tokens: std::array::from_fn(|_| Token::new()),
             flows: std::array::from_fn(|_| runtime.flow()),
+            places: [first, second, a, b, remote, Place::host(), Place::any()],
             words: Untracked::new(runtime, program.words).await?,
             observed: vec![OnceLock::new(); program.steps.len()],
         }))
@@ -132,7 +137,7 @@ impl World {
 
     pub fn submit(self: &Arc<Self>, flow: &Flow, index: usize, step: &Step) -> Result<()> {
         let &Step { op, salt, micros, .. } = step;
-        let flow = flow.on(Place::device(step.device)).priority(step.priority);
+        let flow = flow.on(self.places[step.place].clone()).priority(step.priority);
         let (world, arrays, one) = (Arc::clone(self), &self.arrays, Grid::over(1));
         let word = |index| self.words.word(index).as_ptr() as usize;
         match op {
