@@ -43,6 +43,7 @@ mod error;
 mod exit;
 mod flow;
 mod graph;
+mod interop;
 mod kernel;
 mod memory;
 mod ops;
@@ -56,9 +57,9 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod trace;
 
 pub use backend::Priority;
-pub use bytemuck;
 pub use data::{
     Access, Acquire, Data, Element, Read, ReadGuard, Shape, Span, SpanMut, Tile, TileMut, TileRead, TileRef,
     TileWrite, Token, TokenAccess, Write, WriteGuard,
@@ -68,6 +69,7 @@ pub use error::{BoxError, Error, ErrorKind, Result};
 pub use flow::{Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task};
 pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
+pub use interop::Refused;
 pub use kernel::call::{Call, UncheckedCall};
 pub use kernel::module::Module;
 pub use kernel::scalar::{Argument, Scalar};
@@ -77,7 +79,8 @@ pub use ops::{MapCall, Normed, Ordered, Select, Selection, Summable};
 pub use place::{Allocation, Entered, Place, PlaceGrid, PooledStream, Position, Split};
 pub use probe::{Probe, Unavailable, device_count};
 pub use reactor::Waiting;
-pub use runtime::{Builder, Report, Runtime, Usage};
+pub use runtime::{Builder, Counters, Report, Runtime, Usage};
+pub use {bytemuck, cudarc};
 
 /// What the expansions of `kernel!` and `map!` use. It is not part of the API.
 #[doc(hidden)]

@@ -184,6 +184,12 @@ pub(crate) trait Driver: Send + Sync {
     /// Whether what `event` last recorded has run. It disturbs nobody's stream capture.
     unsafe fn query(&self, event: Event) -> Result<bool>;
 
+    /// A new event that takes the time at which the stream reaches it, and is good for nothing else.
+    unsafe fn stamp(&self, stream: Stream) -> Result<Event>;
+    /// The microseconds from one stamp to another, once both have been reached.
+    unsafe fn between(&self, from: Event, to: Event) -> Result<Option<f64>>;
+    unsafe fn destroy_stamp(&self, stamp: Event);
+
     /// Device memory that any stream may use at once. Slow when the pool has to grow.
     fn allocate(&self, bytes: usize) -> Result<Address>;
     /// No work that uses the memory is left. Can block.

@@ -11,6 +11,7 @@ macro_rules! span {
         /// It is valid for the work that the task puts on its stream. On the CPU backend it is host
         /// memory, and valid until the closure returns.
         #[derive(Clone, Copy, Debug)]
+        #[repr(C)]
         pub struct $name<T> {
             address: Address,
             len: usize,

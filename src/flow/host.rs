@@ -134,7 +134,7 @@ impl Flow {
         access.declare(&mut uses);
         let slot = Slot::default();
         let (filled, engine) = (Arc::clone(&slot), Arc::clone(&self.core().engines[origin.spot.engine]));
-        let task = self.spawn_holder(origin, Job { uses, work: Work::Host }, move |lease| {
+        let task = self.spawn_holder(origin, Job::new(uses, Work::Host), move |lease| {
             engine.counters.host_tasks.fetch_add(1, Ordering::Relaxed);
             // SAFETY: the lease was requested for this access, and this closure runs once.
             let running = body(unsafe { access.guards(&mut Grant::new(lease)) });

@@ -109,7 +109,9 @@ impl Flow {
         call: &mut Call<'_>,
         grid: &Grid,
     ) -> Option<Task> {
+        let _range = crate::trace::Range::new(origin.label);
         let ticket = schedule::express::launch(&self.state, origin, call, grid)?;
+        tracing::trace!(task = origin.label.name, site = %origin.label.site, "submitted");
         if let Some(credit) = &self.credit {
             credit.spend();
         }
@@ -139,7 +141,7 @@ impl Flow {
         }
         let (kernel, words, uses) = call.into_owned();
         let work = if grid.is_empty() { Work::Nothing } else { Work::Kernel { kernel, words, grid, check } };
-        self.submit(origin, Job { uses, work })
+        self.submit(origin, Job::new(uses, work))
     }
 
     /// Submits a kernel that takes raw pointers.
@@ -158,13 +160,13 @@ impl Flow {
     pub fn prefetch<T: Element>(&self, data: &Data<T>) -> Result<Task> {
         let mut uses = Uses::default();
         uses.push(data.cell(), Mode::Read);
-        self.submit(self.origin("prefetch", |_| Ok(()))?, Job { uses, work: Work::Prefetch })
+        self.submit(self.origin("prefetch", |_| Ok(()))?, Job::new(uses, Work::Prefetch))
     }
 
     #[track_caller]
     pub(crate) fn prepare(&self, kernel: Kernel) -> Result<Task> {
         let origin = self.origin(kernel.name(), |device| kernel.check_code(device))?;
-        self.submit(origin, Job { uses: Uses::default(), work: Work::Prepare(kernel) })
+        self.submit(origin, Job::new(Uses::default(), Work::Prepare(kernel)))
     }
 
     /// Completes when every task submitted to this flow so far has.
@@ -188,7 +190,7 @@ impl Flow {
         let origin = self.origin("wait_for", |_| fence.check_runtime(self.core()))?;
         let mut uses = Uses::default();
         uses.push(self.gate(), Mode::Write);
-        self.submit(origin, Job { uses, work: Work::After(fence.barrier()) }).map(drop)
+        self.submit(origin, Job::new(uses, Work::After(fence.barrier()))).map(drop)
     }
 
     /// Stops every task of the flow that has not reached the device, and refuses new ones for good.
@@ -212,7 +214,7 @@ impl Flow {
             let mut uses = Uses::default();
             uses.push(gate, Mode::Overwrite);
             // A flow that refuses this refuses all that it would let through.
-            let _ = self.submit(origin, Job { uses, work: Work::Reset });
+            let _ = self.submit(origin, Job::new(uses, Work::Reset));
         }
         Some(failure.seen())
     }

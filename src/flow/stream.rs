@@ -11,7 +11,7 @@ use crate::error::{BoxError, Error, Result};
 use crate::schedule::{Job, Judge, StreamBody, StreamRun, Uses, Work};
 
 /// What a [stream task](Flow::stream_task) works with.
-pub struct StreamContext<'a>(&'a StreamRun<'a>);
+pub struct StreamContext<'a>(pub(crate) &'a StreamRun<'a>);
 
 impl StreamContext<'_> {
     /// The device that the task runs on.
@@ -143,6 +143,6 @@ impl Flow {
             let spans = access.spans(&mut Addresses(run.addresses.iter()));
             body(&StreamContext(run), spans).map_err(Error::from_user)
         });
-        self.submit(origin, Job { uses, work: Work::Stream { body, inline, judge } })
+        self.submit(origin, Job::new(uses, Work::Stream { body, inline, judge }))
     }
 }

@@ -72,12 +72,11 @@ impl Flow {
                     return Ok(task);
                 }
                 let (kernel, words, uses) = call.into_owned();
-                return self
-                    .submit_at(origin, Job { uses, work: Work::Kernel { kernel, words, grid, check } });
+                return self.submit_at(origin, Job::new(uses, Work::Kernel { kernel, words, grid, check }));
             }
             Op::Stream(body) => Work::Stream { body: Arc::clone(body), inline: false, judge: None },
             _ => Work::Nothing,
         };
-        self.submit_at(origin, Job { uses: resolve(&item.uses, cells), work })
+        self.submit_at(origin, Job::new(resolve(&item.uses, cells), work))
     }
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
 use crate::schedule::tape::resolve;
-use crate::schedule::{self, Barrier, Captured, Job, Mark, Spot, Uses, Work};
+use crate::schedule::{self, Barrier, Captured, Job, Spot, Uses, Work};
 
 /// A [`Flow`] whose tasks come after the work on a caller's stream, from [`Flow::on_stream`].
 #[derive(Debug)]
@@ -60,10 +60,10 @@ impl Flow {
             return Ok(StreamFlow { flow: flow.recording_on(&Recorder::new()), stream });
         }
         // SAFETY: the same, and it is not capturing.
-        let mark = unsafe { Mark::new(driver, stream) }.map_err(refused)?;
+        let mark = unsafe { schedule::mark(driver, stream) }.map_err(refused)?;
         let mut uses = Uses::default();
         uses.push(flow.gate(), Mode::Write);
-        flow.submit(flow.origin("on_stream", |_| Ok(()))?, Job { uses, work: Work::Follow(mark) })?;
+        flow.submit(flow.origin("on_stream", |_| Ok(()))?, Job::new(uses, Work::Follow(mark)))?;
         Ok(StreamFlow { flow, stream })
     }
 }
@@ -120,7 +120,7 @@ impl Joined {
             self.captured.as_ref().map(|(it, _)| resolve(&it.tape.uses(0..it.tape.0.len()), &it.cells));
         let mut uses = captured.unwrap_or_default();
         uses.push(flow.gate(), Mode::Read);
-        flow.submit(flow.origin("launched", |_| Ok(()))?, Job { uses, work: Work::Reset })
+        flow.submit(flow.origin("launched", |_| Ok(()))?, Job::new(uses, Work::Reset))
     }
 }
 

@@ -50,7 +50,7 @@ impl Drive {
     fn submit(&self, item: &Item, uses: &[Use<u32>], work: Work) -> Result<Accepted> {
         let origin =
             Origin { flow: Some(&self.flow), label: item.label, spot: item.spot, priority: self.priority };
-        schedule::submit(origin, Job { uses: resolve(uses, &self.snapshot.cells), work }, None)
+        schedule::submit(origin, Job::new(resolve(uses, &self.snapshot.cells), work), None)
     }
 
     fn steps<'a>(&'a self, steps: &'a [Step]) -> BoxFuture<'a, Result<()>> {

@@ -4,6 +4,7 @@ mod batch;
 mod cache;
 mod caller;
 mod control;
+mod dot;
 mod drive;
 mod inputs;
 mod overlap;

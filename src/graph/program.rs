@@ -128,14 +128,14 @@ impl Snapshot {
         }
         let uses = resolve(&self.program.uses, &self.cells);
         match &self.program.steps[..] {
-            [] => flow.submit(origin, Job { uses, work: Work::Nothing }),
+            [] => flow.submit(origin, Job::new(uses, Work::Nothing)),
             [Step::Native(segment)] => {
                 let work = Work::Replay(segment.replay(&self.tape));
-                flow.submit_at(Origin { spot: segment.spot, ..origin }, Job { uses, work })
+                flow.submit_at(Origin { spot: segment.spot, ..origin }, Job::new(uses, work))
             }
             _ => {
                 let priority = origin.priority;
-                flow.spawn_holder(origin, Job { uses, work: Work::Hold }, move |lease| {
+                flow.spawn_holder(origin, Job::new(uses, Work::Hold), move |lease| {
                     drive::run(self, Arc::clone(lease), priority)
                 })
             }

@@ -39,6 +39,7 @@ enum Owner {
     Device { pool: Arc<DevicePool>, leaving: bool },
     Pinned(Arc<PinnedPool>),
     Staging(Arc<PinnedPool>),
+    Foreign(Box<dyn Any + Send + Sync>),
     Mapped { driver: Arc<dyn Driver>, _charges: Vec<Charge> },
 }
 
@@ -67,6 +68,17 @@ impl Buffer {
     ) -> Result<Self> {
         let (address, capacity) = (driver.map(runs, users)?, runs.iter().map(|&(_, bytes)| bytes).sum());
         Ok(Self { address, capacity, owner: Owner::Mapped { driver: Arc::clone(driver), _charges: charges } })
+    }
+
+    /// Device memory that lives as long as `owner`.
+    pub fn foreign(address: Address, capacity: usize, owner: impl Any + Send + Sync) -> Self {
+        Self { address, capacity, owner: Owner::Foreign(Box::new(owner)) }
+    }
+
+    /// What [`foreign`](Self::foreign) was given.
+    pub fn into_owner(mut self) -> Option<Box<dyn Any + Send + Sync>> {
+        let Owner::Foreign(owner) = &mut self.owner else { return None };
+        Some(std::mem::replace(owner, Box::new(())))
     }
 
     pub fn from_vec<T: Pod + Send + Sync>(mut vec: Vec<T>) -> Self {
@@ -115,14 +127,15 @@ impl Buffer {
     }
 
     pub fn is_slow_to_drop(&self) -> bool {
-        (self.is_pageable() && self.capacity > SMALL) || matches!(self.owner, Owner::Mapped { .. })
+        (self.is_pageable() && self.capacity > SMALL)
+            || matches!(self.owner, Owner::Mapped { .. } | Owner::Foreign(_))
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
         match &self.owner {
-            Owner::Heap { .. } => {}
+            Owner::Heap { .. } | Owner::Foreign(_) => {}
             Owner::Device { pool, leaving } => pool.give_back(self.address, self.capacity, *leaving),
             Owner::Pinned(pool) => pool.give_back(self.address, self.capacity),
             // SAFETY: no work is using a buffer that is dropped.

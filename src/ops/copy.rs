@@ -103,7 +103,7 @@ impl Flow {
             whole.copy_cell(from.cell, to.cell)?;
             copied.push(to.cell, Mode::Read);
         }
-        whole.submit(origin, Job { uses: copied, work: Work::Nothing })
+        whole.submit(origin, Job::new(copied, Work::Nothing))
     }
 
     /// Writes `from` into `to`, starting at index `offset` of `axis`. Their other axes have to match.

@@ -9,11 +9,30 @@ use super::{Mode, Share};
 pub(crate) struct Dag(HashMap<u32, Users>);
 
 /// Tasks that use the data side by side form a group, which comes after the group before.
-#[derive(Default)]
-struct Users {
+#[derive(Clone, Default)]
+pub(crate) struct Users {
     share: Option<Share>,
     group: Vec<usize>,
     before: Vec<usize>,
+}
+
+impl Users {
+    /// Adds a task, and returns those that it comes after.
+    pub fn add(&mut self, task: usize, share: Share) -> &[usize] {
+        if self.share.replace(share) != Some(share) || share == Share::Nobody {
+            self.before = std::mem::take(&mut self.group);
+        }
+        self.group.push(task);
+        &self.before
+    }
+
+    /// Forgets the older half of a group that has grown past `most`.
+    pub fn bound(&mut self, most: usize) -> &mut Self {
+        if self.group.len() > most {
+            self.group.drain(..most / 2);
+        }
+        self
+    }
 }
 
 impl Dag {
@@ -21,12 +40,7 @@ impl Dag {
     pub fn add(&mut self, task: usize, uses: impl IntoIterator<Item = (u32, Mode)>) -> Vec<usize> {
         let mut after = Vec::new();
         for (data, mode) in uses.into_iter().filter(|&(_, mode)| mode != Mode::Locate) {
-            let (users, share) = (self.0.entry(data).or_default(), mode.share(0));
-            if users.share.replace(share) != Some(share) || share == Share::Nobody {
-                users.before = std::mem::take(&mut users.group);
-            }
-            users.group.push(task);
-            after.extend_from_slice(&users.before);
+            after.extend_from_slice(self.0.entry(data).or_default().add(task, mode.share(0)));
         }
         after.sort_unstable();
         after.dedup();

@@ -20,7 +20,7 @@ mod region;
 mod ticket;
 
 pub(crate) use copies::{Copies, Site, Source};
-pub(crate) use dag::Dag;
+pub(crate) use dag::{Dag, Users};
 pub(crate) use history::History;
 pub(crate) use mosaic::Mosaic;
 pub(crate) use queue::{Queue, Share};

@@ -47,7 +47,7 @@ impl Runtime {
 impl<T> Data<T> {
     /// Where the blocks of the whole array lie, if it is [composite](Runtime::composite).
     pub fn placement(&self) -> Option<&Placement> {
-        self.cell().anchor.as_ref()?.placement.as_ref()
+        self.cell().anchor()?.placement.as_ref()
     }
 }
 
@@ -115,5 +115,5 @@ fn allocate(core: &Arc<Core>, bytes: usize, grid: &PlaceGrid, placement: Placeme
     let buffer = (bytes > 0)
         .then(|| Buffer::mapped(&core.engines[device].driver, &runs, &users, charges))
         .transpose()?;
-    Ok(Cell::anchored(core, bytes, buffer, false, Anchor { device, reach, placement: Some(placement) }))
+    Ok(Cell::anchored(core, bytes, buffer, false, Anchor::new(device, reach, Some(placement), None)))
 }

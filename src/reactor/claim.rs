@@ -12,6 +12,7 @@ use super::{Timeline, Timelines, wait};
 use crate::backend::{Event, Launch, Stream};
 use crate::error::{Label, Result};
 use crate::order::{Ticket, Tickets};
+use crate::trace::{self, Stamp};
 
 /// How many tasks from one call site a busy executor puts on a lane before it checks that they end.
 const TRUSTED: u64 = 4;
@@ -169,6 +170,9 @@ impl Claim<'_> {
             unsafe { self.timeline.driver.wait(self.lane.stream, event) }?;
         }
         self.note_waits(waits);
+        if self.timeline.track.is_some() {
+            self.tail.started = self.stamp().map(|start| Box::new((start, waits.clone())));
+        }
         Ok(())
     }
 
@@ -230,8 +234,33 @@ impl Claim<'_> {
         }
     }
 
-    /// Records the event behind the work. An implicit copy has no label.
-    pub fn commit(self, label: Option<Label>) -> Ticket {
+    /// A stamp that fails only leaves a gap in the trace.
+    fn stamp(&self) -> Option<Stamp> {
+        // SAFETY: the stream lives as long as the timeline.
+        unsafe { Stamp::new(&self.timeline.driver, self.lane.stream) }.ok()
+    }
+
+    #[cold]
+    fn trace(&mut self, copy: Option<(&'static str, usize)>) -> Option<()> {
+        let ((start, waits), track) = (*self.tail.started.take()?, self.timeline.track.as_ref()?);
+        let ticket = Ticket::new(self.lane.number, self.lane.issued() + 1);
+        track.add(trace::Work { ticket, lane: self.lane.title(), start, end: self.stamp()?, waits, copy });
+        Some(())
+    }
+
+    /// Commits a copy of a kind and a size, which belongs to no task.
+    pub fn commit_copy(mut self, copy: (&'static str, usize)) -> Ticket {
+        if self.tail.started.is_some() {
+            self.trace(Some(copy));
+        }
+        self.commit(None)
+    }
+
+    /// Records the event behind the work. What only keeps order has no label.
+    pub fn commit(mut self, label: Option<Label>) -> Ticket {
+        if self.tail.started.is_some() {
+            self.trace(None);
+        }
         // SAFETY: `begin` made the event, and both handles live as long as the timeline.
         let recorded =
             unsafe { self.timeline.driver.record(self.lane.event(self.lane.issued() + 1), self.lane.stream) };

@@ -13,6 +13,8 @@ use super::Haste;
 use super::forecast::Kind;
 use crate::backend::{Event, Priority, Stream};
 use crate::error::Label;
+use crate::order::Tickets;
+use crate::trace::Stamp;
 
 /// The lanes of one device.
 pub(crate) const LANES: usize = 21;
@@ -94,6 +96,8 @@ pub(super) struct Tail {
     /// The tasks in flight, by ring slot, to name them after a fault.
     pub labels: Box<[Option<Label>; RING]>,
     pub tasks: u64,
+    /// While tracing: the start of the work that is being issued, and what it waits for.
+    pub started: Option<Box<(Stamp, Tickets)>>,
 }
 
 pub(super) struct Lane {
@@ -125,7 +129,12 @@ impl Lane {
             number,
             stream,
             events: Box::new([const { AtomicUsize::new(0) }; RING]),
-            tail: Mutex::new(Tail { waited: Vec::new(), labels: Box::new([None; RING]), tasks: 0 }),
+            tail: Mutex::new(Tail {
+                waited: Vec::new(),
+                labels: Box::new([None; RING]),
+                tasks: 0,
+                started: None,
+            }),
             issued: AtomicU64::new(0),
             used: AtomicU64::new(0),
             lent: AtomicBool::new(false),
@@ -136,6 +145,18 @@ impl Lane {
             watchers: AtomicUsize::new(0),
             prompt: AtomicUsize::new(0),
         }
+    }
+
+    pub fn title(&self) -> String {
+        let lane = self.number % LANES;
+        let class =
+            Class::ALL.into_iter().find(|class| class.lanes().contains(&lane)).unwrap_or(Class::Upload);
+        let kind = match class {
+            Class::Compute(Priority::Normal) => "compute".into(),
+            Class::Compute(priority) => format!("{priority:?} priority"),
+            other => format!("{other:?}"),
+        };
+        format!("{} {}", kind.to_lowercase(), lane - class.lanes().start)
     }
 
     #[inline]

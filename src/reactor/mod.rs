@@ -7,6 +7,7 @@
 mod claim;
 mod forecast;
 mod lane;
+mod outside;
 mod thread;
 mod timeline;
 mod wait;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use claim::{Claim, Full, Loan, Request};
 pub(crate) use lane::{Class, LANES};
+pub(crate) use outside::{Outside, OutsideWait};
 pub use thread::Waiting;
 pub(crate) use timeline::Timeline;
 pub(crate) use wait::Wait;

@@ -146,6 +146,9 @@ impl<'a> Reactor<'a> {
     fn turn(&mut self, now: Instant) {
         let timeline = self.timeline;
         let _alive = exit::guard();
+        if timeline.wake_outsiders() {
+            self.news = now;
+        }
         for (index, lane) in timeline.lanes.iter().enumerate() {
             // A fault is latched in the timeline, and read back below.
             let _ = timeline.refresh(lane);

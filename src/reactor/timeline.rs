@@ -10,10 +10,12 @@ use parking_lot::Mutex;
 
 use super::forecast::Forecast;
 use super::lane::{Class, DEPTH, Key, LANES, Lane, Waiter};
+use super::outside::Outsiders;
 use super::{Haste, Waiting};
 use crate::backend::{Driver, Event, Priority, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::Ticket;
+use crate::trace::{self, Track};
 
 /// How many tasks a fault's message names.
 const NAMED: usize = 8;
@@ -33,6 +35,8 @@ pub(crate) struct Timeline {
     /// A prompt waiter has arrived since the reactor last looked.
     pub(super) poked: CachePadded<AtomicBool>,
     pub(super) stopping: AtomicBool,
+    pub(super) outsiders: Mutex<Outsiders>,
+    pub(super) track: Option<Track>,
     /// Streams for callers, while nobody has them.
     spares: Mutex<Vec<Stream>>,
     pub(super) driver: Arc<dyn Driver>,
@@ -52,6 +56,8 @@ impl Timeline {
             idle: AtomicBool::new(false),
             poked: CachePadded::default(),
             stopping: AtomicBool::new(false),
+            outsiders: Mutex::default(),
+            track: None,
             spares: Mutex::default(),
             driver,
         };
@@ -62,6 +68,13 @@ impl Timeline {
             }
         }
         Ok(timeline)
+    }
+
+    /// Has the times of all its work written to a trace. Blocks.
+    pub fn trace(&mut self, to: &trace::Timeline, index: usize, title: String) -> Result<()> {
+        // SAFETY: the stream lives as long as the timeline.
+        self.track = Some(unsafe { to.track(index, title, &self.driver, self.lanes[0].stream) }?);
+        Ok(())
     }
 
     /// The device's fault, if it has one.

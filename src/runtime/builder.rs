@@ -54,6 +54,8 @@ impl Default for Builder {
             kernel_cache: default_cache(),
             check_cuda: None,
             device_control_flow: true,
+            trace: env::var_os("CUTASK_TRACE").filter(|file| !file.is_empty()).map(Into::into),
+            task_graph: false,
             driver_major: None,
             no_gpu: None,
             executor: None,
@@ -145,6 +147,19 @@ impl Builder {
     /// The default is `CUTASK_CACHE_DIR`, or else `cutask` in the user's cache folder.
     pub fn kernel_cache(mut self, folder: Option<PathBuf>) -> Self {
         self.settings.kernel_cache = folder;
+        self
+    }
+
+    /// The file to write a timeline to, which Perfetto opens, or `None` to write none. The default is
+    /// `CUTASK_TRACE`.
+    pub fn trace(mut self, file: Option<PathBuf>) -> Self {
+        self.settings.trace = file;
+        self
+    }
+
+    /// Keeps the first 100,000 tasks and their dependencies for [`Runtime::task_graph`].
+    pub fn task_graph(mut self, keep: bool) -> Self {
+        self.settings.task_graph = keep;
         self
     }
 

@@ -1,6 +1,7 @@
 //! The owner of the devices.
 
 mod builder;
+mod counters;
 mod report;
 mod usage;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 pub use builder::Builder;
+pub use counters::Counters;
 use futures::{Stream, TryFuture};
 pub use report::Report;
 pub use usage::Usage;
@@ -20,6 +22,7 @@ use crate::flow::{Fence, Flow, Pipeline};
 use crate::kernel::Kernel;
 use crate::place::Place;
 use crate::schedule::{Barrier, Core, Start};
+use crate::trace::Tracer;
 
 /// Owns the devices, each with its reactor thread, its streams and its memory pool.
 ///
@@ -144,6 +147,16 @@ impl Runtime {
         Report::of(&self.core)
     }
 
+    /// What it is doing now.
+    pub fn counters(&self) -> Counters {
+        Counters::of(&self.core)
+    }
+
+    /// The tasks so far and their dependencies, in Graphviz's DOT language. It needs [`Builder::task_graph`].
+    pub fn task_graph(&self) -> Result<String> {
+        Tracer::task_graph(self.core.tracer.as_deref())
+    }
+
     /// How much memory a place uses now. A context shares its device's, and for the host it is pinned memory.
     pub fn usage(&self, place: &Place) -> Result<Usage> {
         place.definite(&self.core).map(|spot| Usage::of(&self.core, spot.site()))
@@ -168,6 +181,9 @@ impl Runtime {
         let drained = std::future::poll_fn(|cx| fence.poll_unseen(cx)).await;
 
         self.trim().await;
+        if let Some(timeline) = core.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
+            timeline.flush().await;
+        }
         let faults = core.all_engines().filter_map(|engine| engine.timeline.health().err());
         let drained = drained.err().filter(|error| error.kind() != ErrorKind::Cancelled);
         let failures = core.unseen(None).into_iter().chain(drained).chain(faults);

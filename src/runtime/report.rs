@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::device::{Backend, Device};
 use crate::error::Error;
 use crate::probe::Unavailable;
-use crate::schedule::{Core, Counters};
+use crate::schedule::{Core, Tally};
 
 /// What a runtime has run so far, where, and why there. It displays as one sentence.
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ pub struct Report {
 impl Report {
     pub(super) fn of(core: &Core) -> Self {
         let engines = || core.all_engines();
-        let sum = |counter: fn(&Counters) -> &AtomicU64| -> u64 {
+        let sum = |counter: fn(&Tally) -> &AtomicU64| -> u64 {
             engines().map(|engine| counter(&engine.counters).load(Ordering::Relaxed)).sum()
         };
         let on = |backend| engines().filter(move |engine| engine.driver.device().backend == backend);

@@ -1,7 +1,9 @@
 //! What all parts of one array share: its memory at each site, and the state of each piece.
 
+use std::any::TypeId;
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
@@ -11,7 +13,7 @@ use super::{Core, Node, Recorded};
 use crate::backend::Address;
 use crate::error::Error;
 use crate::memory::Buffer;
-use crate::order::{Copies, History, Mode, Mosaic, Queue, Region, Share, Site, Tickets, covers};
+use crate::order::{Copies, History, Mode, Mosaic, Queue, Region, Share, Site, Tickets, Users, covers};
 use crate::partition::Placement;
 use crate::threads::Brief;
 
@@ -23,7 +25,7 @@ pub(crate) struct Array {
     pub born: u64,
     /// The runtime that first accepted a task on it.
     pub core: OnceLock<Arc<Core>>,
-    pub anchor: Option<Box<Anchor>>,
+    pub(super) anchor: Option<Box<Anchor>>,
     pub(super) frozen: Frozen,
     pub(super) state: Brief<State>,
     /// That of its tiles.
@@ -37,6 +39,16 @@ pub(crate) struct Anchor {
     /// A bit for each device that uses it in place.
     pub reach: u64,
     pub placement: Option<Placement>,
+    /// The type of the owner of adopted memory.
+    pub owner: Option<TypeId>,
+    /// The memory has been given back, and the array is an ordinary one.
+    pub(super) gone: AtomicBool,
+}
+
+impl Anchor {
+    pub fn new(device: usize, reach: u64, placement: Option<Placement>, owner: Option<TypeId>) -> Self {
+        Self { device, reach, placement, owner, gone: AtomicBool::new(false) }
+    }
 }
 
 pub(super) struct State {
@@ -74,6 +86,8 @@ pub(super) struct Piece {
     pub filling: bool,
     /// The writers that have read its history and are yet to add to it. Eviction copies nothing meanwhile.
     pub claims: u32,
+    /// Its latest tasks, while tracing.
+    pub users: Option<Box<Users>>,
 }
 
 /// Memory for a range of the array's bytes.
@@ -97,6 +111,11 @@ pub(crate) enum Start {
 }
 
 impl Array {
+    #[inline]
+    pub fn anchor(&self) -> Option<&Anchor> {
+        self.anchor.as_deref().filter(|anchor| !anchor.gone.load(Ordering::Acquire))
+    }
+
     pub(super) fn new(size: usize, start: Start, pinned: bool) -> Self {
         let mut piece = Piece {
             queue: Queue::new(),
@@ -108,6 +127,7 @@ impl Array {
             promised: size == 0 || !matches!(start, Start::Nothing),
             filling: false,
             claims: 0,
+            users: None,
         };
         let mut blocks = SmallVec::new();
         if let Start::Host(buffer) = start {

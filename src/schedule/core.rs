@@ -22,6 +22,7 @@ use crate::order::Tickets;
 use crate::probe::Unavailable;
 use crate::reactor::{Haste, Timelines, Waiting};
 use crate::threads::{self, Cleaner, Pool};
+use crate::trace::Tracer;
 
 /// Compiles, slow allocations and stream tasks that can run at once.
 const WORKERS: usize = 32;
@@ -40,6 +41,8 @@ pub(crate) struct Settings {
     /// The capability for which the CPU backend compiles each kernel's CUDA code, to check it.
     pub check_cuda: Option<(u32, u32)>,
     pub device_control_flow: bool,
+    pub trace: Option<PathBuf>,
+    pub task_graph: bool,
     pub driver_major: Option<u32>,
     /// Why the runtime fell back to the CPU.
     pub no_gpu: Option<Unavailable>,
@@ -53,6 +56,7 @@ type Quarantine = Arc<Mutex<Vec<Box<dyn Send>>>>;
 
 /// Everything that has to be released in order.
 struct Resources {
+    tracer: Option<Arc<Tracer>>,
     /// What work on a failed device may still be using.
     quarantine: Quarantine,
     pinned: Arc<PinnedPool>,
@@ -75,6 +79,7 @@ pub(crate) struct Core {
     pub workers: Pool,
     pub copiers: Pool,
     pub admission: Admission,
+    pub tracer: Option<Arc<Tracer>>,
     pub settings: Settings,
     pub closed: AtomicBool,
     pub flows: CachePadded<AtomicUsize>,
@@ -95,7 +100,9 @@ impl Core {
         let pinned = PinnedPool::new(Arc::clone(first), settings.pinned_limit);
         let (quarantine, timelines, engines) =
             (Quarantine::default(), Timelines::default(), Engines::default());
+        let tracer = Tracer::start(settings.trace.as_deref(), settings.task_graph)?;
         let resources = Resources {
+            tracer: tracer.clone(),
             quarantine: Arc::clone(&quarantine),
             pinned: Arc::clone(&pinned),
             timelines: timelines.clone(),
@@ -119,6 +126,7 @@ impl Core {
             workers: Pool::start("cutask-worker", WORKERS)?,
             copiers: Pool::start("cutask-copier", threads::cores().div_ceil(2).min(COPIERS))?,
             admission: Admission::new(settings.max_held),
+            tracer,
             settings,
             closed: AtomicBool::new(false),
             flows: CachePadded::default(),
@@ -277,6 +285,10 @@ impl Resources {
         // Waiting here must not hold up the process's exit.
         exit::unguarded(|| threads.into_iter().for_each(|thread| drop(thread.join())));
         engines().for_each(|engine| engine.timeline.quiesce());
+        self.tracer
+            .iter()
+            .filter_map(|tracer| tracer.timeline.as_ref())
+            .for_each(|timeline| timeline.finish());
         threads::contain(|| drop(std::mem::take(&mut *self.quarantine.lock())));
     }
 

@@ -56,6 +56,7 @@ pub(super) fn running<T>(node: &Arc<Node>, lease: &Arc<Lease>, work: impl FnOnce
         }
     }
     let _restore = Restore(CURRENT.replace(Some((Arc::clone(node), Arc::clone(lease)))));
+    let _entered = node.enter_span();
     work()
 }
 

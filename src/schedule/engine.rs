@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::thread::JoinHandle;
 
 use crossbeam_utils::CachePadded;
+use cudarc::driver::CudaContext;
 use parking_lot::Mutex;
 
 use super::Core;
@@ -32,13 +33,17 @@ pub(crate) struct Engine {
     pub timeline: Arc<Timeline>,
     pub dispatcher: Arc<Dispatcher>,
     pub scopes: [CachePadded<Scope>; SHARDS],
-    pub counters: CachePadded<Counters>,
+    pub counters: CachePadded<Tally>,
     pub(super) threads: Mutex<Vec<JoinHandle<()>>>,
+    /// It runs in a context of the caller's.
+    pub is_foreign: bool,
+    /// cudarc's handle for its context, once a task has asked for it.
+    pub cudarc: Mutex<Option<Arc<CudaContext>>>,
     pub driver: Arc<dyn Driver>,
 }
 
 #[derive(Default)]
-pub(crate) struct Counters {
+pub(crate) struct Tally {
     pub host_tasks: AtomicU64,
     /// Kernels and stream tasks whose place was the host.
     pub on_host: AtomicU64,
@@ -98,11 +103,18 @@ impl Core {
         library: Option<Arc<Library>>,
     ) -> Result<usize> {
         let index = self.engines.count();
-        let timeline = Arc::new(Timeline::new(Arc::clone(&driver), index, self.settings.waiting)?);
+        let mut timeline = Timeline::new(Arc::clone(&driver), index, self.settings.waiting)?;
+        if let Some(trace) = self.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
+            let context = if index == device { String::new() } else { format!(", context {index}") };
+            timeline.trace(trace, index, format!("{}{context}", driver.device()))?;
+        }
+        let timeline = Arc::new(timeline);
         self.timelines.push(Arc::clone(&timeline));
         self.engines.push(Arc::new(Engine {
             device,
             memory,
+            is_foreign: index != device && library.is_none(),
+            cudarc: Mutex::default(),
             room: Room::default(),
             library: library.unwrap_or_else(|| Arc::new(Library::new(Arc::clone(&driver)))),
             dispatcher: Dispatcher::new(Arc::clone(&timeline)),

@@ -46,7 +46,8 @@ pub(crate) fn launch(
         && loaded.symbols.is_empty()
         && (!origin.spot.on_host && origin.spot.data.is_none())
         && call.extra.is_empty()
-        && call.check.is_none();
+        && call.check.is_none()
+        && core.tracer.is_none();
     let geometry = grid.plain(loaded.max_threads, loaded.max_shared_memory).filter(|_| usual)?;
 
     // Turns are only tried, never waited for, so they can be taken one by one in any order.

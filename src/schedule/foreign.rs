@@ -9,30 +9,33 @@ use crate::backend::{Driver, Event, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
 use crate::order::{Mode, Tickets};
+use crate::reactor::Outside;
 
 /// The scratch memory that captured work uses, and what keeps its data in place.
 pub(crate) type Captured = (Vec<Buffer>, Vec<Keep>);
 
-/// A point in the caller's stream.
-pub(crate) struct Mark {
-    pub(super) event: Event,
-    driver: Arc<dyn Driver>,
-}
-
-impl Mark {
-    /// # Safety
-    /// `stream` is live, of the driver's context, and not capturing.
-    pub unsafe fn new(driver: &Arc<dyn Driver>, stream: Stream) -> Result<Self> {
-        let mark = Self { event: driver.create_event()?, driver: Arc::clone(driver) };
-        // SAFETY: by the caller's promise.
-        unsafe { driver.record(mark.event, stream) }.map(|()| mark)
+/// An event behind the work that is now on the caller's stream.
+///
+/// # Safety
+/// `stream` is live, and of the driver's context.
+pub(crate) unsafe fn mark(driver: &Arc<dyn Driver>, stream: Stream) -> Result<Outside> {
+    struct Owner(Event, Arc<dyn Driver>);
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            // SAFETY: it is ours alone, and a wait that is still queued does not need it.
+            unsafe { self.1.destroy_event(self.0) };
+        }
     }
-}
-
-impl Drop for Mark {
-    fn drop(&mut self) {
-        // SAFETY: it is ours alone, and a wait that is still queued does not need it.
-        unsafe { self.driver.destroy_event(self.event) };
+    // SAFETY: by the caller's promise, and the event lives as long as its owner.
+    unsafe {
+        if driver.is_capturing(stream)? {
+            return Err(Error::new(
+                ErrorKind::NotReady,
+                "the stream is being captured, so its work is not running; end the capture first",
+            ));
+        }
+        let owner = Owner(driver.create_event()?, Arc::clone(driver));
+        driver.record(owner.0, stream).map(|()| Outside::new(owner.0, owner))
     }
 }
 

@@ -15,11 +15,12 @@ use super::staged::Staged;
 use super::stream::Lent;
 use super::turns::Effect;
 use super::verdict::{self, Reports, Verdict};
-use super::{Cell, Core, Job, Node, Origin, Outcome, Uses, Work, launch, on_host, room, stream};
+use super::{Cell, Core, Job, Node, Origin, Outcome, Uses, Work, launch, on_host, room, stream, surrender};
 use crate::error::{Error, Label, Result};
 use crate::kernel::Kernel;
 use crate::order::{Site, Ticket, Tickets};
 use crate::reactor::{Claim, Class, Full, Haste, Request};
+use crate::trace;
 
 pub(super) enum Step {
     Done(Ending),
@@ -126,6 +127,7 @@ pub(super) struct Attempt<'a> {
 /// Takes the job as far as it can go without blocking.
 #[inline]
 pub(super) fn step(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Step {
+    let _range = trace::Range::new(origin.label);
     let stepped = match origin.core() {
         Some(core) if !matches!(job.work, Work::Host | Work::Hold) => {
             Attempt { origin, core, engine: &core.engines[origin.spot.engine], needs: Needs::default() }
@@ -190,6 +192,7 @@ impl<'a> Attempt<'a> {
                 let waited = unsafe { self.engine.driver.wait(claim.stream(), mark.event) };
                 waited.map(move |()| Ending::Ordered(claim.commit(None))).map_err(|error| self.failed(error))
             }
+            Work::Surrender(owner) => surrender::issue(self, owner, uses, turn),
             Work::Reset => self.keep_order(uses, turn).map(Ending::Ran),
             Work::Nothing | Work::Host | Work::Hold => self.keep_order(uses, turn).map(Ending::Ordered),
         }
@@ -249,7 +252,14 @@ impl<'a> Attempt<'a> {
 /// Ends the job's turns on its data.
 #[inline]
 pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &mut Turn) -> Outcome {
+    if let Some(trace) = job.trace.take() {
+        trace.end(match ending {
+            Ending::Ran(ticket) | Ending::Ordered(ticket) | Ending::Failed(_, Some(ticket)) => Some(ticket),
+            _ => None,
+        });
+    }
     let effect = match &ending {
+        _ if matches!(job.work, Work::Surrender(_)) => Effect::Withdrawn,
         Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.spot.device), Some(*ticket)),
         Ending::Finished => Effect::Ran(Site::Host, None),
         Ending::Ordered(ticket) => Effect::Ordered(*ticket),
@@ -273,6 +283,8 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
     match (job.work, origin.core()) {
         // The closure may own what its launches use.
         (Work::Stream { body, .. }, Some(core)) => core.retire(Tickets::from_iter(issued), body, false),
+        (Work::Follow(event), Some(core)) => core.retire(Tickets::default(), event, false),
+        (Work::Surrender(owner), Some(core)) => core.retire(Tickets::default(), owner, false),
         (Work::Verdict(verdict, _), Some(core)) => {
             let quick = matches!(verdict, Verdict::Reports(_));
             core.retire(Tickets::from_iter(issued), verdict, quick);

@@ -8,11 +8,13 @@ use smallvec::SmallVec;
 use super::segment::Replay;
 use super::turns::Grip;
 use super::verdict::{Judge, Verdict};
-use super::{At, Barrier, Cell, Core, Explain, FlowState, Mark, Spot, StreamBody};
+use super::{At, Barrier, Cell, Core, Explain, FlowState, Spot, StreamBody, Surrendered};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::kernel::{Grid, Kernel};
 use crate::order::{Mode, Site, Ticket, Tickets};
+use crate::reactor::Outside;
+use crate::trace::Traced;
 
 /// A kernel's arguments, each padded to whole words.
 pub(crate) type Words = SmallVec<[u64; 12]>;
@@ -142,7 +144,9 @@ pub(crate) enum Work {
     Hold,
     Replay(Replay),
     /// Runs nothing, after a point in the caller's stream.
-    Follow(Mark),
+    Follow(Outside),
+    /// Takes adopted memory out of its array.
+    Surrender(Surrendered),
     /// Runs nothing and moves no data, but keeps order.
     Nothing,
     /// Runs nothing, and counts as having written its uses.
@@ -164,6 +168,14 @@ impl Work {
 pub(crate) struct Job {
     pub uses: Uses,
     pub work: Work,
+    pub(super) trace: Option<Box<Traced>>,
+}
+
+impl Job {
+    #[inline]
+    pub fn new(uses: Uses, work: Work) -> Self {
+        Self { uses, work, trace: None }
+    }
 }
 
 /// Who submitted a task, and for where.

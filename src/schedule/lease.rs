@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -16,6 +17,7 @@ use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::Site;
 use crate::reactor::Wait;
+use crate::trace::{self, Traced};
 
 /// Turns on some data, with the host's copies in place. Dropping it ends them.
 pub struct Lease {
@@ -30,6 +32,7 @@ pub struct Lease {
     abandoned: Mutex<Vec<usize>>,
     /// It is a replay's, whose parts keep the state of the data themselves.
     hollow: bool,
+    trace: Option<Box<Traced>>,
     /// The turns of the replay that it is part of, which have to outlast its guards.
     _outer: Option<Arc<Lease>>,
 }
@@ -40,6 +43,7 @@ impl Lease {
             hollow: matches!(job.work, Work::Hold),
             _outer: outer,
             uses: job.uses,
+            trace: job.trace,
             addresses,
             exposed: false,
             failure: OnceLock::new(),
@@ -68,6 +72,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        self.trace.take().into_iter().for_each(|trace| trace.end(None));
         let mut turn = Turn::default();
         for used in &mut self.uses.0 {
             let effect = match self.failure.get().or(self.interrupted.get()) {
@@ -106,7 +111,7 @@ impl Request {
             return Err(Error::new(ErrorKind::Unsupported, why).in_task(label, "was refused"));
         }
         let origin = Origin { flow: None, label, spot: Spot::default(), priority: Priority::Normal };
-        match submit(origin, Job { uses, work: Work::Host }, None)? {
+        match submit(origin, Job::new(uses, Work::Host), None)? {
             Accepted::Held(node) => Ok(Self::new(node)),
             // Host access that ends without having been granted has failed.
             Accepted::Done(outcome) => Err(outcome.err().unwrap_or_else(dropped)),
@@ -146,6 +151,7 @@ impl Request {
             }
             None => {
                 lease.exposed = !lease.hollow;
+                lease.trace.iter_mut().for_each(|trace| trace.began = Some(Instant::now()));
                 lease.uses.0.iter_mut().filter(|_| lease.exposed).for_each(Use::expose);
                 Ok(Arc::new(lease))
             }
@@ -194,6 +200,7 @@ impl Holder {
                     return Poll::Ready(Some(failure));
                 }
                 let polled = catch_unwind(AssertUnwindSafe(|| {
+                    let _range = trace::Range::new(origin.label);
                     current::running(&node, &lease, || {
                         if let Some(start) = start.take() {
                             future.set(Some(start(&lease)));

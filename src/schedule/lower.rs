@@ -77,7 +77,7 @@ pub(crate) fn load(core: &Core, items: &[Item]) -> Result<()> {
 }
 
 /// For each item of `range`, the ones that it comes after, counted from the start of the range.
-pub(super) fn edges(tape: &Tape, range: Range<usize>) -> Vec<Vec<usize>> {
+pub(crate) fn edges(tape: &Tape, range: Range<usize>) -> Vec<Vec<usize>> {
     let (mut edges, mut bodies) = (vec![Vec::new(); range.len()], vec![range.clone()]);
     while let Some(body) = bodies.pop() {
         let mut dag = Dag::default();

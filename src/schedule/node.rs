@@ -1,8 +1,8 @@
 //! A task that is held on the host.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -24,6 +24,8 @@ pub(crate) struct Node {
     label: Label,
     spot: Spot,
     priority: Priority,
+    /// The submitter's, in which its closure runs and its failure is logged.
+    span: OnceLock<tracing::Span>,
     /// The turns that it still waits for, plus one until its submitter lets go.
     blockers: AtomicUsize,
     state: Mutex<State>,
@@ -92,11 +94,23 @@ impl Node {
     pub(super) fn new(origin: Origin<'_>) -> Arc<Self> {
         let Origin { flow, label, spot, priority } = origin;
         let blockers = AtomicUsize::new(1);
-        Arc::new(Self { flow: flow.cloned(), label, spot, priority, blockers, state: Mutex::default() })
+        Arc::new(Self {
+            flow: flow.cloned(),
+            label,
+            spot,
+            priority,
+            span: OnceLock::new(),
+            blockers,
+            state: Mutex::default(),
+        })
     }
 
     pub(super) fn origin(&self) -> Origin<'_> {
         Origin { flow: self.flow.as_ref(), label: self.label, spot: self.spot, priority: self.priority }
+    }
+
+    pub(super) fn enter_span(&self) -> Option<tracing::span::Entered<'_>> {
+        self.span.get().map(tracing::Span::enter)
     }
 
     pub(super) fn block(&self) {
@@ -110,6 +124,7 @@ impl Node {
 
     /// Takes the job over from its submitter, and enters the scopes of fences and cancellation.
     pub(super) fn hold(self: &Arc<Self>, job: Job) {
+        self.span.get_or_init(tracing::Span::current);
         let mut state = self.state.lock();
         state.job = Some(job);
         let Some(flow) = &self.flow else { return };
@@ -139,7 +154,7 @@ impl Node {
         let mut state = self.state.lock();
         let (Some(mut job), stopped) = (state.job.take(), state.stopped.clone()) else { return };
         drop(state);
-        let issued = job.work.in_flight();
+        let (issued, _entered) = (job.work.in_flight(), self.enter_span());
         match stopped
             .map_or_else(|| step(&mut job, turn), |failure| Step::Done(Ending::Failed(failure, issued)))
         {

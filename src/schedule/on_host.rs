@@ -36,6 +36,7 @@ pub(super) fn start(mut slots: Addresses, node: Arc<Node>) {
         let (origin, mut turn) = (node.origin(), Turn::default());
         node.work_on(&mut turn, |job, _| {
             job.uses.0.iter_mut().for_each(Use::expose);
+            job.trace.iter_mut().for_each(|trace| trace.began = Some(std::time::Instant::now()));
             core.engines[0].counters.on_host.fetch_add(1, Ordering::Relaxed);
             match run(&core, origin, &job.work, &mut slots) {
                 Ok(()) => Step::Done(Ending::Finished),

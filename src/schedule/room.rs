@@ -72,9 +72,8 @@ impl Window {
 
 /// Those on `device` of a task at `home`, apart from data that has its memory for good.
 fn windows(device: usize, home: Site, uses: &Uses) -> Vec<Window> {
-    let (site, anchored) = (Site::Device(device), |cell: &Cell| {
-        cell.anchor.as_ref().is_some_and(|anchor| anchor.device == device)
-    });
+    let (site, anchored) =
+        (Site::Device(device), |cell: &Cell| cell.anchor().is_some_and(|anchor| anchor.device == device));
     let mut sorted: Vec<_> = uses
         .0
         .iter()

@@ -169,12 +169,18 @@ impl Fill {
         };
         let request = Request { class, waits: &self.waits, home: None, label: None, senior: turn.senior };
         // SAFETY: the target is stale, so nobody uses it, and its pieces will wait for the ticket.
-        let issued = enqueue(core, self.device, &request, |driver, stream| unsafe {
-            match from {
-                Some((route, from)) => driver.copy(stream, route, self.to, from, rows),
-                None => driver.zero(stream, self.to, rows),
-            }
-        });
+        let issued = enqueue(
+            core,
+            self.device,
+            &request,
+            (from.map(|(route, _)| route), rows),
+            |driver, stream| unsafe {
+                match from {
+                    Some((route, from)) => driver.copy(stream, route, self.to, from, rows),
+                    None => driver.zero(stream, self.to, rows),
+                }
+            },
+        );
         let ticket = issued.as_ref().ok().and_then(|issued| issued.as_ref().ok()).copied();
         if let Some(staging) = staging {
             core.retire(Tickets::from_iter(ticket), staging, true);
@@ -215,11 +221,12 @@ impl Fill {
     }
 }
 
-/// Puts one driver call on a lane, if there is room.
+/// Puts one copy or zeroing on a lane, if there is room.
 pub(super) fn enqueue(
     core: &Core,
     device: usize,
     request: &Request<'_>,
+    (route, rows): (Option<Route>, Rows),
     work: impl FnOnce(&dyn Driver, Stream) -> Result<()>,
 ) -> Result<Result<Ticket, Full>> {
     let engine = &core.engines[device];
@@ -230,5 +237,13 @@ pub(super) fn enqueue(
     };
     let issued =
         claim.begin(&core.timelines, request.waits).and_then(|()| work(&*engine.driver, claim.stream()));
-    issued.map(|()| Ok(claim.commit(None))).map_err(|error| engine.timeline.escalate(error))
+    let kind = match route {
+        None => "zero",
+        Some(Route::Up) => "upload",
+        Some(Route::Down) => "download",
+        Some(Route::Local | Route::From(_)) => "peer copy",
+    };
+    issued
+        .map(|()| Ok(claim.commit_copy((kind, rows.width * rows.count))))
+        .map_err(|error| engine.timeline.escalate(error))
 }

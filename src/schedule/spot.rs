@@ -48,6 +48,11 @@ impl Spot {
         if self.on_host { Site::Host } else { Site::Device(self.device) }
     }
 
+    /// How a picture names it, unless it is the host.
+    pub fn title(self, core: &Core) -> Option<String> {
+        (!self.on_host).then(|| format!("{:?}", crate::Place::of_engine(core, self.engine)))
+    }
+
     /// Where the task has been told to use the cell.
     #[inline]
     pub fn wanted(self, cell: &Cell) -> Option<At> {
@@ -60,8 +65,7 @@ impl Spot {
     #[inline]
     pub(super) fn direct<C: Borrow<Arc<Cell>>>(self, core: &Core, used: &mut Use<C>) -> Result<()> {
         let cell = used.cell.borrow();
-        let anchor =
-            cell.anchor.as_ref().filter(|anchor| !self.on_host && anchor.reach & 1 << self.device != 0);
+        let anchor = cell.anchor().filter(|anchor| !self.on_host && anchor.reach & 1 << self.device != 0);
         let site = match (used.at.or(self.wanted(cell)).map(Site::from), anchor) {
             (None, None) => return Ok(()),
             (_, Some(anchor)) => Site::Device(anchor.device),

@@ -126,7 +126,7 @@ impl Staged {
         loop {
             // SAFETY: no other thread has this chunk, and `land` waits for the copy.
             let copy = |driver: &dyn Driver, stream| unsafe { driver.copy(stream, route, to, from, moved) };
-            if let Ok(ticket) = settle::enqueue(core, device, &request, copy)? {
+            if let Ok(ticket) = settle::enqueue(core, device, &request, (Some(route), rows), copy)? {
                 slot.moving = Some((ticket, (at, unpacking)));
                 return Ok(());
             }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
+use super::engine::Engine;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::job::{Addresses, Failure};
 use super::node::Turn;
@@ -36,6 +37,10 @@ impl<'a> StreamRun<'a> {
 
     pub fn device(&self) -> &Device {
         self.core.device_at(self.spot)
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.core.engines[self.spot.engine]
     }
 
     pub fn context(&self) -> usize {

@@ -15,6 +15,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::order::Mode;
 use crate::threads::BriefGuard;
 
+/// A trace shows a writer behind at most this many readers.
+const TRACED_READERS: usize = 4096;
+
 /// What became of a job before `submit` returned.
 pub(crate) enum Accepted {
     Done(Outcome),
@@ -29,6 +32,7 @@ pub(crate) fn submit(origin: Origin<'_>, mut job: Job, credit: Option<&Credit>) 
         .and_then(|()| enqueue(origin, &mut job))
         .map_err(|error| error.in_task(origin.label, "was refused"))?;
 
+    tracing::trace!(task = origin.label.name, site = %origin.label.site, "submitted");
     let mut turn = Turn::default();
     let accepted = match waiting {
         Some(node) => {
@@ -152,6 +156,9 @@ fn same_array(a: &Use, b: &Use) -> bool {
 /// Joins the queue of every piece at once. Returns a node if some turn has to be waited for.
 #[inline]
 fn enqueue(origin: Origin<'_>, job: &mut Job) -> Result<Option<Arc<Node>>> {
+    // A guard is traced by the runtime of its data.
+    let core = origin.core().or_else(|| job.uses.0.first()?.cell.core.get());
+    let mut trace = core.and_then(|core| core.tracer.as_ref()).map(|tracer| tracer.task(origin.label));
     let groups = || job.uses.0.chunk_by(same_array);
     let touches = !matches!(job.work, Work::Nothing);
     let mut states: SmallVec<[BriefGuard<'_, State>; 4]> = SmallVec::new();
@@ -171,6 +178,16 @@ fn enqueue(origin: Origin<'_>, job: &mut Job) -> Result<Option<Arc<Node>>> {
             let (share, mut marks) = (used.mode.share(origin.spot.device), None);
             for index in state.pieces.within(&used.cell.region).filter(|_| used.mode != Mode::Locate) {
                 let piece = &mut state.pieces[index];
+                if let Some(trace) = &mut trace {
+                    let earlier = piece
+                        .users
+                        .get_or_insert_default()
+                        .bound(TRACED_READERS)
+                        .add(trace.id, share)
+                        .iter()
+                        .filter(|&&id| id != trace.id);
+                    trace.after.extend(earlier.map(|&id| (id, used.cell.name())));
+                }
                 piece.promised |= touches && used.mode.writes();
                 marks = piece.mark.as_ref().map(|mark| mark.was_seen() && marks != Some(false)).or(marks);
                 if !piece.turns(used.inner).try_enter(share) {
@@ -183,6 +200,10 @@ fn enqueue(origin: Origin<'_>, job: &mut Job) -> Result<Option<Arc<Node>>> {
         }
     }
     drop(states);
+    if let Some((trace, core)) = trace.as_mut().zip(core) {
+        trace.accepted(origin.spot.title(core).filter(|_| !matches!(job.work, Work::Host | Work::Hold)));
+    }
+    job.trace = trace;
     job.uses.0.iter_mut().zip(forgiving).for_each(|(used, forgives)| used.forgives = forgives);
     Ok(node)
 }

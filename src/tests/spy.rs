@@ -188,6 +188,9 @@ impl Driver for Watched {
         free(address: Address, bytes: usize) = Call::Released(Resource::Memory, address);
         unmap(address: Address, bytes: usize) = Call::Released(Resource::Memory, address);
         adopt(context: usize) -> Result<(u64, Option<Box<dyn Driver>>)> = Call::Other;
+        stamp(stream: Stream) -> Result<Event> = Call::Other;
+        between(from: Event, to: Event) -> Result<Option<f64>> = Call::Other;
+        destroy_stamp(stamp: Event) = Call::Other;
         unpin(address: Address, bytes: usize) = Call::Released(Resource::Pinned, address);
         unload(library: Library) = Call::Released(Resource::Module, library.0 as u64);
         destroy_graph(graph: Executable) = Call::Released(Resource::Graph, graph.0 as u64);

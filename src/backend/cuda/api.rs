@@ -99,6 +99,7 @@ entry_points! {
         fn cuEventDestroy_v2(event: CUevent);
         fn cuEventRecord(event: CUevent, stream: CUstream);
         fn cuEventQuery(event: CUevent);
+        fn cuEventElapsedTime(milliseconds: *mut f32, from: CUevent, to: CUevent);
 
         fn cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const PoolProperties);
         fn cuMemPoolDestroy(pool: CUmemoryPool);

@@ -237,6 +237,34 @@ impl Driver for Cuda {
         }
     }
 
+    unsafe fn stamp(&self, stream: Stream) -> Result<Event> {
+        let (current, mut event) = (self.context.enter_relaxed()?, ptr::null_mut());
+        // SAFETY: the pointer is to a local, and the caller vouches for the stream.
+        unsafe {
+            current.api.cuEventCreate(&mut event, 0)?;
+            current
+                .api
+                .cuEventRecord(event, stream.0 as CUstream)
+                .inspect_err(|_| _ = current.api.cuEventDestroy_v2(event))?;
+        }
+        Ok(Event(event as usize))
+    }
+
+    unsafe fn between(&self, from: Event, to: Event) -> Result<Option<f64>> {
+        let (current, mut milliseconds) = (self.context.enter_relaxed()?, 0.0);
+        // SAFETY: the pointer is to a local, and the caller vouches for the events.
+        match unsafe { current.api.cuEventElapsedTime(&mut milliseconds, from.0 as CUevent, to.0 as CUevent) }
+        {
+            Err(failure) if failure.code == code::NOT_READY => Ok(None),
+            timed => Ok(timed.map(|()| Some(f64::from(milliseconds) * 1e3))?),
+        }
+    }
+
+    unsafe fn destroy_stamp(&self, stamp: Event) {
+        // SAFETY: a stamp is an event.
+        unsafe { self.destroy_event(stamp) }
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Address> {
         self.allocator.allocate(&self.context.enter_relaxed()?, bytes)
     }

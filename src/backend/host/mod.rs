@@ -4,8 +4,9 @@ mod graph;
 mod stream;
 
 use std::alloc::{self, Layout};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -173,6 +174,28 @@ impl Driver for HostDriver {
     unsafe fn query(&self, event: Event) -> Result<bool> {
         // SAFETY: the handle is live.
         unsafe { point(event) }.lock().as_ref().map_or(Ok(true), Point::reached)
+    }
+
+    unsafe fn stamp(&self, stream: Stream) -> Result<Event> {
+        let time = Arc::new(OnceLock::new());
+        // SAFETY: the handle is live.
+        unsafe { worker(stream) }.push(Op::Stamp(Arc::clone(&time)))?;
+        Ok(Event(Arc::into_raw(time) as usize))
+    }
+
+    unsafe fn between(&self, from: Event, to: Event) -> Result<Option<f64>> {
+        // SAFETY: both handles are live.
+        match [from, to].map(|stamp| unsafe { &*(stamp.0 as *const OnceLock<Instant>) }.get()) {
+            [Some(&from), Some(&to)] => {
+                Ok(Some(((to - from).as_secs_f64() - (from - to).as_secs_f64()) * 1e6))
+            }
+            _ => self.fault.get().map_or(Ok(None), |fault| Err(fault.clone())),
+        }
+    }
+
+    unsafe fn destroy_stamp(&self, stamp: Event) {
+        // SAFETY: the handle is a reference that nobody uses again.
+        drop(unsafe { Arc::from_raw(stamp.0 as *const OnceLock<Instant>) });
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -18,6 +18,7 @@ pub(super) type Fault = Arc<OnceLock<Error>>;
 /// Memory named here is valid and unshared while the operation runs, by the seam's contract.
 pub(super) enum Op {
     Wait(Point),
+    Stamp(Arc<OnceLock<Instant>>),
     Copy { to: Address, from: Address, rows: Rows },
     Zero { address: Address, rows: Rows },
     Run(Twin, Box<[u64]>),
@@ -135,6 +136,7 @@ fn run(op: Op, random: &mut Option<fastrand::Rng>) -> Result<()> {
             rows.starts(address, 0)
                 .for_each(|(row, _)| unsafe { (row as *mut u8).write_bytes(0, rows.width) })
         }
+        Op::Stamp(time) => _ = time.set(Instant::now()),
         Op::Run(twin, words) => launch_twin(twin, &words)?,
         Op::Graph(graph) => super::graph::run(&graph, 0..graph.len(), random)?,
     }

@@ -1,0 +1,191 @@
+//! Device memory that belongs to somebody else, as `Data`.
+
+use std::any::{Any, TypeId, type_name};
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::backend::Stream;
+use crate::data::{Data, Element, Shape};
+use crate::device::Backend;
+use crate::error::{Error, ErrorKind, Label, Result};
+use crate::flow::Flow;
+use crate::memory::Buffer;
+use crate::order::Mode;
+use crate::place::Place;
+use crate::reactor::Outside;
+use crate::runtime::Runtime;
+use crate::schedule::{Anchor, Cell, Job, Surrendered, Uses, Work, mark};
+
+/// Where data keeps its owner. It is filled only once nothing can be refused.
+type Slot<O> = Arc<parking_lot::Mutex<Option<O>>>;
+
+/// An error, with the value that the refused call was to take over. `?` turns it into the [`Error`].
+pub struct Refused<T> {
+    error: Error,
+    value: T,
+}
+
+impl<T> Refused<T> {
+    pub(super) fn new(error: Error, value: T) -> Self {
+        Self { error, value }
+    }
+
+    /// Why the call was refused.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The value, unchanged.
+    pub fn into_inner(self) -> T {
+        self.value
+    }
+}
+
+impl<T> From<Refused<T>> for Error {
+    fn from(refused: Refused<T>) -> Self {
+        refused.error
+    }
+}
+
+impl<T> fmt::Debug for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl<T> fmt::Display for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<T> std::error::Error for Refused<T> {}
+
+impl Runtime {
+    /// Makes data of the memory at `address` on the device at index `device`, with no copy. Its tasks come after
+    /// the work that is now on `producer`, a `CUstream`, if there is one.
+    ///
+    /// The data keeps `owner` until it is [given back](Data::give_back), or else drops it on another thread
+    /// after its last task. The memory is never evicted, and does not count towards the budget.
+    ///
+    /// # Safety
+    /// The memory holds the shape's elements, is usable in the device's primary context, and lives as long as
+    /// `owner`. Apart from that work, nothing else uses it while the data has it. On the CPU backend it is
+    /// initialised host memory. `producer` is a live stream of that context.
+    #[track_caller]
+    pub unsafe fn adopt_raw<T: Element, O: Any + Send + Sync>(
+        &self,
+        device: usize,
+        address: u64,
+        shape: impl Into<Shape>,
+        owner: O,
+        producer: Option<*mut c_void>,
+    ) -> Result<Data<T>, Refused<O>> {
+        let after = |stream: *mut c_void| {
+            let driver = &self.core().device(device).map(|_| &self.core().engines[device])?.driver;
+            if driver.device().backend() != Backend::Cuda {
+                return Err(no_streams());
+            }
+            // SAFETY: by the caller's promise.
+            unsafe { mark(driver, Stream(stream as usize)) }
+        };
+        match producer.map(after).transpose() {
+            // SAFETY: by the caller's promise.
+            Ok(after) => unsafe { self.adopt_after(device, address, shape.into(), owner, after) },
+            Err(error) => Err(Refused::new(error, owner)),
+        }
+    }
+
+    /// # Safety
+    /// As for [`adopt_raw`](Self::adopt_raw), with an event for the producer.
+    #[track_caller]
+    pub(super) unsafe fn adopt_after<T: Element, O: Any + Send + Sync>(
+        &self,
+        device: usize,
+        address: u64,
+        shape: Shape,
+        owner: O,
+        after: Option<Outside>,
+    ) -> Result<Data<T>, Refused<O>> {
+        let (core, flow, slot) = (self.core(), self.flow().on(Place::device(device)), Slot::<O>::default());
+        let adopt = || {
+            let len = shape.elements(size_of::<T>())?;
+            let bytes = len * size_of::<T>();
+            if bytes > 0 && (address == 0 || !address.is_multiple_of(align_of::<T>() as u64)) {
+                return Err(Error::invalid(format!(
+                    "the address {address:#x} is null, or not aligned for {}",
+                    type_name::<T>()
+                )));
+            }
+            let origin = flow.origin("adopt", |_| core.check_open())?;
+            let anchor = Anchor::new(device, 1 << device, None, Some(TypeId::of::<O>()));
+            let cell = Cell::anchored(
+                core,
+                bytes,
+                Some(Buffer::foreign(address, bytes, Arc::clone(&slot))),
+                true,
+                anchor,
+            );
+            if let Some(after) = after {
+                let mut uses = Uses::default();
+                uses.push(&cell, Mode::Write);
+                flow.submit(origin, Job::new(uses, Work::Follow(after)))?;
+            }
+            Ok(Data::new(cell, shape, len))
+        };
+        match adopt() {
+            Ok(data) => {
+                *slot.lock() = Some(owner);
+                Ok(data)
+            }
+            Err(error) => Err(Refused::new(error, owner)),
+        }
+    }
+}
+
+pub(super) fn no_streams() -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        "the runtime is on the CPU backend, which has no CUDA streams; start one on the GPU",
+    )
+}
+
+impl<T: Element> Data<T> {
+    /// Gives [adopted](Runtime::adopt) memory back, as the `O` that owned it, once all earlier tasks on the data
+    /// are complete. It then holds the data's contents, and the data has none.
+    ///
+    /// After an error the data is as it was.
+    #[track_caller]
+    pub fn give_back<O: Any + Send + Sync>(&self) -> impl Future<Output = Result<O>> + Send + use<T, O> {
+        let (cell, taken, label) = (self.cell().whole(), Surrendered::default(), Label::here("give_back"));
+        let adopted =
+            cell.core.get().zip(cell.anchor().filter(|anchor| anchor.owner == Some(TypeId::of::<O>())));
+        let task = match adopted {
+            Some((core, anchor)) => {
+                let (flow, mut uses) = (Flow::new(core).on(Place::device(anchor.device)), Uses::default());
+                uses.push(cell, Mode::Amend);
+                let job = Job::new(uses, Work::Surrender(Arc::clone(&taken)));
+                match flow.origin("give_back", |_| Ok(())) {
+                    Ok(origin) => flow.submit(origin, job),
+                    Err(error) => Err(error),
+                }
+            }
+            None => {
+                let message = format!(
+                    "{} holds no adopted `{}`; name the type that was adopted",
+                    cell.describe(),
+                    type_name::<O>()
+                );
+                Err(Error::invalid(message).in_task(label, "was refused"))
+            }
+        };
+        async move {
+            task?.await?;
+            let owner = taken.lock().take().and_then(|owner| owner.downcast::<Slot<O>>().ok());
+            owner
+                .and_then(|owner| owner.lock().take())
+                .ok_or_else(|| Error::invalid("the data's owner is gone"))
+        }
+    }
+}

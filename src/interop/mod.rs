@@ -1,0 +1,8 @@
+//! Working with other crates and libraries.
+
+mod adopt;
+pub(crate) mod cudarc;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+
+pub use adopt::Refused;

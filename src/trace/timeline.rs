@@ -1,0 +1,151 @@
+//! The timeline, which a thread of its own writes in the format of Chrome's tracing.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use futures::channel::oneshot;
+use parking_lot::Mutex;
+
+use super::Traced;
+use super::json::Events;
+use super::writer::Writer;
+use crate::backend::{Driver, Event, Stream};
+use crate::error::{Error, Result};
+use crate::order::{Ticket, Tickets};
+use crate::{exit, threads};
+
+pub(crate) struct Timeline {
+    entries: mpsc::Sender<Entry>,
+    writer: Mutex<Option<JoinHandle<()>>>,
+}
+
+pub(super) enum Entry {
+    /// An engine's title, and a stamp that was reached at the instant.
+    Engine(usize, String, Stamp, Instant),
+    Work(usize, Box<Work>),
+    Task(Box<Traced>, Option<Ticket>, Instant),
+    Flush(oneshot::Sender<()>),
+    End,
+}
+
+/// The time at which a stream reaches a point.
+pub(crate) struct Stamp(Event, Arc<dyn Driver>);
+
+/// What one ticket stands for.
+pub(crate) struct Work {
+    pub ticket: Ticket,
+    pub lane: String,
+    pub start: Stamp,
+    pub end: Stamp,
+    pub waits: Tickets,
+    /// The kind and bytes of a copy, which belongs to no task.
+    pub copy: Option<(&'static str, usize)>,
+}
+
+/// Where one engine reports its work.
+pub(crate) struct Track(usize, mpsc::Sender<Entry>);
+
+impl Stamp {
+    /// # Safety
+    /// The stream is the driver's, and live.
+    pub unsafe fn new(driver: &Arc<dyn Driver>, stream: Stream) -> Result<Self> {
+        // SAFETY: by the caller's promise.
+        Ok(Self(unsafe { driver.stamp(stream) }?, Arc::clone(driver)))
+    }
+
+    /// The microseconds since `base`, a stamp of the same driver. Blocks until it has been reached.
+    pub(super) fn since(&self, base: &Self, idle: &mut dyn FnMut()) -> Option<f64> {
+        loop {
+            let alive = exit::guard();
+            // SAFETY: both are live stamps of this driver.
+            if let Some(micros) = unsafe { self.1.between(base.0, self.0) }.ok()? {
+                return Some(micros);
+            }
+            drop(alive);
+            idle();
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+}
+
+impl Drop for Stamp {
+    fn drop(&mut self) {
+        let _alive = exit::guard();
+        // SAFETY: it is ours alone.
+        unsafe { self.1.destroy_stamp(self.0) };
+    }
+}
+
+impl Track {
+    pub fn add(&self, work: Work) {
+        let _ = self.1.send(Entry::Work(self.0, Box::new(work)));
+    }
+}
+
+/// The path itself for the first runtime of the process that asks for it, and `name.2.json` for the next.
+fn unused(path: &Path) -> PathBuf {
+    static USED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    let mut used = USED.lock();
+    used.push(path.into());
+    match used.iter().filter(|known| *known == path).count() {
+        1 => path.into(),
+        number => {
+            path.with_extension(format!("{number}.{}", path.extension().unwrap_or("json".as_ref()).display()))
+        }
+    }
+}
+
+impl Timeline {
+    pub(super) fn start(path: &Path) -> Result<Self> {
+        let path = unused(path);
+        let events = Events::create(&path).map_err(|error| {
+            Error::invalid(format!(
+                "cannot write the trace to {} ({error}); name another file",
+                path.display()
+            ))
+        })?;
+        let (entries, received) = mpsc::channel();
+        let writer = Writer::new(events);
+        Ok(Self {
+            entries,
+            writer: Mutex::new(Some(threads::spawn("cutask-trace".into(), move || writer.run(&received))?)),
+        })
+    }
+
+    /// Sets an engine's clock by an idle stream. Blocks.
+    ///
+    /// # Safety
+    /// As for [`Stamp::new`].
+    pub unsafe fn track(
+        &self,
+        engine: usize,
+        title: String,
+        driver: &Arc<dyn Driver>,
+        stream: Stream,
+    ) -> Result<Track> {
+        // SAFETY: by the caller's promise.
+        let base =
+            unsafe { Stamp::new(driver, stream).and_then(|base| driver.synchronize(stream).map(|()| base)) }?;
+        self.send(Entry::Engine(engine, title, base, Instant::now()));
+        Ok(Track(engine, self.entries.clone()))
+    }
+
+    pub(super) fn send(&self, entry: Entry) {
+        let _ = self.entries.send(entry);
+    }
+
+    /// Completes when the file has all that has been sent.
+    pub async fn flush(&self) {
+        let (flushed, done) = oneshot::channel();
+        self.send(Entry::Flush(flushed));
+        let _ = done.await;
+    }
+
+    /// Blocks until the file is complete.
+    pub fn finish(&self) {
+        self.send(Entry::End);
+        let _ = self.writer.lock().take().map(|writer| exit::unguarded(|| writer.join()));
+    }
+}
