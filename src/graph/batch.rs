@@ -20,8 +20,8 @@ impl Flow {
         body: impl FnOnce(&Flow) -> Result<()>,
     ) -> Result<Task> {
         let origin = self.origin(kind, |_| Ok(()))?;
-        if self.recorder().is_some() {
-            return body(self).map(|()| self.recorded(origin.label));
+        if let Some(recorder) = self.recorder() {
+            return recorder.all_or_none(|| body(self)).map(|()| self.recorded(origin.label));
         }
         let ((), draft) = self.draft(Runs::Once, body)?;
         let (items, cells) = (&draft.tape.0, &draft.cells);

@@ -86,6 +86,15 @@ impl Recorder {
         pushed.map_err(|error| error.in_task(origin.label, "was refused"))
     }
 
+    /// Takes back what `body` has added if it fails.
+    pub(super) fn all_or_none(&self, body: impl FnOnce() -> Result<()>) -> Result<()> {
+        let len = self.edit(|draft| Ok(draft.tape.0.len()))?;
+        body().inspect_err(|_| {
+            // The items hold the user's closures, which are dropped outside the lock.
+            let _taken = self.edit(|draft| Ok(draft.tape.0.split_off(len.min(draft.tape.0.len()))));
+        })
+    }
+
     /// Adds a control item and its bodies.
     pub(super) fn push_control(
         &self,
