@@ -14,6 +14,7 @@ mod memory;
 mod modules;
 mod moves;
 mod partitions;
+mod places;
 mod refusals;
 mod reports;
 mod stream_tasks;
