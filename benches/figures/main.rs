@@ -38,7 +38,7 @@ async fn run(names: Vec<String>) -> Result {
     graphs::run(&mut bench).await?;
     operations::run(&mut bench).await?;
     spill::run(&mut bench).await?;
-    places::run(&mut bench)?;
+    places::run(&mut bench).await?;
     bench.finish().await
 }
 
