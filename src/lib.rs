@@ -114,4 +114,6 @@ mod manual {
     struct Arithmetic;
     #[doc = include_str!("../docs/partitions.md")]
     struct Partitions;
+    #[doc = include_str!("../docs/places.md")]
+    struct Places;
 }
