@@ -45,6 +45,8 @@ pub enum ErrorKind {
     NotReady,
     /// The runtime has been shut down.
     Shutdown,
+    /// A deadline has passed.
+    Timeout,
 }
 
 /// A refusal or a failure. It is one pointer wide and cheap to clone.
@@ -188,6 +190,11 @@ impl Error {
 
     pub(crate) fn was_seen(&self) -> bool {
         self.root().0.seen.load(Ordering::Relaxed)
+    }
+
+    /// The error that this one wraps.
+    pub(crate) fn inner_cause(&self) -> Option<Self> {
+        self.chain().nth(1).cloned()
     }
 
     fn chain(&self) -> impl Iterator<Item = &Self> {

@@ -77,21 +77,20 @@ pub(crate) fn unguarded<T>(wait: impl FnOnce() -> T) -> T {
 ///
 /// Handlers run last in, first out, so call this once after each library has initialised.
 pub(crate) fn arm() {
-    #[cfg(unix)]
     watch_forks();
     // SAFETY: the handler does not unwind. Registering fails only without memory, and exit then
     // merely does not wait.
     unsafe { libc::atexit(on_exit) };
 }
 
-/// Whether this process was forked from one that had called [`arm`].
+/// Whether this process was forked from one that had a runtime or used CUDA.
 #[inline]
 pub(crate) fn forked() -> bool {
     FORKED.load(Ordering::Relaxed)
 }
 
-#[cfg(unix)]
-fn watch_forks() {
+/// Makes [`forked`] tell the truth from now on.
+pub(crate) fn watch_forks() {
     static WATCHING: AtomicBool = AtomicBool::new(false);
 
     extern "C" fn in_child() {

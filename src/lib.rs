@@ -66,7 +66,7 @@ pub use data::{
 };
 pub use device::{Backend, Device, Feature};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use flow::{Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task};
+pub use flow::{CancelOnDrop, Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task};
 pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use interop::Refused;

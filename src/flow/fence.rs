@@ -40,6 +40,7 @@ impl Fence {
     /// Like `poll`, but a failure does not count as handed to the user.
     pub(crate) fn poll_unseen(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { barrier, issued, core } = self;
+        core.check_process()?;
         let (wait, failure) = match issued {
             Some(issued) => issued,
             None => {

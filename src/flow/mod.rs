@@ -1,5 +1,6 @@
 //! Lanes to submit tasks to, and the futures that they return.
 
+mod cancel;
 mod fence;
 mod host;
 mod origin;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub use cancel::CancelOnDrop;
 pub use fence::Fence;
 pub use permit::Permit;
 pub use pipeline::Pipeline;
@@ -196,7 +198,7 @@ impl Flow {
     /// Stops every task of the flow that has not reached the device, and refuses new ones for good.
     ///
     /// A running async host task is dropped at its next `await`. What the stopped tasks would have
-    /// written counts as failed, so tasks that read it fail too, in any flow.
+    /// written counts as failed, so tasks that read it fail too, in any flow. Their errors name that data.
     pub fn cancel(&self) {
         self.state.cancel();
     }

@@ -81,6 +81,7 @@ impl Task {
 
 impl<T> Task<T> {
     fn poll_stage(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.flow.core.check_process()?;
         loop {
             self.stage = match &mut self.stage {
                 Stage::Failed(error) => return Poll::Ready(Err(error.clone())),

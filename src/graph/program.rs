@@ -114,6 +114,31 @@ impl Snapshot {
         Ok(())
     }
 
+    /// The same tasks, with those of failed devices moved to the host, if that has been asked for and they can be.
+    fn fallen_back(&self) -> Option<Self> {
+        let core = Some(&self.program.core).filter(|core| core.settings.fallback && core.faults.any())?;
+        let fault = |item: &Item| {
+            core.engines[item.spot.engine].timeline.health().err().filter(|_| !item.spot.on_host)
+        };
+        let first = self.tape.0.iter().find_map(fault)?;
+        let mut tape = Tape::clone(&self.tape);
+        for item in tape.0.iter_mut().filter(|item| fault(item).is_some()) {
+            match &item.op {
+                Op::Kernel { kernel, .. } => _ = kernel.0.twin?,
+                Op::Stream(_) => return None,
+                _ => {}
+            }
+            item.spot.on_host = true;
+            item.uses.iter_mut().for_each(|used| used.at = None);
+        }
+        core.note_fallback(&first);
+        Some(Self {
+            program: Program::new(core, &tape, Streams::Driven),
+            tape: Arc::new(tape),
+            cells: Arc::clone(&self.cells),
+        })
+    }
+
     #[track_caller]
     pub fn submit(self, flow: &Flow, kind: &'static str) -> Result<Task> {
         let origin = flow.origin(kind, |_| match Arc::ptr_eq(flow.core(), &self.program.core) {
@@ -125,6 +150,9 @@ impl Snapshot {
                 .append(origin, &self.tape, &self.cells)
                 .map_err(|error| error.in_task(origin.label, "was refused"))?;
             return Ok(flow.recorded(origin.label));
+        }
+        if let Some(on_host) = self.fallen_back() {
+            return on_host.submit(flow, kind);
         }
         let uses = resolve(&self.program.uses, &self.cells);
         match &self.program.steps[..] {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 use super::{Buffer, Charge, FreeList, Levels, Owner, size_class};
-use crate::backend::{ALIGN, Address, Driver};
+use crate::backend::{ALIGN, Address, Driver, Priority, Rows, Stream};
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::threads::Cleaner;
@@ -33,6 +33,8 @@ pub(crate) struct DevicePool {
     leaving: AtomicUsize,
     /// How many threads are making room, which others must not take.
     pressing: AtomicUsize,
+    /// The stream that zeroes blocks, if they are zeroed between uses.
+    scrubber: Option<Stream>,
     cleaner: Cleaner,
     driver: Arc<dyn Driver>,
 }
@@ -54,10 +56,16 @@ impl Drop for Pressing<'_> {
 }
 
 impl DevicePool {
-    pub fn new(driver: Arc<dyn Driver>, budget: Option<usize>, cleaner: Cleaner) -> Arc<Self> {
+    pub fn new(
+        driver: Arc<dyn Driver>,
+        budget: Option<usize>,
+        zeroes: bool,
+        cleaner: Cleaner,
+    ) -> Result<Arc<Self>> {
+        let scrubber = zeroes.then(|| driver.create_stream(Priority::High)).transpose()?;
         let all = Some(driver.device().memory as usize).filter(|&all| all > 0).unwrap_or(isize::MAX as usize);
         let (budget, [leaving, pressing]) = (budget.unwrap_or(all).min(all), Default::default());
-        Arc::new(Self { budget, account: Mutex::default(), leaving, pressing, cleaner, driver })
+        Ok(Arc::new(Self { budget, account: Mutex::default(), leaving, pressing, scrubber, cleaner, driver }))
     }
 
     #[inline]
@@ -110,7 +118,8 @@ impl DevicePool {
         let mut account = self.account.lock();
         let cached = account.cache.pop(capacity);
         let fits = capacity <= self.budget - account.live - account.cache.bytes;
-        (cached.is_some() || (fits && pooled && bytes <= QUICK)).then(|| account.charge(capacity))?;
+        (cached.is_some() || (fits && pooled && bytes <= QUICK && self.scrubber.is_none()))
+            .then(|| account.charge(capacity))?;
         drop(account);
         self.own(cached.map_or_else(|| self.driver.allocate(capacity), Ok), capacity).ok()
     }
@@ -139,7 +148,20 @@ impl DevicePool {
             }
             _ => Err(error),
         });
-        self.own(allocated, capacity)
+        let scrubbed = |address| {
+            self.scrub(address, capacity)
+                .map(|()| address)
+                .inspect_err(|_| self.free(vec![(address, capacity)]))
+        };
+        self.own(allocated.and_then(scrubbed), capacity)
+    }
+
+    /// Zeroes memory that nothing is using, if this pool does that. Blocks.
+    pub fn scrub(&self, address: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the stream lives as long as the pool, and this waits for it.
+        self.scrubber.map_or(Ok(()), |stream| unsafe {
+            self.driver.zero(stream, address, Rows::flat(bytes)).and(self.driver.synchronize(stream))
+        })
     }
 
     /// Frees an unused block of this pool, and goes on counting its bytes. Blocks.
@@ -166,6 +188,24 @@ impl DevicePool {
     }
 
     pub(super) fn give_back(self: &Arc<Self>, address: Address, capacity: usize, expected: bool) {
+        if self.scrubber.is_none() {
+            return self.cache(address, capacity, expected);
+        }
+        if !expected {
+            self.expect_back(capacity);
+        }
+        let pool = Arc::clone(self);
+        self.cleaner.run(move || match pool.scrub(address, capacity) {
+            Ok(()) => pool.cache(address, capacity, true),
+            Err(_) => {
+                pool.free(vec![(address, capacity)]);
+                pool.refund(capacity);
+                pool.leaving.fetch_sub(capacity, SeqCst);
+            }
+        });
+    }
+
+    fn cache(self: &Arc<Self>, address: Address, capacity: usize, expected: bool) {
         let mut account = self.account.lock();
         (account.live, account.returns) = (account.live - capacity, account.returns + 1);
         account.cache.push(address, capacity);
@@ -206,5 +246,7 @@ impl Account {
 impl Drop for DevicePool {
     fn drop(&mut self) {
         self.trim();
+        // SAFETY: it is idle, as each use waits for it.
+        self.scrubber.into_iter().for_each(|stream| unsafe { self.driver.destroy_stream(stream) });
     }
 }

@@ -115,5 +115,6 @@ fn allocate(core: &Arc<Core>, bytes: usize, grid: &PlaceGrid, placement: Placeme
     let buffer = (bytes > 0)
         .then(|| Buffer::mapped(&core.engines[device].driver, &runs, &users, charges))
         .transpose()?;
+    buffer.iter().try_for_each(|buffer| core.engines[device].memory.scrub(buffer.address(), bytes))?;
     Ok(Cell::anchored(core, bytes, buffer, false, Anchor::new(device, reach, Some(placement), None)))
 }

@@ -98,6 +98,10 @@ impl Place {
     /// What it is in this runtime. Any device is the first for now.
     pub(crate) fn spot(&self, core: &Core) -> Result<Spot> {
         let (engine, device) = match self.kind {
+            Kind::Device(index) if core.settings.fallback && index >= core.devices.len() => {
+                core.device(index).inspect_err(|absent| core.note_fallback(absent)).ok();
+                return Self::host().spot(core);
+            }
             Kind::Any | Kind::Host => (0, 0),
             Kind::Device(index) => core.device(index).map(|_| (index, index))?,
             Kind::Context { runtime, engine, device } if runtime == core.id => (engine, device),

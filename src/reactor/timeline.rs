@@ -1,7 +1,7 @@
 //! One device's lanes, and what is known of their progress.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 use std::thread::Thread;
 
@@ -13,18 +13,24 @@ use super::lane::{Class, DEPTH, Key, LANES, Lane, Waiter};
 use super::outside::Outsiders;
 use super::{Haste, Waiting};
 use crate::backend::{Driver, Event, Priority, Stream};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::Ticket;
 use crate::trace::{self, Track};
 
 /// How many tasks a fault's message names.
 const NAMED: usize = 8;
 
+/// Told of the fault just before anybody else can see it. It does not block.
+type Alarm = Box<dyn Fn(&Error) + Send + Sync>;
+
 pub(crate) struct Timeline {
     pub(super) lanes: Vec<Lane>,
     pub(super) waiting: Waiting,
     pub(super) forecast: Forecast,
     fault: OnceLock<Error>,
+    alarm: Alarm,
+    /// The timelines in its context, itself included, any of whose tasks can cause its fault.
+    pub family: Arc<Mutex<Vec<Weak<Timeline>>>>,
     /// Ticks with each piece of work, to find the least recently used lane.
     pub(super) clock: CachePadded<AtomicU64>,
     /// The prompt waiters of all lanes.
@@ -44,12 +50,14 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     /// The timeline of engine `index`.
-    pub fn new(driver: Arc<dyn Driver>, index: usize, waiting: Waiting) -> Result<Self> {
+    pub fn new(driver: Arc<dyn Driver>, index: usize, waiting: Waiting, alarm: Alarm) -> Result<Self> {
         let mut timeline = Self {
             lanes: Vec::with_capacity(LANES),
             waiting,
             forecast: Forecast::new(),
             fault: OnceLock::new(),
+            alarm,
+            family: Arc::default(),
             clock: CachePadded::default(),
             prompt: CachePadded::default(),
             reactor: OnceLock::new(),
@@ -86,9 +94,23 @@ impl Timeline {
     /// Fails the device, and returns its first fault. The caller holds no lane.
     #[cold]
     pub fn fail(&self, cause: Error) -> Error {
-        let fault = self.fault.get_or_init(|| {
+        self.latch(|| {
             let device = self.driver.device();
             cause.reclassify(ErrorKind::DeviceFault, format!("{device} has failed{}", self.suspects()))
+        })
+    }
+
+    /// Fails its whole family with a fault that one of them has.
+    pub fn fail_family(&self, fault: &Error) {
+        let family: Vec<_> = self.family.lock().iter().filter_map(Weak::upgrade).collect();
+        family.iter().for_each(|timeline| drop(timeline.latch(|| fault.clone())));
+    }
+
+    fn latch(&self, fault: impl FnOnce() -> Error) -> Error {
+        let fault = self.fault.get_or_init(|| {
+            let fault = fault();
+            (self.alarm)(&fault);
+            fault
         });
         self.poke();
         fault.clone()
@@ -100,8 +122,9 @@ impl Timeline {
     }
 
     fn suspects(&self) -> String {
-        let mut names = Vec::new();
-        for lane in &self.lanes {
+        let (mut names, family): (_, Vec<_>) =
+            (Vec::new(), self.family.lock().iter().filter_map(Weak::upgrade).collect());
+        for lane in family.iter().flat_map(|timeline| &timeline.lanes) {
             let tail = lane.tail.lock();
             for label in (lane.completed() + 1..=lane.issued()).filter_map(|at| tail.labels[Lane::slot(at)]) {
                 let name = label.to_string();
@@ -233,6 +256,15 @@ impl Timeline {
     #[inline]
     pub fn now(&self) -> u64 {
         self.clock.load(Ordering::Relaxed)
+    }
+
+    /// The task at the head of each lane.
+    pub fn heads(&self) -> Vec<(Ticket, Label)> {
+        let head = |lane: &Lane| {
+            let sequence = Some(lane.completed() + 1).filter(|&next| next <= lane.issued())?;
+            Some((Ticket::new(lane.number, sequence), lane.tail.try_lock()?.labels[Lane::slot(sequence)]?))
+        };
+        self.lanes.iter().filter_map(head).collect()
     }
 
     pub fn in_flight(&self) -> usize {

@@ -3,6 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 
@@ -56,6 +57,9 @@ impl Default for Builder {
             device_control_flow: true,
             trace: env::var_os("CUTASK_TRACE").filter(|file| !file.is_empty()).map(Into::into),
             task_graph: false,
+            fallback: false,
+            zero_memory: false,
+            slow_task: Some(Duration::from_secs(10)),
             driver_major: None,
             no_gpu: None,
             executor: None,
@@ -113,6 +117,27 @@ impl Builder {
     /// With `false`, the host drives all loops and branches, as it does on a driver older than 12.4.
     pub fn device_control_flow(mut self, on_device: bool) -> Self {
         self.settings.device_control_flow = on_device;
+        self
+    }
+
+    /// Lets kernels with a Rust twin go on on the CPU after a GPU error, and when the GPU or device that was
+    /// asked for is absent. The [`Report`](super::Report) says so. By default they fail.
+    pub fn fallback(mut self, allow: bool) -> Self {
+        self.settings.fallback = allow;
+        self
+    }
+
+    /// Zeroes device memory between uses, so that no task can see what other data left there. It costs a write
+    /// of each block, and a hand-over for each that is not cached.
+    pub fn zero_memory(mut self, zero: bool) -> Self {
+        self.settings.zero_memory = zero;
+        self
+    }
+
+    /// Logs a `tracing` warning for each task that runs longer than this, and for each guard that keeps a task
+    /// waiting as long. The default is ten seconds.
+    pub fn slow_task(mut self, limit: Option<Duration>) -> Self {
+        self.settings.slow_task = limit;
         self
     }
 
@@ -177,6 +202,12 @@ impl Builder {
         if self.settings.max_held == 0 {
             return Err(Error::invalid("with `max_held(0)` every task would be refused; allow at least one"));
         }
+        if crate::exit::forked() {
+            return Err(Error::new(
+                ErrorKind::Unavailable,
+                "a forked child cannot start a runtime after its parent has; exec first",
+            ));
+        }
         self.settings.built_on = Handle::try_current().ok();
         let cleaner = Cleaner::start()?;
         let started = cleaner.clone().ask(move || self.start(cleaner)).await;
@@ -188,6 +219,7 @@ impl Builder {
     /// Blocks.
     fn start(mut self, cleaner: Cleaner) -> Result<Arc<Core>> {
         let forced = self.backend.map_or_else(forced_by_environment, |backend| Ok(Some(backend)))?;
+        let mut absent = None;
         let drivers = match forced {
             Some(Backend::Host) => self.open_host()?,
             None if self.gpus.is_none() && Probe::new().unavailable().is_some() => {
@@ -197,11 +229,19 @@ impl Builder {
                 }
                 self.open_host()?
             }
-            _ => self.open_gpus()?,
+            _ => match self.open_gpus() {
+                Err(error) if self.settings.fallback && error.kind() != ErrorKind::InvalidInput => {
+                    self.settings.no_gpu = Probe::new().unavailable().cloned();
+                    absent = Some(error);
+                    self.open_host()?
+                }
+                opened => opened?,
+            },
         };
         #[cfg(test)]
         let drivers = spy::apply(self.wrap, drivers);
         Core::start(drivers, self.settings, cleaner)
+            .inspect(|core| absent.iter().for_each(|why| core.note_fallback(why)))
     }
 
     fn open_host(&mut self) -> Result<Vec<Arc<dyn Driver>>> {

@@ -2,12 +2,12 @@
 
 mod builder;
 mod counters;
+mod ending;
 mod report;
 mod usage;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 pub use builder::Builder;
 pub use counters::Counters;
@@ -17,7 +17,7 @@ pub use usage::Usage;
 
 use crate::data::{Data, Element, Shape};
 use crate::device::{Backend, Device};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::flow::{Fence, Flow, Pipeline};
 use crate::kernel::Kernel;
 use crate::place::Place;
@@ -160,35 +160,6 @@ impl Runtime {
     /// How much memory a place uses now. A context shares its device's, and for the host it is pinned memory.
     pub fn usage(&self, place: &Place) -> Result<Usage> {
         place.definite(&self.core).map(|spot| Usage::of(&self.core, spot.site()))
-    }
-
-    /// Gives cached device memory and unused pinned memory back to the system.
-    pub async fn trim(&self) {
-        let core = Arc::clone(&self.core);
-        let _ = self.core.cleaner.ask(move || core.trim()).await;
-    }
-
-    /// Refuses new tasks, waits for all others, gives unused memory back, and reports.
-    ///
-    /// It returns the first failure that nobody has been handed, if there is one. It can be called
-    /// again. Data stays readable through guards afterwards.
-    pub async fn shutdown(&self) -> Result<Report> {
-        let core = &self.core;
-        crate::schedule::refuse_inside("the shutdown of its runtime", core)?;
-        core.closed.store(true, Ordering::SeqCst);
-        core.admission.interrupt();
-        let mut fence = self.fence();
-        let drained = std::future::poll_fn(|cx| fence.poll_unseen(cx)).await;
-
-        self.trim().await;
-        if let Some(timeline) = core.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
-            timeline.flush().await;
-        }
-        let faults = core.all_engines().filter_map(|engine| engine.timeline.health().err());
-        let drained = drained.err().filter(|error| error.kind() != ErrorKind::Cancelled);
-        let failures = core.unseen(None).into_iter().chain(drained).chain(faults);
-        let first = failures.filter(|error| !error.was_seen()).map(Error::seen).reduce(|first, _| first);
-        first.map_or_else(|| Ok(self.report()), Err)
     }
 }
 

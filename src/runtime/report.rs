@@ -42,7 +42,7 @@ impl Report {
             bytes_uploaded: sum(|counters| &counters.uploaded),
             bytes_downloaded: sum(|counters| &counters.downloaded),
             fallback_reason: core.settings.no_gpu.clone(),
-            first_gpu_error: core.first_driver_error.get().cloned().or_else(fault),
+            first_gpu_error: core.first_gpu_error.get().cloned().or_else(fault),
         }
     }
 
@@ -98,7 +98,7 @@ impl Report {
         self.fallback_reason.as_ref()
     }
 
-    /// The first error that a GPU's driver reported.
+    /// The first error that a GPU's driver reported, or that made work [fall back](super::Builder::fallback).
     pub fn first_gpu_error(&self) -> Option<&Error> {
         self.first_gpu_error.as_ref()
     }

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
@@ -12,6 +13,8 @@ use tokio::runtime::Handle;
 use super::Spot;
 use super::admission::Admission;
 use super::engine::{Engine, Purpose};
+use super::fault::Faults;
+use super::watchdog::{self, Running};
 use crate::backend::Driver;
 use crate::backend::host::HostDriver;
 use crate::device::Device;
@@ -43,6 +46,9 @@ pub(crate) struct Settings {
     pub device_control_flow: bool,
     pub trace: Option<PathBuf>,
     pub task_graph: bool,
+    pub fallback: bool,
+    pub zero_memory: bool,
+    pub slow_task: Option<Duration>,
     pub driver_major: Option<u32>,
     /// Why the runtime fell back to the CPU.
     pub no_gpu: Option<Unavailable>,
@@ -52,13 +58,11 @@ pub(crate) struct Settings {
 
 /// Those of the devices come first.
 type Engines = Arc<boxcar::Vec<Arc<Engine>>>;
-type Quarantine = Arc<Mutex<Vec<Box<dyn Send>>>>;
 
 /// Everything that has to be released in order.
 struct Resources {
     tracer: Option<Arc<Tracer>>,
-    /// What work on a failed device may still be using.
-    quarantine: Quarantine,
+    faults: Arc<Faults>,
     pinned: Arc<PinnedPool>,
     timelines: Timelines,
     engines: Engines,
@@ -85,8 +89,11 @@ pub(crate) struct Core {
     pub flows: CachePadded<AtomicUsize>,
     /// First causes by device, until somebody is handed them.
     unseen: Mutex<Vec<(usize, Error)>>,
-    pub first_driver_error: std::sync::OnceLock<Error>,
-    quarantine: Quarantine,
+    pub first_gpu_error: OnceLock<Error>,
+    pub faults: Arc<Faults>,
+    pub(super) running: Arc<Running>,
+    /// Dropping it ends the watchdog's thread.
+    watchdog: OnceLock<mpsc::Sender<()>>,
     pub cleaner: Cleaner,
     /// Last, so that it hands over the last references to all of the above.
     _release: Release,
@@ -96,14 +103,15 @@ impl Core {
     /// Blocks.
     pub fn start(drivers: Vec<Arc<dyn Driver>>, settings: Settings, cleaner: Cleaner) -> Result<Arc<Self>> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
+        exit::watch_forks();
         let first = drivers.first().ok_or_else(|| Error::invalid("a runtime needs at least one device"))?;
         let pinned = PinnedPool::new(Arc::clone(first), settings.pinned_limit);
-        let (quarantine, timelines, engines) =
-            (Quarantine::default(), Timelines::default(), Engines::default());
+        let (faults, timelines, engines) =
+            (Arc::<Faults>::default(), Timelines::default(), Engines::default());
         let tracer = Tracer::start(settings.trace.as_deref(), settings.task_graph)?;
         let resources = Resources {
             tracer: tracer.clone(),
-            quarantine: Arc::clone(&quarantine),
+            faults: Arc::clone(&faults),
             pinned: Arc::clone(&pinned),
             timelines: timelines.clone(),
             engines: Arc::clone(&engines),
@@ -131,14 +139,24 @@ impl Core {
             closed: AtomicBool::new(false),
             flows: CachePadded::default(),
             unseen: Mutex::default(),
-            first_driver_error: std::sync::OnceLock::new(),
-            quarantine,
+            first_gpu_error: OnceLock::new(),
+            faults,
+            running: Arc::default(),
+            watchdog: OnceLock::new(),
             cleaner: cleaner.clone(),
             _release: Release { resources: Some(resources), cleaner },
         });
+        core.faults.core.get_or_init(|| Arc::downgrade(&core));
+        if let Some(limit) = core.settings.slow_task {
+            let _ = core.watchdog.set(watchdog::start(Arc::downgrade(&core), limit)?);
+        }
         for (index, driver) in drivers.into_iter().enumerate() {
-            let memory =
-                DevicePool::new(Arc::clone(&driver), core.settings.memory_budget, core.cleaner.clone());
+            let memory = DevicePool::new(
+                Arc::clone(&driver),
+                core.settings.memory_budget,
+                core.settings.zero_memory,
+                core.cleaner.clone(),
+            )?;
             core.add_engine(driver, index, memory, None)?;
         }
         Ok(core)
@@ -213,9 +231,9 @@ impl Core {
 
     pub fn retire_with(&self, haste: Haste, tickets: Tickets, payload: impl Send + 'static, quick: bool) {
         let cleaner = (!quick).then(|| self.cleaner.clone());
-        let quarantine = Arc::clone(&self.quarantine);
+        let faults = Arc::clone(&self.faults);
         self.timelines.after(tickets, haste, move |done| match (done, cleaner) {
-            (Err(_), _) => quarantine.lock().push(Box::new(payload)),
+            (Err(_), _) => faults.confine(Box::new(payload)),
             (Ok(()), Some(cleaner)) => cleaner.run(|| drop(payload)),
             (Ok(()), None) => drop(payload),
         });
@@ -231,7 +249,7 @@ impl Core {
     pub fn note_failure(&self, device: usize, error: &Error) {
         tracing::debug!(%error, "a task failed");
         if error.driver_code().is_some() {
-            let _ = self.first_driver_error.set(error.clone());
+            let _ = self.first_gpu_error.set(error.clone());
         }
         let mut unseen = self.unseen.lock();
         let seen: Vec<_> = unseen.extract_if(.., |(_, error)| error.was_seen()).collect();
@@ -289,7 +307,7 @@ impl Resources {
             .iter()
             .filter_map(|tracer| tracer.timeline.as_ref())
             .for_each(|timeline| timeline.finish());
-        threads::contain(|| drop(std::mem::take(&mut *self.quarantine.lock())));
+        self.faults.release();
     }
 
     /// Memory goes first, and the contexts on a device before the device.

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::Core;
 use super::dispatcher::Dispatcher;
+use super::fault::Aftermath;
 use super::library::Library;
 use super::room::Room;
 use super::scope::Scope;
@@ -34,6 +35,7 @@ pub(crate) struct Engine {
     pub dispatcher: Arc<Dispatcher>,
     pub scopes: [CachePadded<Scope>; SHARDS],
     pub counters: CachePadded<Tally>,
+    pub aftermath: Aftermath,
     pub(super) threads: Mutex<Vec<JoinHandle<()>>>,
     /// It runs in a context of the caller's.
     pub is_foreign: bool,
@@ -103,17 +105,28 @@ impl Core {
         library: Option<Arc<Library>>,
     ) -> Result<usize> {
         let index = self.engines.count();
-        let mut timeline = Timeline::new(Arc::clone(&driver), index, self.settings.waiting)?;
+        let faults = Arc::clone(&self.faults);
+        let alarm = Box::new(move |fault: &Error| faults.raise(index, fault.clone()));
+        let mut timeline = Timeline::new(Arc::clone(&driver), index, self.settings.waiting, alarm)?;
         if let Some(trace) = self.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
             let context = if index == device { String::new() } else { format!(", context {index}") };
             timeline.trace(trace, index, format!("{}{context}", driver.device()))?;
         }
+        let (ordinal, is_foreign) = (driver.device().ordinal(), index != device && library.is_none());
+        // A primary context fails with its green contexts, and with the same GPU opened again.
+        let related = |other: &&Arc<Engine>| {
+            !is_foreign && !other.is_foreign && other.driver.device().ordinal() == ordinal
+        };
+        if let Some(other) = self.all_engines().find(related) {
+            timeline.family = Arc::clone(&other.timeline.family);
+        }
         let timeline = Arc::new(timeline);
+        timeline.family.lock().push(Arc::downgrade(&timeline));
         self.timelines.push(Arc::clone(&timeline));
         self.engines.push(Arc::new(Engine {
             device,
             memory,
-            is_foreign: index != device && library.is_none(),
+            is_foreign,
             cudarc: Mutex::default(),
             room: Room::default(),
             library: library.unwrap_or_else(|| Arc::new(Library::new(Arc::clone(&driver)))),
@@ -121,6 +134,7 @@ impl Core {
             timeline,
             scopes: Default::default(),
             counters: CachePadded::default(),
+            aftermath: Aftermath::default(),
             threads: Mutex::default(),
             driver,
         }));

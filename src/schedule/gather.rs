@@ -97,6 +97,13 @@ impl Needs {
                     continue;
                 }
             }
+            let failed = cell.core.get().filter(|core| core.faults.any());
+            if let Some(core) = failed {
+                state
+                    .pieces
+                    .within(&cell.region)
+                    .for_each(|index| core.shun_failed(&mut state.pieces[index]));
+            }
             check(origin, used, &state, site.is_some())?;
             let pieces = state.pieces.within(&cell.region);
             // Eviction takes no turn, so its copies can be under way.
@@ -135,12 +142,21 @@ impl Needs {
                     continue;
                 }
             }
+            if let Some(core) = failed.filter(|_| mode != Mode::Locate) {
+                pieces
+                    .clone()
+                    .try_for_each(|index| core.follow_failed(&state.pieces[index], mode, &mut self.waits))?;
+            }
             let claims = mode.writes() && !std::mem::replace(&mut used.grip.claims, true);
             for index in pieces.filter(|_| mode != Mode::Locate) {
                 let piece = &mut state.pieces[index];
                 piece.claims += u32::from(claims);
-                self.waits.extend(site.and_then(|site| piece.copies.valid_at(site)).flatten());
-                self.follow(&piece.history, mode);
+                self.waits.extend(
+                    site.filter(|_| mode.reads()).and_then(|site| piece.copies.valid_at(site)).flatten(),
+                );
+                if failed.is_none() {
+                    self.follow(&piece.history, mode);
+                }
             }
             return Ok(address);
         }

@@ -29,9 +29,7 @@ pub(super) fn provide(
     if state.allocating {
         return Err(Obstacle::Settling(Arc::clone(cell)).into());
     }
-    // A guard has no flow, so nothing has checked this yet.
     let core = cell.core.get();
-    core.map_or(Ok(()), |core| core.check_process()).map_err(failed)?;
     // What its last user left there must not show, unless a copy is about to replace all of it.
     let copied =
         |piece: &mut super::array::Piece| !piece.copies.is_zeros() && piece.copies.source().is_some();

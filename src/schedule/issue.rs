@@ -15,7 +15,10 @@ use super::staged::Staged;
 use super::stream::Lent;
 use super::turns::Effect;
 use super::verdict::{self, Reports, Verdict};
-use super::{Cell, Core, Job, Node, Origin, Outcome, Uses, Work, launch, on_host, room, stream, surrender};
+use super::{
+    Barrier, Cell, Core, Job, Node, Origin, Outcome, Spot, Uses, Work, launch, on_host, room, stream,
+    surrender,
+};
 use crate::error::{Error, Label, Result};
 use crate::kernel::Kernel;
 use crate::order::{Site, Ticket, Tickets};
@@ -51,6 +54,8 @@ pub(super) enum Obstacle {
     Pinning(Pinning),
     /// Memory on a device.
     Room(usize),
+    /// The end of all that a failed engine was running.
+    Quiet(Arc<Engine>),
     /// Nothing any more.
     None,
     Code(Kernel),
@@ -97,6 +102,7 @@ impl Obstacle {
             Self::Staged(fill) => Staged::start(*fill, |error, turn| node.resume(error, turn)),
             Self::Pinning(pinning) => pinning.start(node),
             Self::Room(device) => room::join_line(device, node),
+            Self::Quiet(engine) => engine.aftermath.hold(node, turn),
             Self::None => turn.push(node),
             Self::Code(kernel) => super::library::load(kernel, node, turn),
             Self::Lane(engine, lane) => engine.dispatcher.park(lane, node),
@@ -128,14 +134,21 @@ pub(super) struct Attempt<'a> {
 #[inline]
 pub(super) fn step(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Step {
     let _range = trace::Range::new(origin.label);
-    let stepped = match origin.core() {
-        Some(core) if !matches!(job.work, Work::Host | Work::Hold) => {
-            Attempt { origin, core, engine: &core.engines[origin.spot.engine], needs: Needs::default() }
-                .run(job, turn)
-        }
-        _ => grant(origin, job, turn),
+    let Some(core) = origin.core().filter(|_| !matches!(job.work, Work::Host | Work::Hold)) else {
+        return grant(origin, job, turn).map_or_else(|step| step, Step::Done);
     };
-    stepped.map_or_else(|step| step, Step::Done)
+    loop {
+        let origin =
+            Origin { spot: Spot { on_host: origin.spot.on_host || job.fallen, ..origin.spot }, ..origin };
+        let mut attempt =
+            Attempt { origin, core, engine: &core.engines[origin.spot.engine], needs: Needs::default() };
+        let step = attempt.run(job, turn).map_or_else(|step| step, Step::Done);
+        match &step {
+            Step::Done(Ending::Failed(Failure { cause, first: true, .. }, _))
+                if !origin.spot.on_host && job.fall_back(core, cause) => {}
+            _ => return step,
+        }
+    }
 }
 
 fn grant(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
@@ -153,7 +166,7 @@ fn grant(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Result<Ending, S
 impl<'a> Attempt<'a> {
     #[inline]
     fn run(&mut self, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
-        if self.origin.spot.on_host && matches!(job.work, Work::Kernel { .. } | Work::Stream { .. }) {
+        if self.origin.spot.on_host && !matches!(job.work, Work::Prefetch | Work::Prepare(_)) {
             return on_host::issue(self, job, turn);
         }
         let (origin, uses) = (self.origin, &mut job.uses);
@@ -173,12 +186,7 @@ impl<'a> Attempt<'a> {
             }
             Work::Prepare(kernel) => self.code(*kernel).map(|_| Ending::Passed(Tickets::default())),
             Work::After(barrier) => {
-                let (tickets, failure) = barrier.outcome().map_err(Obstacle::Fence)?;
-                if let Some(cause) = failure {
-                    let failure = Failure::inherited(origin.label, "a fence", cause);
-                    return Ok(Ending::Failed(failure, None));
-                }
-                self.needs.waits = tickets;
+                self.follow_fence(barrier)?;
                 self.keep_order(uses, turn).map(Ending::Ordered)
             }
             Work::Replay(replay) => {
@@ -196,6 +204,24 @@ impl<'a> Attempt<'a> {
             Work::Reset => self.keep_order(uses, turn).map(Ending::Ran),
             Work::Nothing | Work::Host | Work::Hold => self.keep_order(uses, turn).map(Ending::Ordered),
         }
+    }
+
+    pub fn follow_fence(&mut self, barrier: &Barrier) -> Result<(), Step> {
+        let (tickets, failure) = barrier.outcome().map_err(Obstacle::Fence)?;
+        self.needs.waits = tickets;
+        let inherited =
+            |cause| Step::Done(Ending::Failed(Failure::inherited(self.origin.label, "a fence", cause), None));
+        failure.map(inherited).map_or(Ok(()), Err)
+    }
+
+    /// Holds the task on the host until all that it comes after is complete.
+    pub fn await_needs(&self) -> Result<(), Step> {
+        for ticket in self.needs.waits.iter() {
+            if !self.core.timelines.check(ticket).map_err(|fault| Step::failed(self.origin.label, fault))? {
+                return Err(Obstacle::Ticket(ticket).into());
+            }
+        }
+        Ok(())
     }
 
     fn keep_order(&mut self, uses: &mut Uses, turn: &mut Turn) -> Result<Ticket, Step> {

@@ -16,6 +16,9 @@ use crate::order::{Mode, Site, Ticket, Tickets};
 use crate::reactor::Outside;
 use crate::trace::Traced;
 
+/// How many outputs an error names.
+const NAMED: usize = 4;
+
 /// A kernel's arguments, each padded to whole words.
 pub(crate) type Words = SmallVec<[u64; 12]>;
 
@@ -169,12 +172,14 @@ pub(crate) struct Job {
     pub uses: Uses,
     pub work: Work,
     pub(super) trace: Option<Box<Traced>>,
+    /// It was meant for a device, and runs on the host.
+    pub(super) fallen: bool,
 }
 
 impl Job {
     #[inline]
     pub fn new(uses: Uses, work: Work) -> Self {
-        Self { uses, work, trace: None }
+        Self { uses, work, trace: None, fallen: false }
     }
 }
 
@@ -211,6 +216,20 @@ impl Failure {
         let cancelled = cause.kind() == ErrorKind::Cancelled;
         let error = cause.in_task(label, if cancelled { "was cancelled" } else { "failed" });
         Self { cause: error.clone(), error, first: !cancelled }
+    }
+
+    /// Has the task's own error say what becomes of the data that it would have written.
+    #[cold]
+    pub fn leaving(mut self, label: Label, uses: &Uses) -> Self {
+        let written = uses.0.iter().filter(|used| used.mode.writes() && used.cell.bytes > 0);
+        let names: Vec<_> = written.take(NAMED).map(|used| used.cell.describe()).collect();
+        if !names.is_empty()
+            && let Some(why) = self.error.inner_cause()
+        {
+            let what = if self.first { "was stopped" } else { "was cancelled" };
+            self.error = why.in_task(label, &format!("{what}, which leaves {} unfinished", names.join(", ")));
+        }
+        self
     }
 
     #[cold]

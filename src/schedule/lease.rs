@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use super::job::{Addresses, Failure};
 use super::node::Turn;
 use super::turns::Effect;
+use super::watchdog::Watched;
 use super::{Accepted, Job, Node, Origin, Recorded, Spot, Use, Uses, Work, current, submit};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
-use crate::order::Site;
+use crate::order::{Mode, Site};
 use crate::reactor::Wait;
 use crate::trace::{self, Traced};
 
@@ -33,6 +34,7 @@ pub struct Lease {
     /// It is a replay's, whose parts keep the state of the data themselves.
     hollow: bool,
     trace: Option<Box<Traced>>,
+    watched: Option<Watched>,
     /// The turns of the replay that it is part of, which have to outlast its guards.
     _outer: Option<Arc<Lease>>,
 }
@@ -44,6 +46,7 @@ impl Lease {
             _outer: outer,
             uses: job.uses,
             trace: job.trace,
+            watched: None,
             addresses,
             exposed: false,
             failure: OnceLock::new(),
@@ -54,6 +57,18 @@ impl Lease {
 
     pub(crate) fn address(&self, slot: usize) -> Address {
         self.addresses[slot]
+    }
+
+    /// The tasks and requests that wait behind it.
+    pub(super) fn waiters(&self) -> Vec<Arc<Node>> {
+        let mut waiters = Vec::new();
+        for used in self.uses.0.iter().filter(|used| used.mode != Mode::Locate) {
+            let mut state = used.cell.state.lock();
+            for index in state.pieces.within(&used.cell.region) {
+                waiters.extend(state.pieces[index].turns(used.inner).waiters().cloned());
+            }
+        }
+        waiters
     }
 
     /// Marks what the lease writes.
@@ -110,6 +125,7 @@ impl Request {
             let why = "nothing runs while it is being recorded; use a condition or `Flow::host_repeatable`";
             return Err(Error::new(ErrorKind::Unsupported, why).in_task(label, "was refused"));
         }
+        uses.0.iter().filter_map(|used| used.cell.core.get()).try_for_each(|core| core.check_process())?;
         let origin = Origin { flow: None, label, spot: Spot::default(), priority: Priority::Normal };
         match submit(origin, Job::new(uses, Work::Host), None)? {
             Accepted::Held(node) => Ok(Self::new(node)),
@@ -153,7 +169,14 @@ impl Request {
                 lease.exposed = !lease.hollow;
                 lease.trace.iter_mut().for_each(|trace| trace.began = Some(Instant::now()));
                 lease.uses.0.iter_mut().filter(|_| lease.exposed).for_each(Use::expose);
-                Ok(Arc::new(lease))
+                let origin = self.node.origin();
+                let core = origin.core().or_else(|| lease.uses.0.first()?.cell.core.get());
+                let running = core.map(|core| Arc::clone(&core.running));
+                Ok(Arc::new_cyclic(|weak| {
+                    lease.watched =
+                        running.map(|running| running.watch(label, origin.flow.is_none(), weak.clone()));
+                    lease
+                }))
             }
         })
     }

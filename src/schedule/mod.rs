@@ -17,6 +17,7 @@ mod dispatcher;
 mod engine;
 mod evict;
 pub(crate) mod express;
+mod fault;
 mod foreign;
 mod frozen;
 mod gather;
@@ -42,6 +43,7 @@ mod surrender;
 pub(crate) mod tape;
 mod turns;
 mod verdict;
+mod watchdog;
 
 pub(crate) use admission::Credit;
 pub(crate) use array::{Anchor, Start};

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::issue::{self, Ending, Step};
 use super::job::{Addresses, Failure};
 use super::scope::Scope;
-use super::{FlowState, Job, Lease, Origin, Outcome, Spot};
+use super::{Core, FlowState, Job, Lease, Origin, Outcome, Spot, Work};
 use crate::backend::Priority;
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::Tickets;
@@ -177,7 +177,20 @@ impl Node {
     /// Makes the node ready after what it waited for has ended, perhaps badly.
     pub(super) fn resume(self: Arc<Self>, error: Option<Error>, turn: &mut Turn) {
         if let Some(error) = error {
-            self.state.lock().stopped.get_or_insert_with(|| Failure::new(self.label, error));
+            let mut state = self.state.lock();
+            match state.job.take() {
+                // Outside this lock, as falling back takes those of its data.
+                Some(mut job) if self.origin().core().is_some_and(|core| job.can_fall_back(core, &error)) => {
+                    MutexGuard::unlocked(&mut state, || {
+                        self.origin().core().map(|core| job.fall_back(core, &error))
+                    });
+                    state.job = Some(job);
+                }
+                job => {
+                    state.job = job;
+                    state.stopped.get_or_insert_with(|| Failure::new(self.label, error));
+                }
+            }
         }
         turn.push(self);
     }
@@ -225,6 +238,17 @@ impl Node {
         self.stop(Error::new(ErrorKind::Cancelled, "its flow was cancelled"));
     }
 
+    /// Its engine has failed, which stops it unless it needs no device.
+    pub(super) fn lose_device(&self, core: &Core, fault: &Error) {
+        let needs_device = |job: &Job| {
+            !matches!(job.work, Work::Host | Work::Hold) && !job.fallen && !job.can_fall_back(core, fault)
+        };
+        // Whoever has the job now finds the fault at its next step.
+        if !self.spot.on_host && self.state.lock().job.as_ref().is_some_and(needs_device) {
+            self.stop(fault.clone());
+        }
+    }
+
     /// Keeps the task from running, if it has not reached the device.
     pub(super) fn stop(&self, why: Error) {
         let mut state = self.state.lock();
@@ -233,7 +257,9 @@ impl Node {
         }
         let failure = state.stopped.get_or_insert_with(|| Failure::new(self.label, why)).clone();
         let mut turn = Turn::default();
-        if state.job.is_some() {
+        if let Some(job) = &state.job {
+            // A guard that was never granted leaves its data alone.
+            let failure = if self.flow.is_some() { failure.leaving(self.label, &job.uses) } else { failure };
             self.resolve(state, Err(failure.error), &mut turn);
         } else if let Some((lease, _)) = state.lease.take() {
             drop(state);
@@ -249,7 +275,8 @@ impl Node {
 
     /// Ends host access with its outcome. The data stays held until the guards are gone too.
     pub(super) fn end(&self, lease: impl std::borrow::Borrow<Lease>, failure: Option<Failure>) {
-        let failure = self.state.lock().stopped.clone().filter(|_| failure.is_some()).or(failure);
+        let stopped = self.state.lock().stopped.clone().filter(|_| failure.is_some());
+        let failure = stopped.map(|stopped| stopped.leaving(self.label, &lease.borrow().uses)).or(failure);
         let outcome = failure.map_or(Ok(Tickets::default()), |failure| {
             if self.flow.is_some() {
                 lease.borrow().fail(failure.cause.clone());

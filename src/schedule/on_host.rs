@@ -1,4 +1,4 @@
-//! Kernels and stream tasks whose place is the host. They run on a worker thread, and keep their turns until
+//! Tasks whose place is the host. Kernels and stream tasks run on a worker thread, and keep their turns until
 //! they end.
 
 use std::sync::Arc;
@@ -15,18 +15,21 @@ use crate::order::Site;
 
 /// Brings the data to the host, and waits for earlier work on it.
 pub(super) fn issue(attempt: &mut Attempt<'_>, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
-    let (origin, timelines) = (attempt.origin, &attempt.core.timelines);
-    let mut slots = match &job.work {
-        Work::Kernel { words, .. } => Addresses::from_slice(words),
-        _ => Addresses::from_elem(0, job.uses.0.len()),
+    let slots = match &job.work {
+        Work::Kernel { words, .. } => Some(Addresses::from_slice(words)),
+        Work::Stream { .. } => Some(Addresses::from_elem(0, job.uses.0.len())),
+        Work::After(barrier) => attempt.follow_fence(barrier).map(|()| None)?,
+        _ => None,
     };
-    attempt.needs.gather(origin, &mut job.uses, Some(Site::Host), &mut slots, turn)?;
-    for ticket in attempt.needs.waits.iter() {
-        if !timelines.check(ticket).map_err(|fault| Step::failed(origin.label, fault))? {
-            return Err(Obstacle::Ticket(ticket).into());
-        }
+    let (site, mut slots) = (slots.as_ref().map(|_| Site::Host), slots.unwrap_or_default());
+    attempt.needs.gather(attempt.origin, &mut job.uses, site, &mut slots, turn)?;
+    attempt.await_needs()?;
+    match (site, &job.work) {
+        (Some(_), _) => Err(Obstacle::Core(Box::new(slots)).into()),
+        // It resets only a flow's token here.
+        (None, Work::Reset) => Ok(Ending::Finished),
+        (None, _) => Ok(Ending::Passed(Default::default())),
     }
-    Err(Obstacle::Core(Box::new(slots)).into())
 }
 
 /// Runs the node's work on its argument words or addresses.
@@ -35,6 +38,7 @@ pub(super) fn start(mut slots: Addresses, node: Arc<Node>) {
     Arc::clone(&core).workers.run(move || {
         let (origin, mut turn) = (node.origin(), Turn::default());
         node.work_on(&mut turn, |job, _| {
+            let _watched = core.running.watch(origin.label, false, Default::default());
             job.uses.0.iter_mut().for_each(Use::expose);
             job.trace.iter_mut().for_each(|trace| trace.began = Some(std::time::Instant::now()));
             core.engines[0].counters.on_host.fetch_add(1, Ordering::Relaxed);

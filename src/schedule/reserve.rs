@@ -14,7 +14,11 @@ impl Core {
     /// Device memory, for which what nobody is using is evicted, or pinned memory. Blocks.
     pub fn allocate(&self, site: Site, bytes: usize) -> Result<Buffer> {
         match site {
-            Site::Host => self.pinned.take(bytes),
+            // SAFETY: the block is ours alone, and holds at least `bytes`.
+            Site::Host => self
+                .pinned
+                .take(bytes)
+                .inspect(|block| unsafe { (block.address() as *mut u8).write_bytes(0, bytes) }),
             Site::Device(device) => {
                 Evictor::hasty(self, device).allocate(bytes, Fit::Loose, &Uses::default())
             }

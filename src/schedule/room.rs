@@ -201,6 +201,7 @@ fn serve(core: &Arc<Core>, device: usize) {
                 .secure(node.origin().spot.site(), &mut job.uses)
             {
                 Ok(()) => Obstacle::None.into(),
+                Err(error) if job.fall_back(core, &error) => Obstacle::None.into(),
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     Step::Done(Ending::Starved(Failure::new(node.origin().label, error)))
                 }

@@ -48,7 +48,8 @@ impl FlowState {
 
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::SeqCst);
-        let held: Vec<_> = self.scope.0.lock().held.values().cloned().collect();
+        // The threads that would take the tasks further are in the parent.
+        let held = if crate::exit::forked() { Vec::new() } else { self.scope.nodes() };
         // Last first, so that stopping one does not let the next one start.
         held.iter().rev().for_each(|node| node.cancel());
     }
@@ -108,6 +109,10 @@ fn keep_earliest(kept: &mut Option<(u64, Error)>, position: u64, error: &Error) 
 impl Scope {
     pub(super) fn id(&self) -> usize {
         std::ptr::from_ref(self) as usize
+    }
+
+    pub(super) fn nodes(&self) -> Vec<Arc<Node>> {
+        self.0.lock().held.values().cloned().collect()
     }
 
     pub(super) fn len(&self) -> usize {

@@ -88,8 +88,6 @@ impl Fill {
     ) -> Result<Self> {
         let missing = || no_contents(cell);
         let (core, source) = cell.core.get().zip(state.pieces[first].copies.source()).ok_or_else(missing)?;
-        // A guard has no flow, so nothing has checked this yet.
-        core.check_process()?;
         let (mut origin, corner) = (None, state.pieces.region(first, first));
         if let Source::Copy(from) = source {
             let block = state.block(from, &corner).ok_or_else(missing)?;

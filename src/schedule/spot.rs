@@ -145,7 +145,7 @@ pub(crate) fn check_place<'a>(
     uses: impl Iterator<Item = Use<&'a Arc<Cell>>> + Clone,
 ) -> Result<()> {
     uses.clone().try_for_each(|mut used| spot.direct(core, &mut used))?;
-    if spot.on_host {
+    if spot.on_host || core.settings.fallback {
         return Ok(());
     }
     core.engines[spot.engine].timeline.health().map_err(Error::seen)?;

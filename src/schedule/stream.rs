@@ -123,6 +123,7 @@ impl Lent {
         let Some(core) = node.origin().core().cloned() else { return };
         Arc::clone(&core).workers.run(move || {
             let (origin, mut lent, mut turn) = (node.origin(), Some(self), Turn::default());
+            let _watched = core.running.watch(origin.label, false, Default::default());
             node.work_on(&mut turn, |job, _| match (&job.work, lent.take()) {
                 (Work::Stream { body, judge, .. }, Some(lent)) => {
                     let ending = lent.run(origin, &core, body);

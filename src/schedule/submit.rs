@@ -80,7 +80,8 @@ fn admit(origin: Origin<'_>, job: &mut Job, reserved: bool) -> Result<()> {
             return Err(Error::new(ErrorKind::Cancelled, "its flow has been cancelled; open a new flow"));
         }
         if !matches!(job.work, Work::Host | Work::Hold) && !origin.spot.on_host {
-            flow.core.engines[origin.spot.engine].timeline.health().map_err(Error::seen)?;
+            let health = flow.core.engines[origin.spot.engine].timeline.health().map_err(Error::seen);
+            health.or_else(|fault| if job.fall_back(&flow.core, &fault) { Ok(()) } else { Err(fault) })?;
         }
         if let Some(gate) = flow.gate.get()
             && !matches!(job.work, Work::After(_) | Work::Follow(_) | Work::Reset)
@@ -89,16 +90,17 @@ fn admit(origin: Origin<'_>, job: &mut Job, reserved: bool) -> Result<()> {
         }
     }
     let backend = origin.core().map(|core| core.device_at(origin.spot).backend);
-    let places = matches!(
-        job.work,
-        Work::Kernel { .. } | Work::Stream { .. } | Work::Replay(_) | Work::Prefetch | Work::Reset
-    );
+    let places = !job.fallen
+        && matches!(
+            job.work,
+            Work::Kernel { .. } | Work::Stream { .. } | Work::Replay(_) | Work::Prefetch | Work::Reset
+        );
     match origin.core().filter(|_| places) {
         Some(core) => job.uses.0.iter_mut().try_for_each(|used| origin.spot.direct(core, used))?,
         None => job.uses.0.iter_mut().for_each(|used| used.at = None),
     }
     // The host's code is handed a `&mut`. Only twins are kept apart by other means.
-    if origin.spot.on_host
+    if (origin.spot.on_host || job.fallen)
         || matches!(
             (&job.work, backend),
             (Work::Host | Work::Hold | Work::Reset, _) | (Work::Stream { .. }, Some(Backend::Host))
@@ -113,7 +115,10 @@ fn admit(origin: Origin<'_>, job: &mut Job, reserved: bool) -> Result<()> {
     job.uses.0.sort_unstable_by_key(position);
     check_sorted(&job.uses.0, |used| used)?;
     let on_device = origin.core().filter(|_| places && !origin.spot.on_host);
-    on_device.map_or(Ok(()), |core| room::check_fit(core, origin.spot.device, &job.uses))
+    on_device.map_or(Ok(()), |core| {
+        let fits = room::check_fit(core, origin.spot.device, &job.uses);
+        fits.or_else(|error| if job.fall_back(core, &error) { Ok(()) } else { Err(error) })
+    })
 }
 
 fn position<C: Borrow<Arc<Cell>>>(used: &Use<C>) -> (usize, usize) {

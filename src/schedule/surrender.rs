@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use parking_lot::Mutex;
 
 use super::Uses;
-use super::issue::{Attempt, Ending, Obstacle, Step};
+use super::issue::{Attempt, Ending, Step};
 use super::node::Turn;
 use crate::error::Error;
 use crate::order::Site;
@@ -26,11 +26,7 @@ pub(super) fn issue(
     let (origin, site) = (attempt.origin, attempt.origin.spot.site());
     let failed = |error| Step::failed(origin.label, error);
     attempt.needs.gather(origin, uses, Some(site), &mut [], turn)?;
-    for ticket in attempt.needs.waits.iter() {
-        if !attempt.core.timelines.check(ticket).map_err(failed)? {
-            return Err(Obstacle::Ticket(ticket).into());
-        }
-    }
+    attempt.await_needs()?;
     for cell in uses.0.iter().map(|used| &used.cell) {
         let Some(anchor) = cell.anchor() else { continue };
         let mut state = cell.state.lock();

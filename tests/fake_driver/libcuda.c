@@ -98,3 +98,8 @@ int cuDevicePrimaryCtxRelease_v2(int device) {
     retained--;
     return 0;
 }
+
+int cuCtxGetId(void *context, unsigned long long *id) {
+    *id = (size_t)context;
+    return 0;
+}

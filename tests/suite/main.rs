@@ -17,6 +17,7 @@ mod partitions;
 mod places;
 mod refusals;
 mod reports;
+mod service;
 mod stream_tasks;
 mod support;
 mod traces;

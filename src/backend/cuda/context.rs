@@ -18,6 +18,9 @@ pub(super) struct Context {
     pub device: CUdevice,
     handle: usize,
     kind: Kind,
+    /// The handle and id of the context that it lives and dies with. The driver keeps the handle of a primary
+    /// context that is reset, and may give that of a destroyed one to another.
+    life: (usize, u64),
 }
 
 #[derive(Clone, Copy)]
@@ -25,8 +28,7 @@ enum Kind {
     Primary,
     /// With the `CUgreenCtx`.
     Green(usize),
-    /// The caller's, with its id. The driver may give the handle of a destroyed one to another.
-    Foreign(u64),
+    Foreign,
 }
 
 impl Context {
@@ -37,7 +39,10 @@ impl Context {
         unsafe { api.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
         // Parts of the driver start only with the first context.
         FIRST.call_once(exit::arm);
-        Ok(Self { api, device, handle: handle as usize, kind: Kind::Primary })
+        let mut context =
+            Self { api, device, handle: handle as usize, kind: Kind::Primary, life: (handle as usize, 0) };
+        // SAFETY: the context is retained, and the pointer is to a field.
+        unsafe { api.cuCtxGetId(handle, &mut context.life.1) }.map(|()| context)
     }
 
     /// # Safety
@@ -69,7 +74,7 @@ impl Context {
             Error::from(failure)
                 .reclassify(ErrorKind::InvalidInput, "the context has been destroyed; pass a live one")
         })?;
-        (context.handle, context.kind) = (handle, Kind::Foreign(id));
+        (context.handle, context.kind, context.life) = (handle, Kind::Foreign, (handle, id));
         // SAFETY: the pointer is to a local.
         unsafe { context.enter()?.api.cuCtxGetDevice(&mut found) }?;
         Ok((context, id, found))
@@ -81,15 +86,28 @@ impl Context {
         if exit::forked() {
             return Err(forked());
         }
-        let (Kind::Foreign(id), mut now) = (self.kind, 0) else { return Ok(()) };
+        let ((handle, id), mut now) = (self.life, 0);
         // SAFETY: the driver answers this for a destroyed context too, which it does not for making it current.
-        match unsafe { self.api.cuCtxGetId(self.handle(), &mut now) } {
+        match unsafe { self.api.cuCtxGetId(handle as CUcontext, &mut now) } {
             Ok(()) if now == id => Ok(()),
-            _ => Err(Error::new(
-                ErrorKind::DeviceFault,
-                "the place's context has been destroyed; use another place",
-            )),
+            answer => self.lost(answer),
         }
+    }
+
+    #[cold]
+    fn lost(&self, answer: Result<(), Failure>) -> Result<()> {
+        let why = match (answer, self.kind) {
+            // A context that has faulted is still there, and its own calls say why.
+            (Err(failure), _)
+                if failure.kind() == ErrorKind::DeviceFault
+                    && failure.code != abi::code::CONTEXT_IS_DESTROYED =>
+            {
+                return Ok(());
+            }
+            (_, Kind::Foreign) => "the place's context has been destroyed; use another place",
+            _ => "somebody has reset the GPU's primary context; start a new runtime",
+        };
+        Err(Error::new(ErrorKind::DeviceFault, why))
     }
 
     pub fn handle(&self) -> CUcontext {
@@ -134,7 +152,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         if !exit::forked() {
-            if let Kind::Green(green) = self.kind {
+            if let (Kind::Green(green), Ok(())) = (self.kind, self.check()) {
                 // SAFETY: it is ours, and its streams have been destroyed.
                 let _ = unsafe { self.api.cuGreenCtxDestroy(green as *mut c_void) };
             }

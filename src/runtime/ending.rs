@@ -1,0 +1,114 @@
+//! The end of a runtime, or of one of its devices.
+
+use std::future::{pending, poll_fn};
+use std::pin::pin;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use futures::channel::oneshot;
+use futures::future::{Either, select};
+
+use super::{Report, Runtime};
+use crate::error::{Error, ErrorKind, Result};
+use crate::threads;
+
+impl Runtime {
+    /// Resolves to the fault of one of the [devices](Self::devices) when it fails, for a health check. If the
+    /// runtime ends first, the error is of the kind [`Shutdown`](ErrorKind::Shutdown).
+    ///
+    /// The future does not keep the runtime alive. A fault of other code in the same context is found when the
+    /// runtime next uses the device.
+    pub fn device_failure(&self, index: usize) -> impl Future<Output = Error> + Send + use<> {
+        let usable = self.core.check_process().and_then(|()| self.core.device(index));
+        let watching = usable.map(|_| self.core.engines[index].aftermath.failure.subscribe());
+        async move {
+            match watching {
+                Ok(mut failure) => failure
+                    .wait_for(Option::is_some)
+                    .await
+                    .ok()
+                    .and_then(|it| it.clone())
+                    .unwrap_or_else(ended)
+                    .seen(),
+                Err(error) => error,
+            }
+        }
+    }
+
+    /// Refuses new tasks, waits for all others, gives unused memory back, and reports.
+    ///
+    /// It returns the first failure that nobody has been handed, if there is one. It can be called
+    /// again. Data stays readable through guards afterwards.
+    pub async fn shutdown(&self) -> Result<Report> {
+        self.shut_down(pending()).await
+    }
+
+    /// Like [`shutdown`](Self::shutdown), but at the deadline it stops every task that is on the host, and
+    /// returns a [`Timeout`](ErrorKind::Timeout) that names what was in the way. Work on a device runs on.
+    pub async fn shutdown_within(&self, deadline: Duration) -> Result<Report> {
+        self.core.check_process()?;
+        // A thread, so that it needs no executor's timer.
+        let ((_waiting, done), (expire, expired)) = (mpsc::channel::<()>(), oneshot::channel::<()>());
+        threads::spawn("cutask-deadline".into(), move || drop((done.recv_timeout(deadline), expire)))?;
+        self.shut_down(async { _ = expired.await }).await
+    }
+
+    async fn shut_down(&self, deadline: impl Future<Output = ()>) -> Result<Report> {
+        let core = &self.core;
+        core.check_process()?;
+        crate::schedule::refuse_inside("the shutdown of its runtime", core)?;
+        core.closed.store(true, Ordering::SeqCst);
+        core.admission.interrupt();
+        let (mut fence, mut deadline) = (self.fence(), pin!(deadline));
+        let drained = match select(poll_fn(|cx| fence.poll_unseen(cx)), deadline.as_mut()).await {
+            Either::Left((drained, _)) => drained,
+            Either::Right(_) => return Err(self.give_up()),
+        };
+        // Unpinning waits for the kernels of others.
+        select(pin!(self.tidy()), deadline).await;
+
+        let faults: Vec<_> = core.all_engines().filter_map(|engine| engine.timeline.health().err()).collect();
+        self.announce_end();
+        let drained = drained.err().filter(|error| error.kind() != ErrorKind::Cancelled);
+        let failures = core.unseen(None).into_iter().chain(drained).chain(faults);
+        let first = failures.filter(|error| !error.was_seen()).map(Error::seen).reduce(|first, _| first);
+        first.map_or_else(|| Ok(self.report()), Err)
+    }
+
+    async fn tidy(&self) {
+        if let Some(timeline) = self.core.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
+            timeline.flush().await;
+        }
+        self.trim().await;
+    }
+
+    fn give_up(&self) -> Error {
+        let why = Error::new(ErrorKind::Timeout, "the deadline of the runtime's shutdown has passed").seen();
+        let names = self.core.stop_all(&why);
+        self.announce_end();
+        why.context(format!(
+            "gave up waiting for {}",
+            if names.is_empty() { "held tasks".into() } else { names.join(", ") }
+        ))
+    }
+
+    fn announce_end(&self) {
+        for engine in self.core.all_engines() {
+            let end = engine.timeline.health().err().unwrap_or_else(ended);
+            threads::contain(|| drop(engine.aftermath.failure.send_replace(Some(end))));
+        }
+    }
+
+    /// Gives cached device memory and unused pinned memory back to the system.
+    pub async fn trim(&self) {
+        if self.core.check_process().is_ok() {
+            let core = Arc::clone(&self.core);
+            let _ = self.core.cleaner.ask(move || core.trim()).await;
+        }
+    }
+}
+
+fn ended() -> Error {
+    Error::new(ErrorKind::Shutdown, "the runtime has ended")
+}

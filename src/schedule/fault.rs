@@ -1,0 +1,191 @@
+//! What follows the failure of a device.
+//!
+//! Its tickets never complete, so memory that waits for them goes into quarantine. Once its streams are known to
+//! be *quiet*, that memory is freed, and the host may write what they were using.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::array::Piece;
+use super::engine::Engine;
+use super::issue::Obstacle;
+use super::node::Turn;
+use super::{Core, Job, Node, Use, Work};
+use crate::error::{Error, ErrorKind};
+use crate::kernel::signature::Role;
+use crate::order::{Mode, Site, Tickets};
+use crate::threads;
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    /// Some engine has failed.
+    any: AtomicBool,
+    quarantine: Mutex<Vec<Box<dyn Send>>>,
+    pub(super) core: OnceLock<Weak<Core>>,
+}
+
+/// One engine's share.
+pub(crate) struct Aftermath {
+    /// The tasks that wait until it is quiet. Absent once it is.
+    waiting: Mutex<Option<Vec<Arc<Node>>>>,
+    pub failure: watch::Sender<Option<Error>>,
+}
+
+impl Default for Aftermath {
+    fn default() -> Self {
+        Self { waiting: Mutex::new(Some(Vec::new())), failure: watch::Sender::new(None) }
+    }
+}
+
+impl Aftermath {
+    pub(super) fn hold(&self, node: Arc<Node>, turn: &mut Turn) {
+        match &mut *self.waiting.lock() {
+            Some(waiting) => waiting.push(node),
+            None => turn.push(node),
+        }
+    }
+}
+
+impl Faults {
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.any.load(Ordering::Acquire)
+    }
+
+    fn on_worker(&self, work: impl FnOnce(&Core) + Send + 'static) {
+        if let Some(core) = self.core.get().and_then(Weak::upgrade).filter(|_| !crate::exit::forked()) {
+            Arc::clone(&core).workers.run(move || work(&core));
+        }
+    }
+
+    /// An engine is failing. Any thread may call this, once for each.
+    pub(super) fn raise(&self, engine: usize, fault: Error) {
+        self.any.store(true, Ordering::Release);
+        self.on_worker(move |core| core.mourn(engine, &fault));
+    }
+
+    /// Keeps what work on a failed device may still be using.
+    pub(super) fn confine(&self, payload: Box<dyn Send>) {
+        let mut quarantine = self.quarantine.lock();
+        quarantine.push(payload);
+        if quarantine.len() == 1 {
+            drop(quarantine);
+            self.on_worker(|core| {
+                let confined = std::mem::take(&mut *core.faults.quarantine.lock());
+                // It may be waiting for healthy devices too.
+                core.timelines.drain();
+                core.all_engines()
+                    .filter(|engine| engine.timeline.health().is_err())
+                    .for_each(|engine| engine.timeline.quiesce());
+                drop(confined);
+            });
+        }
+    }
+
+    /// No stream runs anything.
+    pub(super) fn release(&self) {
+        let confined = std::mem::take(&mut *self.quarantine.lock());
+        threads::contain(|| drop(confined));
+    }
+}
+
+impl Core {
+    /// Blocks.
+    fn mourn(&self, index: usize, fault: &Error) {
+        let engine = &self.engines[index];
+        engine.timeline.fail_family(fault);
+        threads::contain(|| drop(engine.aftermath.failure.send_replace(Some(fault.clone()))));
+        // Last first, so that stopping one does not let the next one start.
+        for node in engine.scopes.iter().flat_map(|scope| scope.nodes().into_iter().rev()) {
+            node.lose_device(self, fault);
+        }
+        engine.timeline.quiesce();
+        let mut turn = Turn::default();
+        turn.ready.extend(engine.aftermath.waiting.lock().take().into_iter().flatten());
+        turn.finish();
+    }
+
+    /// Drops the copies of a piece that are on failed devices, if it has another.
+    #[cold]
+    pub(super) fn shun_failed(&self, piece: &mut Piece) {
+        for device in
+            (0..self.devices.len()).filter(|&device| self.engines[device].timeline.health().is_err())
+        {
+            if !piece.copies.only_at(Site::Device(device)) && !piece.filling {
+                piece.copies.forget(Site::Device(device));
+            }
+        }
+    }
+
+    /// What a use of the piece comes after, when some device has failed: all that makes the contents which it
+    /// reads, and apart from that only what can still run.
+    #[cold]
+    pub(super) fn follow_failed(
+        &self,
+        piece: &Piece,
+        mode: Mode,
+        waits: &mut Tickets,
+    ) -> Result<(), Obstacle> {
+        let mut hazards = Tickets::default();
+        piece.history.hazards(mode, &mut hazards);
+        for ticket in hazards.iter() {
+            let engine = &self.engines[ticket.lane() / crate::reactor::LANES];
+            if engine.timeline.health().is_ok() {
+                waits.insert(ticket);
+            } else if mode.writes() && engine.aftermath.waiting.lock().is_some() {
+                return Err(Obstacle::Quiet(Arc::clone(engine)));
+            }
+        }
+        if mode.reads() {
+            piece.history.hazards(Mode::Read, waits);
+        }
+        Ok(())
+    }
+}
+
+impl Job {
+    /// Whether it would go on on the host after `error`.
+    pub(super) fn can_fall_back(&self, core: &Core, error: &Error) -> bool {
+        let lost = error.kind() == ErrorKind::DeviceFault;
+        let of_the_gpu = lost
+            || matches!(error.kind(), ErrorKind::Driver | ErrorKind::OutOfMemory | ErrorKind::Unavailable);
+        let able = match &self.work {
+            // Others that accumulate could go on doing so on the device.
+            Work::Kernel { kernel, .. } => {
+                let simple = || {
+                    self.uses.0.iter().all(|used| used.mode != Mode::Accumulate)
+                        && !kernel.0.params.iter().any(|param| matches!(param.role, Role::Symbol(_)))
+                };
+                kernel.0.twin.is_some() && (lost || simple())
+            }
+            Work::Prefetch | Work::Nothing | Work::After(_) => lost,
+            Work::Reset => lost && self.uses.0.iter().all(|used| used.cell.bytes == 0),
+            _ => false,
+        };
+        core.settings.fallback && !self.fallen && of_the_gpu && able
+    }
+
+    /// Makes it go on on the host after `error`, if that has been asked for and it can.
+    #[cold]
+    pub(super) fn fall_back(&mut self, core: &Core, error: &Error) -> bool {
+        if !self.can_fall_back(core, error) {
+            return false;
+        }
+        core.note_fallback(error);
+        self.uses.0.iter_mut().for_each(Use::loosen);
+        self.uses.0.iter_mut().for_each(|used| used.at = None);
+        self.fallen = true;
+        true
+    }
+}
+
+impl Core {
+    pub fn note_fallback(&self, error: &Error) {
+        if self.first_gpu_error.set(error.clone()).is_ok() {
+            tracing::warn!(%error, "tasks fall back to the CPU");
+        }
+    }
+}
