@@ -46,6 +46,7 @@ mod graph;
 mod interop;
 mod kernel;
 mod memory;
+mod nvidia;
 mod ops;
 mod order;
 pub mod partition;

@@ -1,16 +1,13 @@
 //! A loaded NVRTC library.
-//!
-//! It has its own table of functions: cudarc's loader panics on a missing library or symbol.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr;
 
-use libloading::Library;
-
 use super::compile_error;
 use crate::error::{Error, ErrorKind, Result};
+use crate::nvidia::{copy_string, functions, open};
 
 type Handle = *mut c_void;
 type Strings = *const *const c_char;
@@ -19,42 +16,25 @@ type GetBytes = unsafe extern "C" fn(Handle, *mut u8) -> c_int;
 
 const OUT_OF_MEMORY: c_int = 1;
 
-macro_rules! api {
-    ($($field:ident = $symbol:literal: $type:ty;)+) => {
-        struct Api {
-            $($field: $type,)+
-        }
-
-        impl Api {
-            fn resolve(library: &'static Library) -> Result<Self, String> {
-                Ok(Self {$(
-                    // SAFETY: the type is the one in `nvrtc.h`, and the library is never unloaded.
-                    $field: *unsafe { library.get::<$type>($symbol) }
-                        .map_err(|_| format!("it has no {}", $symbol))?,
-                )+})
-            }
-        }
-    };
-}
-
-api! {
-    version = "nvrtcVersion": unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
-    error_string = "nvrtcGetErrorString": unsafe extern "C" fn(c_int) -> *const c_char;
-    arch_count = "nvrtcGetNumSupportedArchs": unsafe extern "C" fn(*mut c_int) -> c_int;
-    archs = "nvrtcGetSupportedArchs": unsafe extern "C" fn(*mut c_int) -> c_int;
-    create = "nvrtcCreateProgram":
-        unsafe extern "C" fn(*mut Handle, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int;
-    destroy = "nvrtcDestroyProgram": unsafe extern "C" fn(*mut Handle) -> c_int;
-    add_name = "nvrtcAddNameExpression": unsafe extern "C" fn(Handle, *const c_char) -> c_int;
-    compile = "nvrtcCompileProgram": unsafe extern "C" fn(Handle, c_int, Strings) -> c_int;
-    lowered_name = "nvrtcGetLoweredName":
-        unsafe extern "C" fn(Handle, *const c_char, *mut *const c_char) -> c_int;
-    log_size = "nvrtcGetProgramLogSize": GetSize;
-    log = "nvrtcGetProgramLog": GetBytes;
-    cubin_size = "nvrtcGetCUBINSize": GetSize;
-    cubin = "nvrtcGetCUBIN": GetBytes;
-    ptx_size = "nvrtcGetPTXSize": GetSize;
-    ptx = "nvrtcGetPTX": GetBytes;
+functions! {
+    // SAFETY: the types are those of `nvrtc.h`.
+    unsafe struct Api {
+        version = nvrtcVersion(*mut c_int, *mut c_int) -> c_int;
+        error_string = nvrtcGetErrorString(c_int) -> *const c_char;
+        arch_count = nvrtcGetNumSupportedArchs(*mut c_int) -> c_int;
+        archs = nvrtcGetSupportedArchs(*mut c_int) -> c_int;
+        create = nvrtcCreateProgram(*mut Handle, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int;
+        destroy = nvrtcDestroyProgram(*mut Handle) -> c_int;
+        add_name = nvrtcAddNameExpression(Handle, *const c_char) -> c_int;
+        compile = nvrtcCompileProgram(Handle, c_int, Strings) -> c_int;
+        lowered_name = nvrtcGetLoweredName(Handle, *const c_char, *mut *const c_char) -> c_int;
+        log_size = nvrtcGetProgramLogSize(Handle, *mut usize) -> c_int;
+        log = nvrtcGetProgramLog(Handle, *mut u8) -> c_int;
+        cubin_size = nvrtcGetCUBINSize(Handle, *mut usize) -> c_int;
+        cubin = nvrtcGetCUBIN(Handle, *mut u8) -> c_int;
+        ptx_size = nvrtcGetPTXSize(Handle, *mut usize) -> c_int;
+        ptx = nvrtcGetPTX(Handle, *mut u8) -> c_int;
+    }
 }
 
 pub(super) struct Nvrtc {
@@ -95,7 +75,7 @@ pub(super) enum Outcome {
 impl Nvrtc {
     /// Loads a path, or a bare name through the system's loader. The error says why not.
     pub fn load(file: &Path) -> Result<Self, String> {
-        let api = Api::resolve(open(file)?)?;
+        let api = Api::load(file)?;
         let (mut major, mut minor, mut count) = (0, 0, 0);
         // SAFETY: each pointer is to a live integer.
         if unsafe { (api.version)(&mut major, &mut minor) != 0 || (api.arch_count)(&mut count) != 0 } {
@@ -234,23 +214,6 @@ impl StringArray {
 
 fn c_string(what: &str, text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| compile_error(format!("{what} contains a NUL byte")))
-}
-
-/// # Safety
-/// `text` is null or a live C string.
-unsafe fn copy_string(text: *const c_char) -> Option<String> {
-    // SAFETY: it is not null, so the caller promises a C string.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
-}
-
-/// Loads a library for good: NVRTC leaves exit handlers and thread-local state behind.
-fn open(file: &Path) -> Result<&'static Library, String> {
-    // SAFETY: this runs the library's initialisers. It is NVIDIA's, or one that the user named.
-    let library = unsafe { Library::new(file) }.map_err(|error| {
-        std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
-    })?;
-    crate::exit::arm();
-    Ok(Box::leak(Box::new(library)))
 }
 
 /// The file of the loaded library that holds `address`.
