@@ -71,6 +71,8 @@ pub use flow::{CancelOnDrop, Fence, Flow, Permit, Pipeline, Resident, StreamCont
 pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use interop::Refused;
+#[cfg(feature = "nccl")]
+pub use interop::nccl;
 pub use kernel::call::{Call, UncheckedCall};
 pub use kernel::module::Module;
 pub use kernel::scalar::{Argument, Scalar};
@@ -117,4 +119,7 @@ mod manual {
     struct Partitions;
     #[doc = include_str!("../docs/places.md")]
     struct Places;
+    #[cfg(feature = "nccl")]
+    #[doc = include_str!("../docs/nccl.md")]
+    struct Nccl;
 }

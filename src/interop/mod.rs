@@ -2,6 +2,8 @@
 
 mod adopt;
 pub(crate) mod cudarc;
+#[cfg(feature = "nccl")]
+pub mod nccl;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 

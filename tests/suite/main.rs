@@ -13,6 +13,8 @@ mod limits;
 mod memory;
 mod modules;
 mod moves;
+#[cfg(feature = "nccl")]
+mod nccl;
 mod partitions;
 mod places;
 mod refusals;

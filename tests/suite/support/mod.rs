@@ -52,7 +52,7 @@ pub fn with_env(variables: &[(&str, &str)], body: impl FnOnce()) {
 }
 
 /// `closure` is the type name of a closure in the calling test, which holds the test's path.
-fn in_child(closure: &str, variables: &[(&str, &str)], body: impl FnOnce()) {
+pub fn in_child(closure: &str, variables: &[(&str, &str)], body: impl FnOnce()) {
     let name = closure.split_once("::").unwrap().1.trim_end_matches("::{{closure}}");
     if std::env::var(CHILD).is_ok_and(|wanted| wanted == name) {
         return body();
