@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::array::Piece;
-use super::engine::Engine;
 use super::issue::Obstacle;
 use super::node::Turn;
 use super::{Core, Job, Node, Use, Work};
