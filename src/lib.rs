@@ -46,6 +46,8 @@ mod graph;
 mod interop;
 mod kernel;
 mod memory;
+#[cfg(doctest)]
+mod misuse;
 mod nvidia;
 mod ops;
 mod order;
@@ -55,6 +57,7 @@ mod probe;
 mod reactor;
 mod runtime;
 mod schedule;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod threads;

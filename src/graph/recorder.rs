@@ -1,9 +1,10 @@
 //! Collecting a flow's tasks on a tape.
 
 use std::borrow::Borrow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use parking_lot::Mutex;
 
 use super::overlap;
@@ -13,6 +14,9 @@ use crate::flow::Flow;
 use crate::order::{Mode, Region, Site};
 use crate::schedule::tape::{Cells, Item, Op, Tape};
 use crate::schedule::{Cell, Origin, Recorded, Spot, Start, Use, check_aliases};
+
+/// A grid task records this much data without growing its tables.
+const FEW: usize = 14;
 
 /// `None` once the recording has ended.
 pub(crate) struct Recorder(Mutex<Option<Draft>>);
@@ -69,7 +73,12 @@ impl Flow {
 
 impl Recorder {
     pub(super) fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Some(Draft::default()))))
+        let draft = Draft {
+            cells: Vec::with_capacity(FEW),
+            numbers: HashMap::with_capacity(FEW),
+            ..Draft::default()
+        };
+        Arc::new(Self(Mutex::new(Some(draft))))
     }
 
     pub(super) fn finish(&self) -> Result<Recording> {

@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
 use super::lane::{Class, DEPTH, LANES, Lane, Tail};
+use super::sync::MutexGuard;
 use super::{Timeline, Timelines, wait};
 use crate::backend::{Event, Launch, Stream};
 use crate::error::{Label, Result};
@@ -277,7 +277,9 @@ impl Claim<'_> {
         if let Err(error) = recorded {
             // The lane is closed for good, and the fault is set before anybody can query the event.
             lane.lent.store(true, Ordering::Release);
-            MutexGuard::unlocked(&mut tail, || timeline.fail(error));
+            drop(tail);
+            timeline.fail(error);
+            tail = lane.tail.lock();
         }
         // A tick that another thread overwrites only blurs which lane is the oldest.
         let now = timeline.clock.load(Ordering::Relaxed) + 1;

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
 
 use super::Haste;
 use super::forecast::Kind;
+use super::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex};
 use crate::backend::{Event, Priority, Stream};
 use crate::error::Label;
 use crate::order::Tickets;
@@ -105,7 +105,7 @@ pub(super) struct Lane {
     pub number: usize,
     pub stream: Stream,
     /// Made on first use. A late reader of a reused event waits for later work, which is harmless.
-    pub events: Box<[AtomicUsize; RING]>,
+    pub events: Box<[std::sync::atomic::AtomicUsize; RING]>,
     pub tail: Mutex<Tail>,
     pub issued: AtomicU64,
     /// The timeline's clock when the lane was last used.
@@ -128,7 +128,7 @@ impl Lane {
         Self {
             number,
             stream,
-            events: Box::new([const { AtomicUsize::new(0) }; RING]),
+            events: Box::new([const { std::sync::atomic::AtomicUsize::new(0) }; RING]),
             tail: Mutex::new(Tail {
                 waited: Vec::new(),
                 labels: Box::new([None; RING]),

@@ -23,6 +23,7 @@ pub(crate) use timeline::Timeline;
 pub(crate) use wait::Wait;
 
 use self::lane::{Lane, Waiter};
+use super::sync;
 use crate::backend::Stream;
 use crate::error::Result;
 use crate::order::{Ticket, Tickets};

@@ -3,18 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Timeline;
 use super::lane::{LANES, Lane, Waiter};
+use super::sync::{self, JoinHandle, LINGER};
 use crate::error::Result;
 use crate::{exit, threads};
 
 /// The period at which work that nobody waits for is retired.
 const LAZY: Duration = Duration::from_millis(1);
-/// How long the reactor keeps that period after the last work, so that the next need not wake it.
-const LINGER: Duration = Duration::from_millis(3);
 /// A lane that has not moved for this long is avoided by unrelated work.
 const STALL: Duration = Duration::from_micros(500);
 
@@ -51,7 +49,7 @@ impl Timeline {
     /// Starts the reactor, which runs until [`stop`](Self::stop) and the end of all work.
     pub fn start(self: &Arc<Self>, index: usize) -> Result<JoinHandle<()>> {
         let timeline = Arc::clone(self);
-        let handle = threads::spawn(format!("cutask-reactor{index}"), move || Reactor::new(&timeline).run())?;
+        let handle = sync::spawn(format!("cutask-reactor{index}"), move || Reactor::new(&timeline).run())?;
         let _ = self.reactor.set(handle.thread().clone());
         Ok(handle)
     }
@@ -74,7 +72,7 @@ struct Reactor<'a> {
 
 impl<'a> Reactor<'a> {
     fn new(timeline: &'a Timeline) -> Self {
-        let now = Instant::now();
+        let now = sync::now();
         Self { timeline, seen: [(0, None); LANES], news: now, last_busy: now, fired: Vec::new() }
     }
 
@@ -82,33 +80,35 @@ impl<'a> Reactor<'a> {
         sharpen_sleep();
         let timeline = self.timeline;
         loop {
-            let now = Instant::now();
+            let now = sync::now();
             if timeline.poked.swap(false, Ordering::Acquire) {
                 self.news = now;
             }
+            // Read before it looks for work, so that it sees all that came before the stop.
+            let stopping = timeline.stopping.load(Ordering::SeqCst);
             self.turn(now);
             if timeline.prompt.load(Ordering::Relaxed) > 0 {
                 self.last_busy = now;
                 match self.pause(now) {
-                    Some(pause) => thread::park_timeout(pause),
+                    Some(pause) => sync::park_timeout(pause),
                     // Yielding, because on a small machine the awaited work may need this core.
-                    None => thread::yield_now(),
+                    None => sync::yield_now(),
                 }
             } else if self.busy() {
                 self.last_busy = now;
-                thread::park_timeout(LAZY);
-            } else if timeline.stopping.load(Ordering::SeqCst) {
+                sync::park_timeout(LAZY);
+            } else if stopping {
                 return;
             } else if now - self.last_busy < LINGER {
-                thread::park_timeout(LAZY);
+                sync::park_timeout(LAZY);
             } else {
                 // Either `rouse` sees the flag, or this sees the work that came before it.
                 timeline.idle.store(true, Ordering::SeqCst);
                 if !self.busy() {
-                    thread::park();
+                    sync::park();
                 }
                 timeline.idle.store(false, Ordering::SeqCst);
-                self.last_busy = Instant::now();
+                self.last_busy = sync::now();
             }
         }
     }

@@ -1,16 +1,15 @@
 //! One device's lanes, and what is known of their progress.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
-use std::thread::Thread;
 
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
 
 use super::forecast::Forecast;
 use super::lane::{Class, DEPTH, Key, LANES, Lane, Waiter};
 use super::outside::Outsiders;
+use super::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Thread};
 use super::{Haste, Waiting};
 use crate::backend::{Driver, Event, Priority, Stream};
 use crate::error::{Error, ErrorKind, Label, Result};
@@ -20,7 +19,7 @@ use crate::trace::{self, Track};
 /// How many tasks a fault's message names.
 const NAMED: usize = 8;
 
-/// Told of the fault just before anybody else can see it. It does not block.
+/// Told of the fault just before anybody else can see it, by each thread that finds it then. It does not block.
 type Alarm = Box<dyn Fn(&Error) + Send + Sync>;
 
 pub(crate) struct Timeline {
@@ -107,10 +106,10 @@ impl Timeline {
     }
 
     fn latch(&self, fault: impl FnOnce() -> Error) -> Error {
-        let fault = self.fault.get_or_init(|| {
+        let fault = self.fault.get().unwrap_or_else(|| {
             let fault = fault();
             (self.alarm)(&fault);
-            fault
+            self.fault.get_or_init(|| fault)
         });
         self.poke();
         fault.clone()

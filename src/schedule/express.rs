@@ -52,19 +52,18 @@ pub(crate) fn launch(
 
     // Turns are only tried, never waited for, so they can be taken one by one in any order.
     let (uses, words) = (&mut call.arguments[..], &mut call.words[..]);
-    let mut express = Express {
-        core,
-        device,
-        now: core.engines[device].timeline.now(),
-        left: uses.len(),
-        needs: Needs::default(),
-    };
-    let taken = uses
-        .iter_mut()
-        .map_while(|used| {
-            express.enter(used).map(|at| words.get_mut(used.slot as usize).map(|word| *word = at))
-        })
-        .count();
+    let own = if origin.spot.engine == device { engine } else { &core.engines[device] };
+    let mut express =
+        Express { core, device, now: own.timeline.now(), left: uses.len(), needs: Needs::default() };
+    let mut taken = 0;
+    while let Some(used) = uses.get_mut(taken)
+        && let Some(address) = express.enter(used)
+    {
+        if let Some(word) = words.get_mut(used.slot as usize) {
+            *word = address;
+        }
+        taken += 1;
+    }
 
     let (mut ticket, Needs { waits, home, .. }) = (None, &express.needs);
     if taken == uses.len() && core.timelines.health(origin.spot.engine, waits).is_ok() {
@@ -86,9 +85,11 @@ pub(crate) fn launch(
 
     let mut turn = Turn::default();
     if let Some(ticket) = ticket {
-        uses.iter_mut()
-            .filter(|used| !used.untracked)
-            .for_each(|used| leave(used, device, ticket, &mut turn));
+        for used in uses {
+            if !used.untracked {
+                leave(used, device, ticket, &mut turn);
+            }
+        }
         flow.scope.note_ticket(ticket);
     } else {
         withdraw(&mut uses[..taken], &mut turn);
@@ -117,24 +118,30 @@ impl Express<'_> {
         if (mode.writes() && cell.frozen.is_set()) || cell.bytes == 0 {
             return self.enter_empty(used, state);
         }
-        state.cut(&cell.region);
         let State { pieces, blocks, .. } = state;
         let (site, extent) = (Site::Device(self.device), cell.region.extent());
-        let block =
-            blocks.iter_mut().find(|it| it.site == site && covers(&it.range, &extent) && !it.leaving)?;
-        if let Some(piece) = pieces.whole() {
-            self.is_ready(piece, mode).then(|| self.take(piece, mode))?;
-        } else {
-            let mut within = pieces.within(&cell.region);
-            within.clone().all(|index| self.is_ready(&pieces[index], mode)).then_some(())?;
-            within.by_ref().for_each(|index| self.take(&mut pieces[index], mode));
+        let at = blocks.iter().position(|it| it.site == site && covers(&it.range, &extent) && !it.leaving)?;
+        match pieces.whole() {
+            Some(piece) if cell.bytes == cell.size => {
+                self.is_ready(piece, mode).then(|| self.take(piece, mode))?
+            }
+            _ => self.take_pieces(cell, mode, state)?,
         }
+        let block = &mut state.blocks[at];
         (block.pins, block.used) = (block.pins + 1, self.now);
         used.grip = Grip { pin: Some(self.device as u16), claims: mode.writes() };
         Some(block.address(cell.region.start))
     }
 
-    #[inline]
+    #[inline(never)]
+    fn take_pieces(&mut self, cell: &Cell, mode: Mode, state: &mut State) -> Option<()> {
+        state.cut(&cell.region);
+        let within = state.pieces.within(&cell.region);
+        let ready = within.clone().all(|index| self.is_ready(&state.pieces[index], mode));
+        ready.then(|| within.for_each(|index| self.take(&mut state.pieces[index], mode)))
+    }
+
+    #[inline(always)]
     fn is_ready(&self, piece: &Piece, mode: Mode) -> bool {
         let valid = mode == Mode::Overwrite || piece.copies.valid_at(Site::Device(self.device)).is_some();
         // The one to share with could be another argument of this call, which only the general way refuses.
@@ -147,7 +154,7 @@ impl Express<'_> {
             && piece.queue.admits(share)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, piece: &mut Piece, mode: Mode) {
         piece.queue.try_enter(mode.share(self.device));
         piece.claims += u32::from(mode.writes());
@@ -211,7 +218,9 @@ fn leave(used: &mut Argument<'_>, device: usize, ticket: Ticket, turn: &mut Turn
     }
     piece.queue.leave(|node| turn.unblock(node));
     // An array in one piece is used whole, so it has one block here.
-    state.blocks.iter_mut().filter(|block| block.site == site).for_each(|block| block.pins -= 1);
+    if let Some(block) = state.blocks.iter_mut().find(|block| block.site == site) {
+        block.pins -= 1;
+    }
 }
 
 #[inline(never)]

@@ -60,7 +60,7 @@ impl Faults {
         }
     }
 
-    /// An engine is failing. Any thread may call this, once for each.
+    /// An engine is failing. Any thread may call this.
     pub(super) fn raise(&self, engine: usize, fault: Error) {
         self.any.store(true, Ordering::Release);
         self.on_worker(move |core| core.mourn(engine, &fault));
@@ -96,6 +96,8 @@ impl Core {
     fn mourn(&self, index: usize, fault: &Error) {
         let engine = &self.engines[index];
         engine.timeline.fail_family(fault);
+        // Another thread may have been first.
+        let fault = &engine.timeline.health().err().unwrap_or_else(|| fault.clone());
         threads::contain(|| drop(engine.aftermath.failure.send_replace(Some(fault.clone()))));
         // Last first, so that stopping one does not let the next one start.
         for node in engine.scopes.iter().flat_map(|scope| scope.nodes().into_iter().rev()) {

@@ -129,6 +129,9 @@ fn position<C: Borrow<Arc<Cell>>>(used: &Use<C>) -> (usize, usize) {
 /// Fails if the uses write frozen data, or write some data and also use it otherwise.
 pub(crate) fn check_aliases<C: Borrow<Arc<Cell>>>(uses: &[Use<C>]) -> Result<()> {
     uses.iter().try_for_each(|used| used.cell.borrow().check_frozen(used.mode))?;
+    if uses.len() < 2 {
+        return Ok(());
+    }
     let mut sorted: SmallVec<[&Use<C>; 8]> = uses.iter().collect();
     sorted.sort_unstable_by_key(|used| position(used));
     check_sorted(&sorted, |used| used)

@@ -1,10 +1,13 @@
 //! Tests of the whole crate that watch the driver, on whichever backend `CUTASK_BACKEND` picks.
 
+mod injection;
+mod models;
 mod program;
 mod property;
 mod recorded;
 mod release;
 mod runner;
+mod soak;
 mod spy;
 mod traffic;
 

@@ -18,19 +18,18 @@ fn releases(journal: &[Entry]) -> Vec<Resource> {
     journal.iter().filter_map(released).collect()
 }
 
-/// Waits for the end of `devices` drivers, and checks that all they made was released once.
-async fn complete_journal(spy: &Spy, devices: usize) -> Vec<Entry> {
-    let ended = || releases(&spy.journal()).iter().filter(|&&resource| resource == Resource::Driver).count();
-    until(|| ended() == devices).await;
+/// Waits for the end of all drivers, and checks that all they made was released once.
+pub(super) async fn complete_journal(spy: &Spy) -> Vec<Entry> {
+    let count = |call: Call| spy.journal().iter().filter(|entry| entry.call == call).count();
+    until(|| count(Call::Released(Resource::Driver, 0)) == count(Call::Made(Resource::Driver, 0))).await;
     let (journal, mut live) = (spy.journal(), HashSet::new());
-    for Entry { call, thread } in &journal {
+    for Entry { call, .. } in &journal {
         match *call {
             Call::Made(Resource::Driver, _) | Call::Released(Resource::Driver, _) => {}
             Call::Made(resource, handle) => assert!(live.insert((resource, handle)), "{call:?} twice"),
             Call::Released(resource, handle) => assert!(live.remove(&(resource, handle)), "{call:?} twice"),
             _ => {}
         }
-        assert!(!matches!(call, Call::Released(..)) || thread == "cutask-cleaner", "{call:?} on {thread}");
     }
     assert!(live.is_empty(), "never released: {live:?}");
     assert_eq!(journal.last().unwrap().call, Call::Released(Resource::Driver, 0));
@@ -49,7 +48,6 @@ fn gated_work_ends_and_then_all_is_released_in_order() {
             gate.hold(&flow, &x).await?;
             let task = increment(&flow, &x)?;
 
-            let devices = runtime.devices().len();
             let mut handles: Vec<Box<dyn Any>> =
                 vec![Box::new(runtime), Box::new(flow), Box::new(x), Box::new(task)];
             let mut choices = order;
@@ -62,7 +60,13 @@ fn gated_work_ends_and_then_all_is_released_in_order() {
             assert_eq!(releases(&spy.journal()), [], "order {order}");
             gate.open();
 
-            let journal = complete_journal(&spy, devices).await;
+            let journal = complete_journal(&spy).await;
+            for Entry { call, thread } in &journal {
+                assert!(
+                    !matches!(call, Call::Released(..)) || thread == "cutask-cleaner",
+                    "{call:?} on {thread}"
+                );
+            }
             assert_eq!(journal.iter().filter(|entry| matches!(entry.call, Call::Launch(_))).count(), 2);
             let mut stages = releases(&journal);
             stages.dedup();
@@ -87,7 +91,7 @@ fn two_devices_release_everything_once_after_a_shutdown() {
         runtime.shutdown().await?;
         assert_eq!(contents(&x).await?[0], 4);
         drop((runtime, flow, x));
-        complete_journal(&spy, 2).await;
+        complete_journal(&spy).await;
         Ok(())
     });
 }

@@ -1,4 +1,4 @@
-//! A driver that keeps a journal of its calls, and can lose a dependency.
+//! A driver that keeps a journal of its calls, and can lose a dependency or fail a call.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,7 +9,7 @@ use crate::backend::graph::{Action, Executable, Vertex};
 use crate::backend::{
     Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Rows, Stream,
 };
-use crate::{Builder, Device, Result};
+use crate::{Builder, Device, Error, ErrorKind, Result};
 
 /// In the order of release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,12 +46,44 @@ pub struct Spy {
     journal: Arc<Mutex<Vec<Entry>>>,
     waits: Arc<AtomicUsize>,
     lost_wait: Option<usize>,
+    sabotage: Option<Sabotage>,
+    /// The calls so far that the sabotage could have hit.
+    exposed: Arc<AtomicUsize>,
+    /// It counts the events that are made, and keeps no journal.
+    events: Option<Arc<AtomicUsize>>,
+}
+
+/// Which call fails, counted among the queries or among all others, and how.
+#[derive(Clone, Copy, Debug)]
+pub struct Sabotage {
+    pub call: usize,
+    pub queries: bool,
+    pub kind: ErrorKind,
 }
 
 impl Spy {
     /// A spy that does not pass on the wait with this number.
     pub fn losing_wait(number: usize) -> Self {
         Self { lost_wait: Some(number), ..Self::default() }
+    }
+
+    pub fn failing(sabotage: Sabotage) -> Self {
+        Self { sabotage: Some(sabotage), ..Self::default() }
+    }
+
+    pub fn has_struck(&self) -> bool {
+        self.sabotage.is_some_and(|sabotage| self.exposed.load(Ordering::Relaxed) > sabotage.call)
+    }
+
+    fn strike(&self, query: bool) -> Result<()> {
+        let sabotage = self
+            .sabotage
+            .filter(|it| it.queries == query && self.exposed.fetch_add(1, Ordering::Relaxed) == it.call);
+        sabotage.map_or(Ok(()), |sabotage| Err(Error::new(sabotage.kind, "an injected failure")))
+    }
+
+    pub fn counting(events: Arc<AtomicUsize>) -> Self {
+        Self { events: Some(events), ..Self::default() }
     }
 
     pub fn watch(&self, builder: Builder) -> Builder {
@@ -72,6 +104,10 @@ impl Spy {
     }
 
     fn note(&self, call: Call) {
+        if let Some(events) = &self.events {
+            events.fetch_add(usize::from(matches!(call, Call::Made(Resource::Event, _))), Ordering::Relaxed);
+            return;
+        }
         let thread = std::thread::current().name().unwrap_or_default().to_owned();
         self.journal.lock().push(Entry { call, thread });
     }
@@ -88,8 +124,16 @@ impl Watched {
         &*self.inner
     }
 
-    fn made<T>(&self, resource: Resource, result: Result<T>, handle: fn(&T) -> u64) -> Result<T> {
-        result.inspect(|made| self.spy.note(Call::Made(resource, handle(made))))
+    fn made<T>(
+        &self,
+        resource: Resource,
+        make: impl FnOnce() -> Result<T>,
+        handle: fn(&T) -> u64,
+    ) -> Result<T> {
+        self.spy
+            .strike(false)
+            .and_then(|()| make())
+            .inspect(|made| self.spy.note(Call::Made(resource, handle(made))))
     }
 }
 
@@ -103,6 +147,13 @@ impl Drop for Watched {
 macro_rules! forward {
     ($($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $call:expr;)*) => {$(
         unsafe fn $name(&self, $($argument: $type),*) $(-> $result)? {
+            $(
+                let _: Option<$result> = None;
+                // It waits even when it fails.
+                if stringify!($name) != "synchronize" {
+                    self.spy.strike(stringify!($name) == "query")?;
+                }
+            )?
             // SAFETY: the inner driver made every handle, and gets the caller's promises.
             unsafe { self.noting($call).$name($($argument),*) }
         }
@@ -127,6 +178,7 @@ impl Driver for Watched {
             self.spy.note(Call::Made(Resource::Driver, 0));
             Box::new(Self { inner: inner.into(), spy: self.spy.clone() })
         };
+        self.spy.strike(false)?;
         Ok(self.noting(Call::Other).split(groups, size)?.into_iter().map(watch).collect())
     }
 
@@ -139,7 +191,7 @@ impl Driver for Watched {
     }
 
     fn map(&self, runs: &[(Option<usize>, usize)], users: &[usize]) -> Result<Address> {
-        self.made(Resource::Memory, self.inner.map(runs, users), |&address| address)
+        self.made(Resource::Memory, || self.inner.map(runs, users), |&address| address)
     }
 
     fn trim(&self) {
@@ -147,37 +199,40 @@ impl Driver for Watched {
     }
 
     fn create_stream(&self, priority: Priority) -> Result<Stream> {
-        self.made(Resource::Stream, self.inner.create_stream(priority), |stream| stream.0 as u64)
+        self.made(Resource::Stream, || self.inner.create_stream(priority), |stream| stream.0 as u64)
     }
 
     fn create_event(&self) -> Result<Event> {
-        self.made(Resource::Event, self.inner.create_event(), |event| event.0 as u64)
+        self.made(Resource::Event, || self.inner.create_event(), |event| event.0 as u64)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Address> {
-        self.made(Resource::Memory, self.inner.allocate(bytes), |&address| address)
+        self.made(Resource::Memory, || self.inner.allocate(bytes), |&address| address)
     }
 
     fn pin(&self, bytes: usize) -> Result<Address> {
-        self.made(Resource::Pinned, self.inner.pin(bytes), |&address| address)
+        self.made(Resource::Pinned, || self.inner.pin(bytes), |&address| address)
     }
 
     unsafe fn load(&self, image: &[u8]) -> Result<Library> {
         // SAFETY: by the caller's promise.
-        self.made(Resource::Module, unsafe { self.inner.load(image) }, |library| library.0 as u64)
+        self.made(Resource::Module, || unsafe { self.inner.load(image) }, |library| library.0 as u64)
     }
 
     unsafe fn instantiate(&self, vertices: &[Vertex], capture: &mut Capture<'_>) -> Result<Executable> {
         // SAFETY: by the caller's promise.
-        self.made(Resource::Graph, unsafe { self.inner.instantiate(vertices, capture) }, |graph| {
-            graph.0 as u64
-        })
+        self.made(
+            Resource::Graph,
+            || unsafe { self.inner.instantiate(vertices, capture) },
+            |graph| graph.0 as u64,
+        )
     }
 
     unsafe fn wait(&self, stream: Stream, event: Event) -> Result<()> {
         if self.spy.lost_wait == Some(self.spy.waits.fetch_add(1, Ordering::Relaxed)) {
             return Ok(());
         }
+        self.spy.strike(false)?;
         // SAFETY: by the caller's promise.
         unsafe { self.noting(Call::Wait).wait(stream, event) }
     }

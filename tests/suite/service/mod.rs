@@ -4,9 +4,9 @@ mod cancel;
 mod chains;
 mod fallback;
 mod faults;
+mod gpu_planted;
 mod hostile;
 mod slow;
-mod soak;
 mod tenants;
 
 use cutask::{Data, Flow, Grid, Result, Task};

@@ -64,6 +64,8 @@ pub fn in_child(closure: &str, variables: &[(&str, &str)], body: impl FnOnce()) 
         .output()
         .unwrap();
     let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    // A child's figures reach whoever asked to see the output.
+    out.lines().filter(|line| line.contains("soak:")).for_each(|line| println!("{line}"));
     assert!(output.status.success() && out.contains(" 1 passed"), "{}\n{out}{err}", output.status);
 }
 

@@ -3,14 +3,15 @@
 //! `CUTASK_SOAK_SECONDS` makes it run longer.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use cutask::{Data, ErrorKind, Flow, Graph, Grid, Place, Priority, Result, Runtime};
 use fastrand::Rng;
 
-use crate::support::kernels::{add, increment, sum};
-use crate::support::{PATIENCE, until, with_env};
+use super::spy::Spy;
+use super::support::kernels::{add, increment, sum};
+use super::support::{PATIENCE, until, with_env};
 
 const FLOWS: usize = 1000;
 const LEN: usize = 2048;
@@ -67,7 +68,10 @@ impl Service {
         let (x, value) = self.submit(&flow, rng)?;
         let (fate, patience) = (rng.u8(..8), Duration::from_micros(rng.u64(..20_000)));
         let read = match fate {
-            0 => return Ok(flow.disarm()),
+            0 => {
+                flow.disarm();
+                return Ok(());
+            }
             1 => tokio::time::timeout(patience, x.read()).await.ok(),
             2 => {
                 tokio::time::sleep(patience).await;
@@ -112,7 +116,9 @@ impl Service {
 }
 
 async fn soak(phase: Duration) -> Result<()> {
-    let runtime = Runtime::builder().memory_budget(BUDGET).build().await?;
+    let events = Arc::<AtomicUsize>::default();
+    let runtime =
+        Spy::counting(Arc::clone(&events)).watch(Runtime::builder()).memory_budget(BUDGET).build().await?;
     let (weights, recorded) = (Data::from(vec![5; LEN]), Data::zeros(LEN)?);
     weights.freeze();
     let graph = runtime
@@ -133,9 +139,11 @@ async fn soak(phase: Duration) -> Result<()> {
     let (report, [checked, given_up]) =
         (service.runtime.shutdown().await?, service.requests.each_ref().map(|count| count.load(Relaxed)));
     println!(
-        "soak: {checked} results checked, {given_up} given up; threads and KiB by phase: {levels:?}. {report}"
+        "soak: {checked} results checked, {given_up} given up, {events:?} events; threads and KiB by phase: {levels:?}. {report}"
     );
     assert!(checked > FLOWS as u64 && given_up > 0 && report.bytes_downloaded() > 0);
+    // Each lane fills its ring, and makes no more.
+    assert!(events.load(Relaxed) <= crate::reactor::LANES * 256, "{events:?} events");
     // The first phases grow the pools.
     let ([threads, memory], [last_threads, last_memory]) = (levels[2], levels[5]);
     assert!(last_threads <= threads + 16 && last_memory <= memory + memory / 8 + (32 << 10), "{levels:?}");
