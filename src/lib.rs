@@ -74,6 +74,8 @@ pub use flow::{CancelOnDrop, Fence, Flow, Permit, Pipeline, Resident, StreamCont
 pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use interop::Refused;
+#[cfg(feature = "linalg")]
+pub use interop::linalg;
 #[cfg(feature = "nccl")]
 pub use interop::nccl;
 pub use kernel::call::{Call, UncheckedCall};
@@ -122,6 +124,9 @@ mod manual {
     struct Partitions;
     #[doc = include_str!("../docs/places.md")]
     struct Places;
+    #[cfg(feature = "linalg")]
+    #[doc = include_str!("../docs/linalg.md")]
+    struct Linalg;
     #[cfg(feature = "nccl")]
     #[doc = include_str!("../docs/nccl.md")]
     struct Nccl;

@@ -6,9 +6,12 @@ mod bare;
 mod bare_copy;
 mod bare_graph;
 mod bench;
+#[cfg(feature = "linalg")]
+mod cholesky;
 mod copies;
 mod executor;
 mod figure;
+mod frames;
 mod gradients;
 mod graphs;
 mod kernels;
@@ -39,6 +42,13 @@ async fn run(names: Vec<String>) -> Result {
     operations::run(&mut bench).await?;
     spill::run(&mut bench).await?;
     places::run(&mut bench).await?;
+    frames::run(&mut bench).await?;
+    #[cfg(feature = "linalg")]
+    cholesky::run(&mut bench).await?;
+    #[cfg(not(feature = "linalg"))]
+    if bench.wants("real.cholesky") {
+        bench.skip("real.cholesky", "it needs `--features linalg`");
+    }
     bench.finish().await
 }
 

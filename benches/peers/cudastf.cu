@@ -17,6 +17,8 @@
 
 namespace stf = cuda::experimental::stf;
 
+#include "cholesky.cuh"
+
 namespace {
 
 constexpr size_t COLUMNS = 8, BUFFERS = 2 * COLUMNS, WORDS = 256, TRIPS = 2000, HOPS = 1000;
@@ -61,6 +63,7 @@ double micros_each(Clock::time_point start, size_t count) {
 struct Resources {
     stf::async_resources_handle handle;
     unsigned* host = nullptr;
+    std::optional<Cholesky> cholesky;
 
     explicit Resources(size_t streams) {
         stf::cuda_try(cudaMallocHost(&host, BUFFERS * WORDS * sizeof(unsigned)));
@@ -170,6 +173,9 @@ double measure(Resources& resources, const std::string& figure) {
     if (group == "overlap") return graph(resources, name, 100, 100'000);
     if (figure == "wait.round_trip") return round_trip(resources);
     if (figure == "wait.host_hop") return host_hop(resources);
+    if (group == "real" && !resources.cholesky) resources.cholesky.emplace();
+    if (figure == "real.cholesky") return resources.cholesky->tiled(resources.handle);
+    if (figure == "real.cholesky@cusolver") return resources.cholesky->whole();
     throw std::runtime_error("cudastf has no such figure");
 }
 

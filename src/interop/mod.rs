@@ -2,6 +2,8 @@
 
 mod adopt;
 pub(crate) mod cudarc;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 #[cfg(feature = "nccl")]
 pub mod nccl;
 #[cfg(feature = "ndarray")]

@@ -31,6 +31,9 @@ pub(crate) struct Engine {
     pub memory: Arc<DevicePool>,
     pub(super) room: Room,
     pub library: Arc<Library>,
+    /// What `linalg` keeps for this context and its streams.
+    #[cfg(feature = "linalg")]
+    pub extension: std::sync::OnceLock<Box<dyn std::any::Any + Send + Sync>>,
     pub timeline: Arc<Timeline>,
     pub dispatcher: Arc<Dispatcher>,
     pub scopes: [CachePadded<Scope>; SHARDS],
@@ -131,6 +134,8 @@ impl Core {
             room: Room::default(),
             library: library.unwrap_or_else(|| Arc::new(Library::new(Arc::clone(&driver)))),
             dispatcher: Dispatcher::new(Arc::clone(&timeline)),
+            #[cfg(feature = "linalg")]
+            extension: Default::default(),
             timeline,
             scopes: Default::default(),
             counters: CachePadded::default(),

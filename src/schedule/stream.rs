@@ -43,6 +43,11 @@ impl<'a> StreamRun<'a> {
         &self.core.engines[self.spot.engine]
     }
 
+    #[cfg(feature = "linalg")]
+    pub fn driver_major(&self) -> Option<u32> {
+        self.core.settings.driver_major
+    }
+
     pub fn context(&self) -> usize {
         self.core.engines[self.spot.engine].driver.context()
     }

@@ -10,6 +10,8 @@ mod host_tasks;
 mod interop;
 mod lifecycle;
 mod limits;
+#[cfg(feature = "linalg")]
+mod linalg;
 mod memory;
 mod modules;
 mod moves;

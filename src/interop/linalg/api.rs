@@ -1,0 +1,148 @@
+//! The cuBLAS and cuSOLVER libraries, and their errors.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::nvidia::{Locator, Package, copy_string, functions};
+
+pub(super) type Handle = *mut c_void;
+pub(super) type Status = c_int;
+/// A side, a fill mode, an operation or a kind of diagonal.
+pub(super) type Flag = c_int;
+type Int = c_int;
+// These point to the element type that the function's name has.
+type In = *const c_void;
+type Out = *mut c_void;
+
+functions! {
+    // SAFETY: the types are those of `cublas_api.h`.
+    pub(super) unsafe struct Blas {
+        create = cublasCreate_v2(*mut Handle) -> Status;
+        destroy = cublasDestroy_v2(Handle) -> Status;
+        set_stream = cublasSetStream_v2(Handle, *mut c_void) -> Status;
+        set_workspace = cublasSetWorkspace_v2(Handle, Out, usize) -> Status;
+        status_string = cublasGetStatusString(Status) -> *const c_char;
+
+        sgemm = cublasSgemm_v2(Handle, Flag, Flag, Int, Int, Int, In, In, Int, In, Int, In, Out, Int) -> Status;
+        dgemm = cublasDgemm_v2(Handle, Flag, Flag, Int, Int, Int, In, In, Int, In, Int, In, Out, Int) -> Status;
+        ssyrk = cublasSsyrk_v2(Handle, Flag, Flag, Int, Int, In, In, Int, In, Out, Int) -> Status;
+        dsyrk = cublasDsyrk_v2(Handle, Flag, Flag, Int, Int, In, In, Int, In, Out, Int) -> Status;
+        strsm = cublasStrsm_v2(Handle, Flag, Flag, Flag, Flag, Int, Int, In, In, Int, Out, Int) -> Status;
+        dtrsm = cublasDtrsm_v2(Handle, Flag, Flag, Flag, Flag, Int, Int, In, In, Int, Out, Int) -> Status;
+        strmm = cublasStrmm_v2(Handle, Flag, Flag, Flag, Flag, Int, Int, In, In, Int, In, Int, Out, Int) -> Status;
+        dtrmm = cublasDtrmm_v2(Handle, Flag, Flag, Flag, Flag, Int, Int, In, In, Int, In, Int, Out, Int) -> Status;
+    }
+}
+
+functions! {
+    // SAFETY: the types are those of `cusolverDn.h`.
+    pub(super) unsafe struct Solver {
+        create = cusolverDnCreate(*mut Handle) -> Status;
+        destroy = cusolverDnDestroy(Handle) -> Status;
+        set_stream = cusolverDnSetStream(Handle, *mut c_void) -> Status;
+
+        spotrf_size = cusolverDnSpotrf_bufferSize(Handle, Flag, Int, Out, Int, *mut Int) -> Status;
+        dpotrf_size = cusolverDnDpotrf_bufferSize(Handle, Flag, Int, Out, Int, *mut Int) -> Status;
+        spotrf = cusolverDnSpotrf(Handle, Flag, Int, Out, Int, Out, Int, *mut Int) -> Status;
+        dpotrf = cusolverDnDpotrf(Handle, Flag, Int, Out, Int, Out, Int, *mut Int) -> Status;
+    }
+}
+
+/// The functions that both libraries have for their handles.
+pub(super) struct Lifecycle {
+    pub create: unsafe extern "C" fn(*mut Handle) -> Status,
+    pub destroy: unsafe extern "C" fn(Handle) -> Status,
+    pub set_stream: unsafe extern "C" fn(Handle, *mut c_void) -> Status,
+}
+
+pub(super) trait Library: Sized + Sync + 'static {
+    fn locator() -> &'static Locator<Self>;
+    fn lifecycle(&self) -> Lifecycle;
+    fn check(&self, status: Status) -> Result<()>;
+}
+
+impl Library for Blas {
+    fn locator() -> &'static Locator<Self> {
+        const PACKAGE: Package = Package {
+            name: "cuBLAS",
+            purpose: "linear algebra on a GPU",
+            variable: "CUTASK_CUBLAS",
+            files: &[("libcublas.so.13", Some(13)), ("libcublas.so.12", Some(12)), ("libcublas.so", None)],
+            wheel_folder: "cublas",
+            pip_12: "nvidia-cublas-cu12",
+            pip_13: "nvidia-cublas",
+            conda: "libcublas",
+        };
+        static LOCATOR: Locator<Blas> = Locator::new(PACKAGE, Blas::load);
+        &LOCATOR
+    }
+
+    fn lifecycle(&self) -> Lifecycle {
+        Lifecycle { create: self.create, destroy: self.destroy, set_stream: self.set_stream }
+    }
+
+    fn check(&self, status: Status) -> Result<()> {
+        let kind = match status {
+            0 => return Ok(()),
+            3 => ErrorKind::OutOfMemory,
+            8 | 15 => ErrorKind::Unsupported,
+            _ => ErrorKind::Driver,
+        };
+        // SAFETY: it takes any status, and returns a C string in static memory.
+        let text = unsafe { copy_string((self.status_string)(status)) }.unwrap_or_default();
+        Err(Error::new(kind, format!("cuBLAS failed with status {status}, {text}")))
+    }
+}
+
+impl Library for Solver {
+    fn locator() -> &'static Locator<Self> {
+        const PACKAGE: Package = Package {
+            name: "cuSOLVER",
+            purpose: "a factorisation on a GPU",
+            variable: "CUTASK_CUSOLVER",
+            // Its version is one behind CUDA's.
+            files: &[
+                ("libcusolver.so.12", Some(13)),
+                ("libcusolver.so.11", Some(12)),
+                ("libcusolver.so", None),
+            ],
+            wheel_folder: "cusolver",
+            pip_12: "nvidia-cusolver-cu12",
+            pip_13: "nvidia-cusolver",
+            conda: "libcusolver",
+        };
+        static LOCATOR: Locator<Solver> = Locator::new(PACKAGE, Solver::load);
+        &LOCATOR
+    }
+
+    fn lifecycle(&self) -> Lifecycle {
+        Lifecycle { create: self.create, destroy: self.destroy, set_stream: self.set_stream }
+    }
+
+    fn check(&self, status: Status) -> Result<()> {
+        let (kind, text) = match status {
+            0 => return Ok(()),
+            1 => (ErrorKind::Driver, "it could not be initialised; check that it suits the driver"),
+            2 => (ErrorKind::OutOfMemory, "it could not allocate memory"),
+            3 => (ErrorKind::Driver, "it was given an invalid value"),
+            4 | 9 => (ErrorKind::Unsupported, "it does not support this call on this device"),
+            6 => (ErrorKind::Driver, "a kernel did not launch"),
+            _ => (ErrorKind::Driver, "see `cusolverStatus_t`"),
+        };
+        Err(Error::new(kind, format!("cuSOLVER failed with status {status}, {text}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs cuBLAS and cuSOLVER"]
+    fn gpu_libraries_have_every_function() {
+        let blas = Blas::locator().find(None, |_| true).unwrap();
+        assert_eq!(blas.check(3).unwrap_err().kind(), ErrorKind::OutOfMemory);
+        assert!(blas.check(3).unwrap_err().to_string().contains("alloc"));
+        Solver::locator().find(None, |_| true).unwrap();
+    }
+}

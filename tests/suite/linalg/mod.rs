@@ -1,0 +1,10 @@
+//! Linear algebra on tiles, against plain loops.
+//!
+//! Tests that reach a library run alone: destroying its handles synchronises the device, which would wait for
+//! other tests' gates and break their captures.
+
+mod cholesky;
+mod handles;
+mod matrix;
+mod products;
+mod refusals;
