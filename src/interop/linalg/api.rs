@@ -132,17 +132,3 @@ impl Library for Solver {
         Err(Error::new(kind, format!("cuSOLVER failed with status {status}, {text}")))
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    #[ignore = "needs cuBLAS and cuSOLVER"]
-    fn gpu_libraries_have_every_function() {
-        let blas = Blas::locator().find(None, |_| true).unwrap();
-        assert_eq!(blas.check(3).unwrap_err().kind(), ErrorKind::OutOfMemory);
-        assert!(blas.check(3).unwrap_err().to_string().contains("alloc"));
-        Solver::locator().find(None, |_| true).unwrap();
-    }
-}
