@@ -27,6 +27,7 @@ enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, NO_DEVICE = 100, UNKNOWN = 999 };
 
 static const int compute_modes[] = {COMPUTE_MODES};
 static int initialised, retained;
+static _Atomic int resets;
 
 __attribute__((destructor)) static void check_contexts_were_released(void) {
     if (retained) abort();
@@ -79,6 +80,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     case 20: *value = compute_modes[device]; return 0;
     case 75: *value = device ? 7 : 9; return 0;          /* major capability */
     case 76: *value = device ? 5 : 0; return 0;          /* minor capability */
+    case 91:                                             /* host pointers to registered memory */
+    case 99:                                             /* registering */
     case 95: *value = 1; return 0;                       /* cooperative launch */
     case 97: *value = device ? 65536 : 232448; return 0; /* opt-in shared memory */
     case 115:                                            /* memory pools */
@@ -100,6 +103,6 @@ int cuDevicePrimaryCtxRelease_v2(int device) {
 }
 
 int cuCtxGetId(void *context, unsigned long long *id) {
-    *id = (size_t)context;
+    *id = (size_t)context + resets;
     return 0;
 }

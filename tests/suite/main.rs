@@ -3,6 +3,8 @@
 mod arithmetic;
 mod data;
 mod failure;
+#[cfg(target_os = "linux")]
+mod fake_gpu;
 mod fences;
 mod gated;
 mod graphs;

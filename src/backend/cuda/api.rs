@@ -112,6 +112,8 @@ entry_points! {
         fn cuMemFree_v2(address: CUdeviceptr);
         fn cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
         fn cuMemFreeHost(pointer: *mut c_void);
+        fn cuMemHostRegister_v2(pointer: *mut c_void, bytes: usize, flags: c_uint);
+        fn cuMemHostUnregister(pointer: *mut c_void);
 
         fn cuMemGetAllocationGranularity(bytes: *mut usize, properties: *const Properties, option: c_uint);
         fn cuMemAddressReserve(out: *mut CUdeviceptr, bytes: usize, align: usize, hint: CUdeviceptr, flags: u64);

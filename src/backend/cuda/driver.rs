@@ -11,7 +11,8 @@ use super::api::Api;
 use super::context::{Context, Current};
 use super::failure::Failure;
 use super::graph::{CONTROL_PTX, Graph};
-use super::memory::{self, Allocator};
+use super::memory::Allocator;
+use super::pinning::Pinning;
 use super::{green, launch, mapping, module};
 use crate::backend::graph::{Action, Executable, Vertex};
 use crate::backend::{
@@ -26,6 +27,7 @@ pub(super) struct Cuda {
     least_priority: c_int,
     greatest_priority: c_int,
     allocator: Allocator,
+    pinning: Pinning,
     /// The module and kernel that decide conditional nodes, once a graph has needed them.
     control: Mutex<Option<(Library, usize)>>,
     context: Context,
@@ -44,8 +46,8 @@ impl Cuda {
             Allocator::Plain
         };
         drop(current);
-        let cuda =
-            Self { device, least_priority, greatest_priority, allocator, control: Mutex::default(), context };
+        let (pinning, control) = (Pinning::new(api, handle), Mutex::default());
+        let cuda = Self { device, least_priority, greatest_priority, allocator, pinning, control, context };
         // A pool's first allocation takes milliseconds, which no task should wait for.
         let first = cuda.allocate(1)?;
         // SAFETY: nobody has seen the memory.
@@ -56,7 +58,14 @@ impl Cuda {
     /// Another context of this device, which allocates nothing itself.
     fn beside(&self, context: Context, processors: u32) -> Box<dyn Driver> {
         let (device, control) = (Device { processors, ..self.device.clone() }, Mutex::default());
-        Box::new(Self { device, allocator: Allocator::Plain, control, context, ..*self })
+        Box::new(Self {
+            device,
+            allocator: Allocator::Plain,
+            pinning: Pinning::default(),
+            control,
+            context,
+            ..*self
+        })
     }
 
     /// The kernel of `control.cu`. Blocks.
@@ -283,12 +292,12 @@ impl Driver for Cuda {
     }
 
     fn pin(&self, bytes: usize) -> Result<Address> {
-        memory::pin(&self.context.enter_relaxed()?, bytes)
+        self.pinning.pin(&self.context.enter_relaxed()?, bytes)
     }
 
     unsafe fn unpin(&self, address: Address, _bytes: usize) {
         // SAFETY: the caller gives up idle memory from `pin`.
-        self.context.release(|api| unsafe { api.cuMemFreeHost(address as *mut c_void) });
+        unsafe { self.pinning.unpin(&self.context, address) };
     }
 
     unsafe fn copy(

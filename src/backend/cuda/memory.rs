@@ -1,6 +1,5 @@
-//! Device memory, from a private pool where there is one, and pinned host memory.
+//! Device memory, from a private pool where there is one.
 
-use std::ffi::c_void;
 use std::ptr;
 
 use cudarc::driver::sys::{CUdevice, CUmemoryPool, CUstream};
@@ -112,21 +111,8 @@ impl Allocator {
     }
 }
 
-/// Zeroed host memory that is pinned for every context.
-pub fn pin(current: &Current<'_>, bytes: usize) -> Result<Address> {
-    let (api, bytes) = (current.api, padded(bytes)?);
-    let mut pointer: *mut c_void = ptr::null_mut();
-    // SAFETY: the pointer is to a local.
-    unsafe { api.cuMemHostAlloc(&mut pointer, bytes, abi::MEMHOSTALLOC_PORTABLE) }?;
-    // SAFETY: nobody has seen the memory.
-    let address = aligned(pointer as Address).inspect_err(|_| _ = unsafe { api.cuMemFreeHost(pointer) })?;
-    // SAFETY: the allocation is this long, and ours alone.
-    unsafe { pointer.cast::<u8>().write_bytes(0, bytes) };
-    Ok(address)
-}
-
 /// Never zero, which the driver refuses, and whole units, so that packed allocations stay aligned.
-fn padded(bytes: usize) -> Result<usize> {
+pub(super) fn padded(bytes: usize) -> Result<usize> {
     match bytes.max(1).checked_next_multiple_of(ALIGN) {
         Some(padded) if isize::try_from(padded).is_ok() => Ok(padded),
         _ => Err(Error::new(ErrorKind::OutOfMemory, format!("{bytes} bytes exceed the address space"))),
@@ -134,7 +120,7 @@ fn padded(bytes: usize) -> Result<usize> {
 }
 
 /// CUDA promises this alignment only for device memory, and slices of pinned memory rely on it.
-fn aligned(address: Address) -> Result<Address> {
+pub(super) fn aligned(address: Address) -> Result<Address> {
     if address != 0 && address.is_multiple_of(ALIGN as Address) {
         return Ok(address);
     }

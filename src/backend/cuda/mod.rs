@@ -11,6 +11,7 @@ mod launch;
 mod mapping;
 mod memory;
 mod module;
+mod pinning;
 mod survey;
 mod unavailable;
 

@@ -105,7 +105,7 @@ fn handle(api: &'static Api, ordinal: usize) -> Result<CUdevice, Failure> {
     Ok(handle)
 }
 
-fn attribute(api: &'static Api, handle: CUdevice, attribute: c_uint) -> Result<u32, Failure> {
+pub(super) fn attribute(api: &'static Api, handle: CUdevice, attribute: c_uint) -> Result<u32, Failure> {
     let mut value = 0;
     // SAFETY: the pointer is to a local.
     unsafe { api.cuDeviceGetAttribute(&mut value, attribute, handle) }?;

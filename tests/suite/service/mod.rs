@@ -2,6 +2,8 @@
 
 mod cancel;
 mod chains;
+#[cfg(target_os = "linux")]
+mod fake_reset;
 mod fallback;
 mod faults;
 mod gpu_planted;

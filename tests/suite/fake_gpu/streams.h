@@ -1,4 +1,4 @@
-/* What the fake NCCL needs of a driver. */
+/* What the fake driver and the fake NCCL share. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static pthread_once_t lock_made = PTHREAD_ONCE_INIT;

@@ -1,16 +1,31 @@
 /* Streams, events and memory for the probe's fake driver. Streams move whenever one is used. */
 
 typedef struct Work { Step step; void *argument; struct Work *next; } Work;
-typedef struct Stream { Work *first, **last; struct Stream *next; } Stream;
+typedef struct Stream { Work *first, **last; struct Stream *next; int resets; } Stream;
+/* It points to the flag of its latest record. */
+typedef struct { int *flag, resets; } Event;
 /* Without a source, it writes zeros. */
 typedef struct { void *to; const void *from; size_t bytes; } Copy;
 
-extern _Atomic int fake_live;
+/* The communicators of the fake NCCL. */
+_Atomic int fake_live;
 /* Set by tests: what waiting for the device returns, and whether asking about it blocks. */
 _Atomic int fake_fault, fake_driver_locked;
 
 static Stream *streams;
 static _Thread_local void *context;
+
+/* The driver's own pinned memory, which ends with its context. */
+static struct { void *start; size_t bytes; } pinned[256];
+static int pinned_count;
+
+#define FRESH(handle) if ((handle)->resets != resets) fputs("a handle outlives its context\n", stderr), abort()
+
+void fake_reset(void) {
+    LOCKED;
+    resets++;
+    for (; pinned_count; pinned_count--) mprotect(pinned[pinned_count - 1].start, pinned[pinned_count - 1].bytes, 0);
+}
 
 static void pump(void) {
     for (Stream *stream = streams; stream; stream = stream->next) {
@@ -22,6 +37,7 @@ static void pump(void) {
 static void enqueue(void *handle, Step step, void *argument) {
     LOCKED;
     Stream *stream = handle;
+    FRESH(stream);
     *stream->last = memcpy(malloc(sizeof(Work)), &(Work){step, argument, NULL}, sizeof(Work));
     stream->last = &(*stream->last)->next;
     pump();
@@ -29,8 +45,7 @@ static void enqueue(void *handle, Step step, void *argument) {
 
 static void *current_context(void) { return context; }
 
-/* A runtime may keep a device that has failed. */
-int fake_contexts(void) { return fake_fault ? retained = 0 : __atomic_load_n(&retained, __ATOMIC_SEQ_CST); }
+int fake_contexts(void) { return __atomic_load_n(&retained, __ATOMIC_SEQ_CST); }
 
 int cuCtxGetCurrent(void **current) { return *current = context, 0; }
 int cuCtxSetCurrent(void *current) { return context = current, 0; }
@@ -38,18 +53,20 @@ int cuCtxSetCurrent(void *current) { return context = current, 0; }
 int cuStreamCreateWithPriority(Stream **stream) {
     LOCKED;
     *stream = malloc(sizeof **stream);
-    **stream = (Stream){NULL, &(*stream)->first, streams};
+    **stream = (Stream){NULL, &(*stream)->first, streams, resets};
     streams = *stream;
     return 0;
 }
 
-int cuStreamDestroy_v2(void) {
+int cuStreamDestroy_v2(Stream *stream) {
+    FRESH(stream);
     if (fake_live) fputs("a communicator outlives its runtime's streams\n", stderr), abort();
     return 0;
 }
 
 static int is_idle(Stream *stream) {
     LOCKED;
+    FRESH(stream);
     pump();
     return !stream->first;
 }
@@ -59,32 +76,49 @@ int cuStreamSynchronize(Stream *stream) {
     return fake_fault;
 }
 
-/* An event points to the flag of its latest record. */
 static int set(void *flag) { return *(int *)flag = 1; }
 static int is_set(void *flag) { return !flag || *(int *)flag; }
 
-int cuEventCreate(int ***event) { return *event = calloc(1, sizeof **event), 0; }
-
-int cuEventRecord(int **event, Stream *stream) {
-    LOCKED;
-    return enqueue(stream, set, *event = calloc(1, sizeof **event)), 0;
+int cuEventCreate(Event **event) {
+    *event = malloc(sizeof **event);
+    return **event = (Event){NULL, resets}, 0;
 }
 
-int cuStreamWaitEvent(Stream *stream, int **event) {
-    LOCKED;
-    return enqueue(stream, is_set, *event), 0;
+int cuEventDestroy_v2(Event *event) {
+    FRESH(event);
+    return 0;
 }
 
-int cuEventQuery(int **event) {
+int cuEventRecord(Event *event, Stream *stream) {
+    LOCKED;
+    FRESH(event);
+    return enqueue(stream, set, event->flag = calloc(1, sizeof(int))), 0;
+}
+
+int cuStreamWaitEvent(Stream *stream, Event *event) {
+    LOCKED;
+    FRESH(event);
+    return enqueue(stream, is_set, event->flag), 0;
+}
+
+int cuEventQuery(Event *event) {
     while (fake_driver_locked) usleep(100);
     LOCKED;
+    FRESH(event);
     pump();
-    return fake_fault ? fake_fault : is_set(*event) ? 0 : 600;
+    return fake_fault ? fake_fault : is_set(event->flag) ? 0 : 600;
 }
 
 int cuMemAlloc_v2(void **memory, size_t bytes) { return posix_memalign(memory, 256, bytes); }
 int cuMemAllocFromPoolAsync(void **memory, size_t bytes) { return posix_memalign(memory, 256, bytes); }
-int cuMemHostAlloc(void **memory, size_t bytes) { return posix_memalign(memory, 256, bytes); }
+
+int cuMemHostAlloc(void **memory, size_t bytes) {
+    LOCKED;
+    *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pinned[pinned_count].start = *memory;
+    pinned[pinned_count++].bytes = bytes;
+    return 0;
+}
 
 static int copy(void *argument) {
     Copy *it = argument;
