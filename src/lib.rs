@@ -124,6 +124,12 @@ mod manual {
     struct Partitions;
     #[doc = include_str!("../docs/places.md")]
     struct Places;
+    #[doc = include_str!("../docs/service.md")]
+    struct Service;
+    #[doc = include_str!("../docs/tracing.md")]
+    struct Tracing;
+    #[doc = include_str!("../docs/cudarc.md")]
+    struct Cudarc;
     #[cfg(feature = "linalg")]
     #[doc = include_str!("../docs/linalg.md")]
     struct Linalg;
