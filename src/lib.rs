@@ -70,6 +70,8 @@ pub use flow::{Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task};
 pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use interop::Refused;
+#[cfg(feature = "candle")]
+pub use interop::candle;
 pub use kernel::call::{Call, UncheckedCall};
 pub use kernel::module::Module;
 pub use kernel::scalar::{Argument, Scalar};

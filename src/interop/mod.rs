@@ -1,6 +1,8 @@
 //! Working with other crates and libraries.
 
 mod adopt;
+#[cfg(feature = "candle")]
+pub mod candle;
 pub(crate) mod cudarc;
 #[cfg(feature = "ndarray")]
 mod ndarray;

@@ -33,7 +33,8 @@ impl Report {
         let fault = || on(Backend::Cuda).find_map(|engine| engine.timeline.health().err());
         Self {
             devices: core.devices.clone(),
-            gpu_tasks: on(Backend::Cuda).map(|engine| engine.timeline.tasks()).sum(),
+            gpu_tasks: on(Backend::Cuda).map(|engine| engine.timeline.tasks()).sum::<u64>()
+                + sum(|counters| &counters.on_outside_streams),
             cpu_tasks: on(Backend::Host).map(|engine| engine.timeline.tasks()).sum::<u64>()
                 + sum(|counters| &counters.on_host),
             host_tasks: sum(|counters| &counters.host_tasks),

@@ -47,6 +47,8 @@ pub(crate) struct Tally {
     pub host_tasks: AtomicU64,
     /// Kernels and stream tasks whose place was the host.
     pub on_host: AtomicU64,
+    /// Work that was put on a GPU stream of another library.
+    pub on_outside_streams: AtomicU64,
     pub failed: AtomicU64,
     /// Loops and branches that the host drove.
     pub driven: AtomicU64,

@@ -1,0 +1,27 @@
+//! A service that turns text into embeddings.
+//!
+//! A request goes through `http`, which checks and tokenises it, to `batcher`, which hands whatever is waiting to an
+//! [`Engine`].
+
+mod batcher;
+mod client;
+mod engine;
+mod files;
+mod http;
+mod model;
+mod reference;
+
+pub use client::{Client, Reply};
+pub use engine::{Eager, Engine, Replayed};
+pub use files::{Files, MODEL};
+pub use http::{Limits, Server};
+pub use reference::{MATCH, cosine, reference};
+
+/// The most texts in a batch, and so in a request.
+pub const MAX_TEXTS: usize = 32;
+
+/// The token ids of one text.
+pub type Tokens = Vec<u32>;
+
+/// The embedding of one text.
+pub type Vector = Vec<f32>;
