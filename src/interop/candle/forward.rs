@@ -18,9 +18,9 @@ pub(super) type Body<I, O> = Box<dyn Fn(I) -> candle_core::Result<O> + Send>;
 /// Replays run in the order of the calls, and go on if their futures are dropped. Each returns new tensors, which
 /// no later replay changes.
 pub struct Forward<I: Tensors, O: Tensors> {
-    runner: Runner,
-    // Only the runner's thread takes the lock.
+    /// Only the runner's thread takes the lock. It is dropped first, so that the runner is what closes the device.
     pass: Arc<Homed<Mutex<Pass<I, O>>>>,
+    runner: Runner,
 }
 
 struct Pass<I, O> {

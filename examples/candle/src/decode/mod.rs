@@ -10,9 +10,9 @@ use model::{HEAD_WIDTH, HEADS, LAYERS};
 
 /// One graph that serves every position.
 pub struct Decoder {
-    step: Forward<(Tensor, Positions), Tensor>,
     /// All the caches have this one's capacity.
     cache: KvCache,
+    step: Forward<(Tensor, Positions), Tensor>,
 }
 
 impl Decoder {

@@ -82,6 +82,7 @@ fn download() -> Result<PathBuf> {
     let folder = cache.join("cutask-models").join(MODEL);
     fs::create_dir_all(&folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
 
+    #[allow(deprecated, reason = "the other provider takes minutes to build, and the files are public")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let agent = ureq::Agent::config_builder()
         .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())

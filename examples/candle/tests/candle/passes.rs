@@ -32,7 +32,7 @@ fn errors_and_panics_leave_the_runner_usable() {
         let error = runner.run(|device| Tensor::zeros(2, DType::F32, device)?.reshape(3)).await.unwrap_err();
         assert!(error.kind() == ErrorKind::Task && error.downcast_ref::<candle_core::Error>().is_some());
         assert_says(runner.run::<(), _>(|_| panic!("out of luck")).await.unwrap_err(), "out of luck");
-        assert_says(capture(&runner, floats(&[0.0]), |x| x.reshape(3)).await.unwrap_err(), "reshape");
+        assert_says(capture(&runner, floats(&[0.0]), |x| x.reshape(3)).await.unwrap_err(), "shape [3]");
         assert_eq!(runner.run(|_| Ok(7)).await?, 7);
 
         assert!(Runner::on_device(&runtime, 99).await.is_err());
