@@ -114,9 +114,10 @@ async fn run(names: Vec<String>) -> Result<()> {
     let runtime = Runtime::new().await?;
     let on_gpu = cfg!(feature = "cuda") && runtime.backend() == Backend::Cuda;
     let mut lines = Vec::new();
-    for name in ["real.decode", "real.serve"] {
+    // Each workload with the longest name among its figures, which the others begin.
+    for (name, longest) in [("real.decode", "real.decode"), ("real.serve", "real.serve_p99")] {
         let new = match name {
-            _ if !wants(name) && !(name == "real.serve" && wants("real.serve_p99")) => continue,
+            _ if !wants(longest) => continue,
             _ if !on_gpu => vec![Line::skipped(name.into(), "it needs a GPU and the feature `cuda`")],
             "real.decode" => decode(&runtime).await?,
             _ => serve(&runtime).await?,

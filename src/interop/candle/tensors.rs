@@ -10,22 +10,7 @@ use candle_core::Tensor;
 ///
 /// Only the tensors change between replays. Any other field keeps the value that it had at the capture.
 ///
-/// ```
-/// use cutask::candle::{Tensors, Visitor, candle_core::Tensor};
-///
-/// #[derive(Clone)]
-/// struct Batch {
-///     ids: Tensor,
-///     mask: Option<Tensor>,
-/// }
-///
-/// impl Tensors for Batch {
-///     fn visit(&mut self, visitor: &mut Visitor<'_>) {
-///         visitor.field("ids", &mut self.ids);
-///         visitor.field("mask", &mut self.mask);
-///     }
-/// }
-/// ```
+/// For a struct, call [`Visitor::field`] on each field that holds tensors. `docs/candle.md` has an example.
 pub trait Tensors: Clone + Send + 'static {
     /// Shows each field that holds tensors to `visitor`, always in the same order.
     fn visit(&mut self, visitor: &mut Visitor<'_>);
