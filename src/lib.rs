@@ -46,6 +46,9 @@ mod graph;
 mod interop;
 mod kernel;
 mod memory;
+#[cfg(doctest)]
+mod misuse;
+mod nvidia;
 mod ops;
 mod order;
 pub mod partition;
@@ -54,6 +57,7 @@ mod probe;
 mod reactor;
 mod runtime;
 mod schedule;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -66,12 +70,14 @@ pub use data::{
 };
 pub use device::{Backend, Device, Feature};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use flow::{Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task};
+pub use flow::{CancelOnDrop, Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task};
 pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use interop::Refused;
 #[cfg(feature = "candle")]
 pub use interop::candle;
+#[cfg(feature = "nccl")]
+pub use interop::nccl;
 pub use kernel::call::{Call, UncheckedCall};
 pub use kernel::module::Module;
 pub use kernel::scalar::{Argument, Scalar};
@@ -118,4 +124,7 @@ mod manual {
     struct Partitions;
     #[doc = include_str!("../docs/places.md")]
     struct Places;
+    #[cfg(feature = "nccl")]
+    #[doc = include_str!("../docs/nccl.md")]
+    struct Nccl;
 }

@@ -4,6 +4,8 @@ mod adopt;
 #[cfg(feature = "candle")]
 pub mod candle;
 pub(crate) mod cudarc;
+#[cfg(feature = "nccl")]
+pub mod nccl;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 

@@ -13,10 +13,13 @@ mod limits;
 mod memory;
 mod modules;
 mod moves;
+#[cfg(feature = "nccl")]
+mod nccl;
 mod partitions;
 mod places;
 mod refusals;
 mod reports;
+mod service;
 mod stream_tasks;
 mod support;
 mod traces;

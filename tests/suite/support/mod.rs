@@ -52,7 +52,7 @@ pub fn with_env(variables: &[(&str, &str)], body: impl FnOnce()) {
 }
 
 /// `closure` is the type name of a closure in the calling test, which holds the test's path.
-fn in_child(closure: &str, variables: &[(&str, &str)], body: impl FnOnce()) {
+pub fn in_child(closure: &str, variables: &[(&str, &str)], body: impl FnOnce()) {
     let name = closure.split_once("::").unwrap().1.trim_end_matches("::{{closure}}");
     if std::env::var(CHILD).is_ok_and(|wanted| wanted == name) {
         return body();
@@ -64,6 +64,8 @@ fn in_child(closure: &str, variables: &[(&str, &str)], body: impl FnOnce()) {
         .output()
         .unwrap();
     let [out, err] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    // A child's figures reach whoever asked to see the output.
+    out.lines().filter(|line| line.contains("soak:")).for_each(|line| println!("{line}"));
     assert!(output.status.success() && out.contains(" 1 passed"), "{}\n{out}{err}", output.status);
 }
 
