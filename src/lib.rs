@@ -76,6 +76,8 @@ pub use half::{bf16, f16};
 pub use interop::Refused;
 #[cfg(feature = "candle")]
 pub use interop::candle;
+#[cfg(feature = "linalg")]
+pub use interop::linalg;
 #[cfg(feature = "nccl")]
 pub use interop::nccl;
 pub use kernel::call::{Call, UncheckedCall};
@@ -124,6 +126,9 @@ mod manual {
     struct Partitions;
     #[doc = include_str!("../docs/places.md")]
     struct Places;
+    #[cfg(feature = "linalg")]
+    #[doc = include_str!("../docs/linalg.md")]
+    struct Linalg;
     #[cfg(feature = "nccl")]
     #[doc = include_str!("../docs/nccl.md")]
     struct Nccl;
