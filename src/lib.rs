@@ -74,6 +74,8 @@ pub use flow::{CancelOnDrop, Fence, Flow, Permit, Pipeline, Resident, StreamCont
 pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use interop::Refused;
+#[cfg(feature = "candle")]
+pub use interop::candle;
 #[cfg(feature = "linalg")]
 pub use interop::linalg;
 #[cfg(feature = "nccl")]
