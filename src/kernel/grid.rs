@@ -62,6 +62,8 @@ pub struct Grid {
     cluster: Option<[u32; 3]>,
     shared_memory: u32,
     cooperative: bool,
+    /// The launch is known to be over within microseconds.
+    brief: bool,
 }
 
 impl Grid {
@@ -72,7 +74,15 @@ impl Grid {
     #[inline]
     pub fn over(extent: impl Into<Extent>) -> Self {
         let size = extent.into().0;
-        Self { size, covers: true, block: None, cluster: None, shared_memory: 0, cooperative: false }
+        Self {
+            size,
+            covers: true,
+            block: None,
+            cluster: None,
+            shared_memory: 0,
+            cooperative: false,
+            brief: false,
+        }
     }
 
     /// Exactly `blocks` blocks of `threads` threads, like `<<<blocks, threads>>>`.
@@ -101,6 +111,16 @@ impl Grid {
     /// Runs all blocks at once, so that they can synchronise with each other.
     pub fn cooperative(self) -> Self {
         Self { cooperative: true, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn brief(self, brief: bool) -> Self {
+        Self { brief, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn is_brief(&self) -> bool {
+        self.brief
     }
 
     #[inline]

@@ -59,7 +59,8 @@ impl Pieces {
             true => (self.padded.value, 16 * ragged),
             false => (width, size * aligned),
         };
-        Grid::new((self.count * span).div_ceil(THREADS * batch).min(1 << 30), THREADS)
+        let blocks = (self.count * span).div_ceil(THREADS * batch).min(1 << 30);
+        Grid::new(blocks, THREADS).brief(blocks == 1)
     }
 }
 

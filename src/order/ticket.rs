@@ -50,6 +50,10 @@ impl Tickets {
         self.0.last().copied()
     }
 
+    pub fn only(&self) -> Option<Ticket> {
+        self.last().filter(|_| self.0.len() == 1)
+    }
+
     pub fn pop(&mut self) {
         self.0.pop();
     }

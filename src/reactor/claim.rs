@@ -75,6 +75,22 @@ impl Timeline {
         self.claim_unrelated(pool, request)
     }
 
+    /// For work that is over in about the time of its launch, and has nothing to wait for. Behind more of its kind
+    /// it starts as soon as anywhere, and the driver need not be asked for an idle lane.
+    pub fn claim_brief(self: &Arc<Self>, request: &Request<'_>) -> Result<Claim<'_>, Full> {
+        let pool = &self.lanes[request.class.lanes()];
+        let is_brisk =
+            |claim: &Claim<'_>| claim.lane.in_flight() == 0 || claim.tail.brisk == claim.lane.issued();
+        let last =
+            pool.get(RECENT.get()[1].wrapping_sub(pool[0].number)).filter(|lane| self.admits(lane, request));
+        let again = last.and_then(|lane| self.confirm(lane, lane.tail.try_lock()?)).filter(is_brisk);
+        let mut claim = again.map_or_else(|| self.claim_unrelated(pool, request), Ok)?;
+        if is_brisk(&claim) {
+            claim.tail.brisk = claim.lane.issued() + 1;
+        }
+        Ok(claim)
+    }
+
     #[inline(never)]
     fn claim_unrelated<'a>(
         self: &'a Arc<Self>,

@@ -96,6 +96,8 @@ pub(super) struct Tail {
     /// The tasks in flight, by ring slot, to name them after a fault.
     pub labels: Box<[Option<Label>; RING]>,
     pub tasks: u64,
+    /// All that is in flight up to this sequence number is brief, and waits for nothing.
+    pub brisk: u64,
     /// While tracing: the start of the work that is being issued, and what it waits for.
     pub started: Option<Box<(Stamp, Tickets)>>,
 }
@@ -130,6 +132,7 @@ impl Lane {
             stream,
             events: Box::new([const { std::sync::atomic::AtomicUsize::new(0) }; RING]),
             tail: Mutex::new(Tail {
+                brisk: 0,
                 waited: Vec::new(),
                 labels: Box::new([None; RING]),
                 tasks: 0,

@@ -58,7 +58,7 @@ impl Timelines {
 
     /// Whether the ticket is known to be complete. It makes no driver call.
     #[inline]
-    fn known(&self, ticket: Ticket) -> Result<bool> {
+    pub fn known(&self, ticket: Ticket) -> Result<bool> {
         let (timeline, lane) = self.locate(ticket);
         if lane.completed() >= ticket.sequence() { Ok(true) } else { timeline.health().map(|()| false) }
     }

@@ -235,7 +235,9 @@ impl Drop for Array {
         }
         buffers.iter_mut().for_each(Buffer::give_notice);
         let quick = !buffers.iter().any(Buffer::is_slow_to_drop);
-        if !buffers.is_empty() {
+        if let Some(ticket) = users.only().filter(|_| quick) {
+            buffers.into_iter().for_each(|buffer| core.retire_block(ticket, buffer));
+        } else if !buffers.is_empty() {
             core.retire(users, buffers, quick);
         }
     }

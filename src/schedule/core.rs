@@ -14,6 +14,7 @@ use super::Spot;
 use super::admission::Admission;
 use super::engine::{Engine, Purpose};
 use super::fault::Faults;
+use super::returns::Returns;
 use super::watchdog::{self, Running};
 use crate::backend::Driver;
 use crate::backend::host::HostDriver;
@@ -91,6 +92,7 @@ pub(crate) struct Core {
     unseen: Mutex<Vec<(usize, Error)>>,
     pub first_gpu_error: OnceLock<Error>,
     pub faults: Arc<Faults>,
+    pub(super) returns: Returns,
     pub(super) running: Arc<Running>,
     /// Dropping it ends the watchdog's thread.
     watchdog: OnceLock<mpsc::Sender<()>>,
@@ -128,6 +130,7 @@ impl Core {
             host: HostDriver::new(0, None).device().clone(),
             reach: drivers.iter().map(reach).collect(),
             engines,
+            returns: Returns::default(),
             added: Mutex::default(),
             timelines,
             pinned,

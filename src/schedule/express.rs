@@ -72,7 +72,11 @@ pub(crate) fn launch(
         let stays = |used: &Argument<'_>| {
             !used.untracked || express.published(used) == words.get(used.slot as usize).copied()
         };
-        if let Ok(claim) = engine.timeline.claim(&request)
+        let claim = match grid.is_brief() && core.timelines.are_complete(waits) {
+            true => engine.timeline.claim_brief(&request),
+            false => engine.timeline.claim(&request),
+        };
+        if let Ok(claim) = claim
             && uses.iter().all(stays)
         {
             let launch = Launch { code: loaded.code, geometry, words, offsets: &call.kernel.0.offsets };

@@ -31,6 +31,7 @@ mod lower;
 mod node;
 mod on_host;
 mod reserve;
+mod returns;
 mod room;
 mod scope;
 mod segment;

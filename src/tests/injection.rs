@@ -56,7 +56,7 @@ fn survives(sabotage: Sabotage) -> bool {
     let builder =
         Runtime::builder().backend(Backend::Host).host_devices(2).memory_budget((2 << 20) + 32 * LEN);
     block_on(async {
-        let outcome = match spy.watch(builder.zero_memory(sabotage.call % 2 == 0)).build().await {
+        let outcome = match spy.watch(builder.zero_memory(sabotage.call.is_multiple_of(2))).build().await {
             Ok(runtime) => program(&runtime).await.and(runtime.shutdown().await.map(drop)),
             Err(error) => Err(error),
         };

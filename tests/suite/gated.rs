@@ -1,6 +1,6 @@
 //! What happens while a kernel is running. These tests need kernels to run at the same time.
 
-use cutask::{Data, Grid, Priority};
+use cutask::{Data, Grid, Place, Priority};
 
 use crate::support::gate::Gate;
 use crate::support::kernels::{fill, increment, sum};
@@ -41,6 +41,27 @@ fn a_long_kernel_stalls_only_its_dependents() {
         assert!(is_pending(flow.fence()).await && is_pending(runtime.fence()).await);
         gate.open();
         assert_eq!(reader.await?, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn small_moves_and_their_memory_do_not_queue_behind_one_that_waits() {
+    alone(async |runtime, flow| {
+        let (gate, x, y) = (Gate::new(&runtime).await?, Data::from([0u32]), Data::from([7u32, 8]));
+        let live = || runtime.usage(&Place::default()).unwrap().live();
+        flow.get(&y, [1])?.read().await?;
+        gate.hold(&flow, &x).await?;
+        let waiting = flow.get(&x, [0])?;
+        drop(flow.get(&x, [0])?);
+        let before = live();
+        for _ in 0..20 {
+            (0..20).try_for_each(|_| flow.get(&y, [0]).map(drop))?;
+            assert_eq!(contents(&flow.get(&y, [1])?).await?, [8]);
+        }
+        until(|| live() <= before).await;
+        gate.open();
+        assert_eq!(contents(&waiting).await?, [1]);
         Ok(())
     });
 }

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::{env, fs};
 
 use cutask::{Flow, Result, Runtime};
@@ -90,17 +89,4 @@ pub unsafe fn symbol<T: Copy>(name: &str) -> T {
     });
     // SAFETY: by the caller's promise, and the library stays.
     *unsafe { LOADED.get::<T>(name) }.unwrap()
-}
-
-fn variable(name: &str) -> &'static AtomicI32 {
-    // SAFETY: every variable of the fakes is an `_Atomic int`.
-    unsafe { AtomicI32::from_ptr(symbol(&format!("fake_{name}"))) }
-}
-
-pub fn get(name: &str) -> i32 {
-    variable(name).load(SeqCst)
-}
-
-pub fn set(name: &str, value: i32) {
-    variable(name).store(value, SeqCst);
 }

@@ -1,11 +1,11 @@
 //! Running a test in a process that has a fake NCCL, and usually a fake driver too.
 
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
 use cutask::{Data, Flow, Result, Runtime};
 
 use crate::fake_gpu::{Fake, HEADER, symbol};
-pub use crate::fake_gpu::{get, set};
 use crate::support::until;
 
 const NCCL: Fake = Fake { source: include_str!("fake_nccl.c"), defines: &[], names: &["libnccl.so.2"] };
@@ -27,6 +27,19 @@ pub fn half_faked(body: impl AsyncFnOnce(Runtime, Flow) -> Result<()>) {
         let runtime = Runtime::builder().gpus([0, 0]).build().await?;
         body(runtime.clone(), runtime.flow()).await
     });
+}
+
+fn variable(name: &str) -> &'static AtomicI32 {
+    // SAFETY: every variable of the fakes is an `_Atomic int`.
+    unsafe { AtomicI32::from_ptr(symbol(&format!("fake_{name}"))) }
+}
+
+pub fn get(name: &str) -> i32 {
+    variable(name).load(SeqCst)
+}
+
+pub fn set(name: &str, value: i32) {
+    variable(name).store(value, SeqCst);
 }
 
 /// Waits until a variable has this value.
