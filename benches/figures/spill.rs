@@ -25,17 +25,26 @@ pub async fn run(bench: &mut Bench) -> Result {
     }
     let (mut by_hand, mut figure) = (ByHand::new(&bare)?, Figure::new("ops.spill", "us"));
     for _ in 0..ROUNDS {
-        figure.baseline(by_hand.sweeps(&bare)?);
+        let before = moved(&runtime);
         figure.ours(sweeps(&runtime.flow(), &arrays).await?);
+        let after = moved(&runtime);
+        figure.baseline(by_hand.copy(&bare, [after[0] - before[0], after[1] - before[1]])?);
     }
     for array in &arrays {
         check_incremented("cutask", &array.read().await?, ROUNDS * SWEEPS)?;
     }
     // What the budget holds may stay from sweep to sweep, and the rest cannot.
-    let moved = runtime.shutdown().await?.bytes_uploaded();
-    check("the budget", moved >= (ROUNDS * SWEEPS * 3 * BUDGET) as u64)?;
+    let uploaded = runtime.shutdown().await?.bytes_uploaded();
+    check("the budget", uploaded >= (ROUNDS * SWEEPS * 3 * BUDGET) as u64)?;
     bench.record(figure);
     by_hand.check(&bare)
+}
+
+/// How many arrays have gone up, and down.
+fn moved(runtime: &Runtime) -> [usize; 2] {
+    let report = runtime.report();
+    [report.bytes_uploaded(), report.bytes_downloaded()]
+        .map(|bytes| bytes as usize / (WORDS * size_of::<u32>()))
 }
 
 /// Microseconds per sweep.
@@ -66,18 +75,21 @@ impl ByHand {
         Ok(Self { streams: [Stream::new()?, Stream::new()?], memory, host })
     }
 
-    /// Microseconds per sweep.
-    fn sweeps(&mut self, bare: &Bare) -> Result<f64> {
+    /// Microseconds per sweep, for this many arrays up and down in all.
+    fn copy(&mut self, bare: &Bare, [up, down]: [usize; 2]) -> Result<f64> {
         bare.bind()?;
         let Self { streams, memory, host: [source, target] } = self;
         let start = Instant::now();
-        for _ in 0..SWEEPS {
-            for (source, target) in source.words().chunks(WORDS).zip(target.words().chunks_mut(WORDS)) {
-                streams[0].upload(&memory[0], source)?;
-                streams[1].download(target, &memory[1])?;
+        for turn in 0..up.max(down) {
+            let at = turn % ARRAYS * WORDS;
+            if turn < up {
+                streams[0].upload(&memory[0], &source.words()[at..][..WORDS])?;
             }
-            streams.iter().try_for_each(Stream::sync)?;
+            if turn < down {
+                streams[1].download(&mut target.words()[at..][..WORDS], &memory[1])?;
+            }
         }
+        streams.iter().try_for_each(Stream::sync)?;
         Ok(micros_each(start, SWEEPS))
     }
 
