@@ -70,8 +70,8 @@ impl Device {
     }
 
     /// Total memory in bytes.
-    pub fn memory(&self) -> u64 {
-        self.memory
+    pub fn memory(&self) -> usize {
+        self.memory as usize
     }
 
     /// The number of streaming multiprocessors, or of CPU cores.

@@ -122,7 +122,9 @@ impl Error {
     /// The error that a task's closure returned, if it is an `E`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match &self.root().0.cause {
-            Cause::Foreign(error) => error.downcast_ref(),
+            Cause::Foreign(error) => {
+                error.downcast_ref().or_else(|| error.downcast_ref::<Self>()?.downcast_ref())
+            }
             _ => None,
         }
     }

@@ -85,7 +85,7 @@ pub use kernel::module::Module;
 pub use kernel::scalar::{Argument, Scalar};
 pub use kernel::{Extent, Grid, Kernel};
 pub use num_complex::Complex;
-pub use ops::{MapCall, Normed, Ordered, Select, Selection, Summable};
+pub use ops::{MapCall, Normed, Ordered, Scannable, Select, Selection, Summable};
 pub use place::{Allocation, Entered, Place, PlaceGrid, PooledStream, Position, Split};
 pub use probe::{Probe, Unavailable, device_count};
 pub use reactor::Waiting;

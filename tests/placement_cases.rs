@@ -86,7 +86,7 @@ impl Case {
     }
 
     fn placement(&self, element_size: usize, block_bytes: usize) -> cutask::Result<Value> {
-        let placement = self.partition()?.evaluate(&self.shape, element_size, &self.grid, block_bytes)?;
+        let placement = self.partition()?.evaluate(&self.shape, &self.grid, element_size, block_bytes)?;
         Ok(json!({
             "bytes_per_position": placement.bytes_per_position(),
             "blocks": placement.blocks(),

@@ -93,7 +93,7 @@ async fn grid_tasks(flow: &Flow, grid: &PlaceGrid) -> Result<f64> {
     let buffers = try_join_all((0..POSITIONS).map(|_| resident(flow))).await?;
     let start = Instant::now();
     for _ in 0..STEPS {
-        flow.across(grid, |flow, at| flow.launch(bump(0, &buffers[at.index()]), Grid::over(1)).map(drop))?;
+        flow.across(grid, |flow, at| flow.launch(bump(0, &buffers[at.index()]), Grid::over(1)))?;
     }
     flow.fence().await?;
     let time = micros_each(start, STEPS);
@@ -132,7 +132,7 @@ fn evaluate(side: usize) -> Result<f64> {
 
     let start = Instant::now();
     for _ in 0..REPEATS {
-        let placement = black_box(&partition).evaluate(&shape, size_of::<f32>(), &grid, granularity)?;
+        let placement = black_box(&partition).evaluate(&shape, &grid, size_of::<f32>(), granularity)?;
         let exact = !placement.is_estimate() && placement.accuracy_fraction() == accuracy;
         check("cutask", exact && placement.blocks() == BLOCKS)?;
     }

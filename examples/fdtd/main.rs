@@ -13,7 +13,7 @@ mod picture;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use cutask::{Data, Flow, Runtime};
+use cutask::{Data, Flow, Runtime, Task};
 
 use crate::mesh::Mesh;
 
@@ -32,7 +32,7 @@ const STEPS_PER_PICTURE: u64 = 16;
 const TOLERANCE: f32 = 1e-5;
 
 /// Submits the whole simulation. The graph is split around the host task, which runs on tokio.
-fn simulate(flow: &Flow, electric: &Data<f32>, folder: &Path) -> cutask::Result<()> {
+fn simulate(flow: &Flow, electric: &Data<f32>, folder: &Path) -> cutask::Result<Task> {
     let magnetic = Data::zeros(MESH.shape())?.named("magnetic");
     let taken = Data::from([0u32]);
     let folder = folder.to_owned();
@@ -43,8 +43,7 @@ fn simulate(flow: &Flow, electric: &Data<f32>, folder: &Path) -> cutask::Result<
             taken[0] += 1;
             let path = folder.join(format!("slice-{}.png", taken[0]));
             async move { tokio::task::spawn_blocking(move || picture::save(&MESH, &electric, &path)).await? }
-        })?;
-        Ok(())
+        })
     })
 }
 

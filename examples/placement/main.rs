@@ -46,7 +46,7 @@ fn run(arguments: Vec<String>, colour: bool) -> Result<String> {
     for name in candidates {
         let partition = options.partition(name).map_err(|why| format!("{name}: {why}"))?;
         let placement = partition
-            .evaluate(shape, *element_size, grid, *granularity)
+            .evaluate(shape, grid, *element_size, *granularity)
             .map_err(|why| format!("{name}: {why}"))?;
 
         let about = if placement.is_estimate() { "~" } else { "" };

@@ -33,7 +33,8 @@ use crate::schedule::{Cell, Start};
 /// What [`Data`] can hold: any plain-old-data type that is aligned to at most 256 bytes.
 ///
 /// That includes every integer and float, [`f16`](struct@crate::f16), [`bf16`](crate::bf16),
-/// [`Complex`](crate::Complex), arrays of them, and structs that derive [`bytemuck::Pod`].
+/// [`Complex`](crate::Complex), arrays of them, and structs that derive [`bytemuck::Pod`]. To derive it
+/// through the re-export, add `#[bytemuck(crate = "cutask::bytemuck")]`.
 pub trait Element: bytemuck::Pod + Send + Sync {}
 
 impl<T: bytemuck::Pod + Send + Sync> Element for T {}

@@ -49,6 +49,12 @@ impl<const N: usize> From<[usize; N]> for Shape {
     }
 }
 
+impl<const N: usize> From<&[usize; N]> for Shape {
+    fn from(axes: &[usize; N]) -> Self {
+        axes.as_slice().into()
+    }
+}
+
 impl From<Vec<usize>> for Shape {
     fn from(axes: Vec<usize>) -> Self {
         axes.as_slice().into()

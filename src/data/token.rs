@@ -12,7 +12,8 @@ use crate::schedule::{Cell, Start, Uses};
 /// Orders tasks as [`Data`](super::Data) does, but has no contents. It can stand for a file, a socket
 /// or memory that cutask does not know. A clone is the same token.
 ///
-/// A failed writer marks a token for good, and later tasks on it fail.
+/// A writer that fails or is cancelled marks the token, and later tasks on it fail until one
+/// [overwrites](Self::overwrite) it.
 #[derive(Clone)]
 pub struct Token(Arc<Cell>);
 
@@ -42,6 +43,11 @@ impl Token {
     /// After all earlier users, and before all later ones.
     pub fn write(&self) -> TokenAccess {
         TokenAccess(self.clone(), Mode::Write)
+    }
+
+    /// Like [`write`](Self::write), but it runs also if an earlier writer has failed.
+    pub fn overwrite(&self) -> TokenAccess {
+        TokenAccess(self.clone(), Mode::Overwrite)
     }
 }
 

@@ -14,7 +14,8 @@ pub struct CancelOnDrop {
 
 impl Flow {
     /// A guard for a future that may be dropped, such as a handler whose client hangs up, or one under `timeout`
-    /// or a `CancellationToken`.
+    /// or a `CancellationToken`. Call it last in a chain, and keep its result: [`on`](Self::on) and the like give
+    /// plain handles.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> cutask::Result<()> {

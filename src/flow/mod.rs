@@ -72,11 +72,13 @@ impl Flow {
 
     /// A handle whose tasks run at `place`.
     #[must_use]
-    pub fn on(&self, place: Place) -> Self {
+    pub fn on(&self, place: impl Into<Place>) -> Self {
+        let place = place.into();
         Self { spot: place.definite(self.core()).ok(), place, ..self.clone() }
     }
 
-    /// A handle whose tasks have this name in errors, instead of their kernel's or their kind's.
+    /// A handle whose tasks have this name in errors, instead of their kernel's or their kind's. What differs
+    /// from request to request belongs in a `tracing` span.
     #[must_use]
     pub fn named(&self, name: &'static str) -> Self {
         Self { name: Some(name), ..self.clone() }

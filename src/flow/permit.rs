@@ -1,10 +1,13 @@
 //! Room reserved for the tasks of one request.
 
 use std::ops::Deref;
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures::future::{Either, select};
+
 use super::Flow;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::schedule::{Credit, Origin};
 
 /// A handle of a [`Flow`] whose next submissions are not refused as overloaded. Dropping it gives back
@@ -16,10 +19,18 @@ pub struct Permit(Flow);
 impl Flow {
     /// Waits until there is room for `tasks` more under [`Builder::max_held`](crate::Builder::max_held),
     /// so that a request is never left half submitted. Callers are served in turn, and dropping the
-    /// future gives up its turn.
+    /// future or cancelling the flow gives up its turn.
     pub async fn reserve(&self, tasks: usize) -> Result<Permit> {
-        let credit = Credit::reserve(Arc::clone(self.core()), tasks).await?;
-        Ok(Permit(Self { credit: Some(Arc::new(credit)), ..self.clone() }))
+        let (cancelled, room) =
+            (self.state.until_cancelled(), Credit::reserve(Arc::clone(self.core()), tasks));
+        match select(pin!(cancelled), pin!(room)).await {
+            Either::Left(_) => {
+                Err(Error::new(ErrorKind::Cancelled, "the flow has been cancelled; open a new one"))
+            }
+            Either::Right((credit, _)) => {
+                Ok(Permit(Self { credit: Some(Arc::new(credit?)), ..self.clone() }))
+            }
+        }
     }
 
     /// A handle for an operation of several tasks, which is refused as overloaded whole or not at all.

@@ -8,7 +8,7 @@ use super::recorder::{Recorder, Runs};
 use crate::backend::graph::{Control, Test};
 use crate::data::{Data, Element};
 use crate::error::{Error, Result};
-use crate::flow::Flow;
+use crate::flow::{Flow, Task};
 use crate::order::Mode;
 use crate::schedule::tape::{STATUS, Tape, VALUE};
 use crate::schedule::{Cell, Use};
@@ -16,9 +16,10 @@ use crate::schedule::{Cell, Use};
 /// What a [`Condition`] can test: an integer of up to 64 bits, an `f32` or an `f64`.
 pub trait Number: Element + Widen {}
 
+/// Its items are in scope wherever `Number` is a bound, so they have names that nobody else uses.
 pub trait Widen {
-    const CLASS: u8;
-    fn bits(self) -> u64;
+    const __CUTASK_CLASS: u8;
+    fn __cutask_bits(self) -> u64;
 }
 
 macro_rules! numbers {
@@ -26,9 +27,9 @@ macro_rules! numbers {
         impl Number for $number {}
 
         impl Widen for $number {
-            const CLASS: u8 = Test::$class;
+            const __CUTASK_CLASS: u8 = Test::$class;
 
-            fn bits(self) -> u64 {
+            fn __cutask_bits(self) -> u64 {
                 let $value = self;
                 $bits
             }
@@ -65,8 +66,8 @@ impl Condition {
 
     fn new<T: Number>(value: &Data<T>, bound: T, if_below: bool, if_above: bool) -> Self {
         let test = Test {
-            bound: bound.bits(),
-            class: T::CLASS,
+            bound: bound.__cutask_bits(),
+            class: T::__CUTASK_CLASS,
             bytes: size_of::<T>() as u8,
             if_below,
             if_above,
@@ -114,13 +115,17 @@ impl LoopStatus {
 
 type Body<'a> = Box<dyn FnOnce(&Flow) -> Result<()> + 'a>;
 
-/// Control flow. Each body is called once, to record its tasks, and data that it makes starts afresh
-/// each time that they run. Outside a recording, the whole is submitted as one task.
+fn boxed<'a, R>(body: impl FnOnce(&Flow) -> Result<R> + 'a) -> Option<Body<'a>> {
+    Some(Box::new(|flow| body(flow).map(drop)))
+}
+
+/// Control flow. Each body is called once, to record its tasks, and what it returns is dropped. Data that it
+/// makes starts afresh each time that they run. Outside a recording, the whole is submitted as one task.
 impl Flow {
     /// Runs the tasks of `body` `count` times.
     #[track_caller]
-    pub fn repeat(&self, count: u64, body: impl FnOnce(&Flow) -> Result<()>) -> Result<()> {
-        self.control("repeat", None, Some((count, &Data::unwritten(1)?)), [Some(Box::new(body)), None])
+    pub fn repeat<R>(&self, count: u64, body: impl FnOnce(&Flow) -> Result<R>) -> Result<Task> {
+        self.control("repeat", None, Some((count, &Data::unwritten(1)?)), [boxed(body), None])
     }
 
     /// Runs the tasks of `body` while `condition` holds, which is tested before each turn, but at most `cap`
@@ -134,38 +139,38 @@ impl Flow {
     /// let [first, second, third] = [3, 2, 0].map(|n| Data::from([n]));
     /// let status = flow.repeat_while(Condition::nonzero(&first), 100, |flow| {
     ///     flow.copy(&second, &first)?;
-    ///     flow.copy(&third, &second).map(drop)
+    ///     flow.copy(&third, &second)
     /// })?;
     /// assert_eq!(status.read().await?[0].iterations(), 2);
     /// # Ok(()) }
     /// ```
     #[track_caller]
-    pub fn repeat_while(
+    pub fn repeat_while<R>(
         &self,
         condition: Condition,
         cap: u64,
-        body: impl FnOnce(&Flow) -> Result<()>,
+        body: impl FnOnce(&Flow) -> Result<R>,
     ) -> Result<Data<LoopStatus>> {
         let status = Data::unwritten(1)?.named("loop status");
-        self.control("repeat_while", Some(condition), Some((cap, &status)), [Some(Box::new(body)), None])?;
+        self.control("repeat_while", Some(condition), Some((cap, &status)), [boxed(body), None])?;
         Ok(status)
     }
 
     /// Runs the tasks of `then` if `condition` holds.
     #[track_caller]
-    pub fn when(&self, condition: Condition, then: impl FnOnce(&Flow) -> Result<()>) -> Result<()> {
-        self.control("when", Some(condition), None, [Some(Box::new(then)), None])
+    pub fn when<R>(&self, condition: Condition, then: impl FnOnce(&Flow) -> Result<R>) -> Result<Task> {
+        self.control("when", Some(condition), None, [boxed(then), None])
     }
 
     /// Runs the tasks of `then` if `condition` holds, and else those of `otherwise`.
     #[track_caller]
-    pub fn branch(
+    pub fn branch<R, S>(
         &self,
         condition: Condition,
-        then: impl FnOnce(&Flow) -> Result<()>,
-        otherwise: impl FnOnce(&Flow) -> Result<()>,
-    ) -> Result<()> {
-        self.control("branch", Some(condition), None, [Some(Box::new(then)), Some(Box::new(otherwise))])
+        then: impl FnOnce(&Flow) -> Result<R>,
+        otherwise: impl FnOnce(&Flow) -> Result<S>,
+    ) -> Result<Task> {
+        self.control("branch", Some(condition), None, [boxed(then), boxed(otherwise)])
     }
 
     #[track_caller]
@@ -175,7 +180,7 @@ impl Flow {
         condition: Option<Condition>,
         looping: Option<(u64, &Data<LoopStatus>)>,
         bodies: [Option<Body<'_>>; 2],
-    ) -> Result<()> {
+    ) -> Result<Task> {
         let origin = self.origin(kind, |_| condition.as_ref().map_or(Ok(()), Condition::check))?;
         let control = Control {
             test: condition.as_ref().map(|it| it.test),
@@ -196,6 +201,5 @@ impl Flow {
                 .map_err(|error| error.in_task(origin.label, "was refused"))
         };
         self.as_one_task(kind, |flow| flow.recorder().map_or(Ok(()), |recorder| record(flow, recorder)))
-            .map(drop)
     }
 }

@@ -11,6 +11,7 @@ mod overlap;
 mod program;
 mod recorder;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -44,7 +45,7 @@ use crate::schedule::{Cell, Start};
 ///
 /// let flow = Runtime::new().await?.flow();
 /// let (token, cache, position) = (Data::from([7]), Data::zeros(3)?, Scalar::new(0));
-/// let append = flow.record(|flow| flow.copy_at(&token, &cache, 0, &position).map(drop)).await?;
+/// let append = flow.record(|flow| flow.copy_at(&token, &cache, 0, &position)).await?;
 /// flow.replay(&append)?;
 ///
 /// append.bind(&token, &Data::from([9]))?;
@@ -59,8 +60,8 @@ pub struct Graph(Arc<Shared>);
 struct Shared {
     /// The data as it was recorded, by which users name it.
     recorded: Cells,
-    /// The numbers of the temporaries that the graph writes.
-    temporaries: Arc<[u32]>,
+    /// The temporaries that this instance writes, unless they are bound, by number.
+    temporaries: BTreeMap<u32, Arc<Cell>>,
     current: Mutex<Snapshot>,
 }
 
@@ -69,12 +70,13 @@ impl Flow {
     /// their kernels and instantiates the graph.
     ///
     /// Data that `body` makes is a temporary, which starts afresh at each replay as it would at each
-    /// call. An error or a panic in `body` leaves all data as it was.
+    /// call. What `body` returns is dropped. An error or a panic in it leaves all data as it was.
     #[track_caller]
-    pub fn record<F>(&self, body: F) -> impl Future<Output = Result<Graph>> + Send + use<F>
+    pub fn record<F, R>(&self, body: F) -> impl Future<Output = Result<Graph>> + Send + use<F, R>
     where
-        F: FnOnce(&Flow) -> Result<()>,
+        F: FnOnce(&Flow) -> Result<R>,
     {
+        let body = |flow: &Flow| body(flow).map(drop);
         let refusal = "a recording cannot be awaited inside another; record it first, and replay it here";
         let recorded = self.unrecorded("record", refusal).and_then(|_| self.tape(Runs::Repeatedly, body));
         let core = Arc::clone(self.core());
@@ -90,8 +92,7 @@ impl Flow {
             let warmed = core.workers.ask(warm).await;
             let snapshot =
                 warmed.map_err(|_| Error::new(ErrorKind::Task, "instantiating the graph panicked"))??;
-            let (temporaries, current) = (temporaries.into(), Mutex::new(snapshot));
-            Ok(Graph(Arc::new(Shared { recorded: cells, temporaries, current })))
+            Ok(Graph::new(cells, temporaries, snapshot))
         }
     }
 
@@ -102,7 +103,11 @@ impl Flow {
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Result<Task> {
         let snapshot = graph.0.current.lock().clone();
-        snapshot.submit(self, "replay")
+        let Some(recorder) = self.recorder() else { return snapshot.submit(self, "replay") };
+        // One that has been bound to the user's data is a temporary no more.
+        let own =
+            graph.0.temporaries.iter().filter(|&(&number, cell)| snapshot.cells[number as usize].is(cell));
+        snapshot.record(self, recorder, &Vec::from_iter(own.map(|(&number, _)| number)))
     }
 
     /// Submits the tasks of `body` all or not at all, as a graph that runs once.
@@ -149,7 +154,8 @@ impl Graph {
         Ok(())
     }
 
-    /// The data that replays now use in place of `recorded`, such as an instance's own temporary.
+    /// The data that replays now use in place of `recorded`, such as an instance's own temporary. A recorded task
+    /// has to use exactly that data, not only its parts.
     pub fn bound<T: Element>(&self, recorded: &Data<T>) -> Result<Data<T>> {
         let number =
             self.number_of(recorded.cell()).map_err(|error| error.context(recorded.cell().describe()))?;
@@ -190,7 +196,7 @@ impl Graph {
         let Shared { recorded, temporaries, current } = &*self.0;
         let Snapshot { program, tape, cells } = current.lock().clone();
         let mut cells = cells.to_vec();
-        for &number in temporaries.iter() {
+        for &number in temporaries.keys() {
             let old = &recorded[number as usize];
             let new = Cell::new(old.bytes, Start::Nothing, false);
             old.name().into_iter().for_each(|name| new.rename(name.into()));
@@ -200,12 +206,14 @@ impl Graph {
             }
         }
         let program = Program::new(&program.core, &tape, Streams::Captured);
-        let current = Mutex::new(Snapshot { program, tape, cells: cells.into() });
-        Self(Arc::new(Shared {
-            recorded: Arc::clone(recorded),
-            temporaries: Arc::clone(temporaries),
-            current,
-        }))
+        let snapshot = Snapshot { program, tape, cells: cells.into() };
+        Self::new(Arc::clone(recorded), temporaries.keys().copied(), snapshot)
+    }
+
+    fn new(recorded: Cells, temporaries: impl IntoIterator<Item = u32>, snapshot: Snapshot) -> Self {
+        let own = |number| (number, Arc::clone(&snapshot.cells[number as usize]));
+        let temporaries = temporaries.into_iter().map(own).collect();
+        Self(Arc::new(Shared { recorded, temporaries, current: Mutex::new(snapshot) }))
     }
 
     fn number_of(&self, cell: &Arc<Cell>) -> Result<usize> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::drive;
+use super::{Recorder, drive};
 use crate::device::{Backend, Feature};
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
@@ -140,17 +140,27 @@ impl Snapshot {
     }
 
     #[track_caller]
-    pub fn submit(self, flow: &Flow, kind: &'static str) -> Result<Task> {
-        let origin = flow.origin(kind, |_| match Arc::ptr_eq(flow.core(), &self.program.core) {
+    fn origin<'a>(&self, flow: &'a Flow, kind: &'static str) -> Result<Origin<'a>> {
+        flow.origin(kind, |_| match Arc::ptr_eq(flow.core(), &self.program.core) {
             true => Ok(()),
             false => Err(Error::invalid("the graph belongs to another runtime; record it on this one")),
-        })?;
-        if let Some(recorder) = flow.recorder() {
-            recorder
-                .append(origin, &self.tape, &self.cells)
-                .map_err(|error| error.in_task(origin.label, "was refused"))?;
-            return Ok(flow.recorded(origin.label));
-        }
+        })
+    }
+
+    /// Adds the tasks to the recording that `flow` is making.
+    #[track_caller]
+    pub fn record(&self, flow: &Flow, recorder: &Recorder, temporaries: &[u32]) -> Result<Task> {
+        let origin = self.origin(flow, "replay")?;
+        recorder
+            .append(origin, &self.tape, &self.cells, temporaries)
+            .map_err(|error| error.in_task(origin.label, "was refused"))?;
+        Ok(flow.recorded(origin.label))
+    }
+
+    /// `flow` is not recording.
+    #[track_caller]
+    pub fn submit(self, flow: &Flow, kind: &'static str) -> Result<Task> {
+        let origin = self.origin(flow, kind)?;
         if let Some(on_host) = self.fallen_back() {
             return on_host.submit(flow, kind);
         }

@@ -120,11 +120,18 @@ impl Recorder {
         })
     }
 
-    /// Adds the tasks of another graph.
-    pub(super) fn append(&self, origin: Origin<'_>, tape: &Tape, cells: &[Arc<Cell>]) -> Result<()> {
+    /// Adds the tasks of another graph. Its temporaries, which are among its cells, become this one's.
+    pub(super) fn append(
+        &self,
+        origin: Origin<'_>,
+        tape: &Tape,
+        cells: &[Arc<Cell>],
+        temporaries: &[u32],
+    ) -> Result<()> {
         check_aliases(&crate::schedule::tape::resolve(&tape.uses(0..tape.0.len()), cells).0)?;
         self.edit(|draft| {
             let numbers = cells.iter().map(|cell| draft.number(origin, cell)).collect::<Result<Vec<_>>>()?;
+            draft.temporaries.extend(temporaries.iter().map(|&number| numbers[number as usize]));
             draft.tape.0.extend(tape.0.iter().cloned().map(|mut item| {
                 item.uses.iter_mut().for_each(|used| used.cell = numbers[used.cell as usize]);
                 item

@@ -15,7 +15,7 @@ use crate::order::Mode;
 use crate::place::Place;
 use crate::reactor::Outside;
 use crate::runtime::Runtime;
-use crate::schedule::{Anchor, Cell, Job, Surrendered, Uses, Work, mark};
+use crate::schedule::{Anchor, Cell, Job, Uses, Work, mark};
 
 /// Where data keeps its owner. It is filled only once nothing can be refused.
 type Slot<O> = Arc<parking_lot::Mutex<Option<O>>>;
@@ -155,37 +155,35 @@ impl<T: Element> Data<T> {
     /// Gives [adopted](Runtime::adopt) memory back, as the `O` that owned it, once all earlier tasks on the data
     /// are complete. It then holds the data's contents, and the data has none.
     ///
-    /// After an error the data is as it was.
+    /// After an error the data is as it was. If the future is dropped, another call gets the owner. Call it before
+    /// the runtime's shutdown, which refuses it.
     #[track_caller]
     pub fn give_back<O: Any + Send + Sync>(&self) -> impl Future<Output = Result<O>> + Send + use<T, O> {
-        let (cell, taken, label) = (self.cell().whole(), Surrendered::default(), Label::here("give_back"));
-        let adopted =
-            cell.core.get().zip(cell.anchor().filter(|anchor| anchor.owner == Some(TypeId::of::<O>())));
-        let task = match adopted {
+        let (cell, label) = (Arc::clone(self.cell().whole()), Label::here("give_back"));
+        let refused = move |cell: &Cell, why: &str| {
+            let message = format!("{} holds no adopted `{}`; {why}", cell.describe(), type_name::<O>());
+            Error::invalid(message).in_task(label, "was refused")
+        };
+        let anchor = cell.first_anchor().filter(|anchor| anchor.owner == Some(TypeId::of::<O>()));
+        let task = match cell.core.get().zip(anchor) {
+            None => Err(refused(&cell, "name the type that was adopted")),
+            Some(_) if cell.anchor().is_none() => Ok(None),
             Some((core, anchor)) => {
                 let (flow, mut uses) = (Flow::new(core).on(Place::device(anchor.device)), Uses::default());
-                uses.push(cell, Mode::Amend);
-                let job = Job::new(uses, Work::Surrender(Arc::clone(&taken)));
+                uses.push(&cell, Mode::Amend);
                 match flow.origin("give_back", |_| Ok(())) {
-                    Ok(origin) => flow.submit(origin, job),
+                    Ok(origin) => flow.submit(origin, Job::new(uses, Work::Surrender)).map(Some),
                     Err(error) => Err(error),
                 }
             }
-            None => {
-                let message = format!(
-                    "{} holds no adopted `{}`; name the type that was adopted",
-                    cell.describe(),
-                    type_name::<O>()
-                );
-                Err(Error::invalid(message).in_task(label, "was refused"))
-            }
         };
         async move {
-            task?.await?;
-            let owner = taken.lock().take().and_then(|owner| owner.downcast::<Slot<O>>().ok());
-            owner
-                .and_then(|owner| owner.lock().take())
-                .ok_or_else(|| Error::invalid("the data's owner is gone"))
+            if let Some(task) = task? {
+                task.await?;
+            }
+            let slot = cell.first_anchor().and_then(|anchor| anchor.surrendered.lock().take());
+            let owner = slot.and_then(|slot| slot.downcast::<Slot<O>>().ok()?.lock().take());
+            owner.ok_or_else(|| refused(&cell, "it has been given back already"))
         }
     }
 }

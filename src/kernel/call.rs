@@ -38,7 +38,9 @@ impl Call<'_> {
         access.declare(&mut uses);
         self.extra.extend(uses.0.into_iter().map(|Use { cell, mode, .. }| {
             // The kernel cannot reach this data, so it cannot give it contents.
-            Use::new(cell, if mode.writes() { Mode::Write } else { mode }, Use::UNUSED)
+            let mode =
+                if mode.writes() && (cell.size > 0 || mode != Mode::Overwrite) { Mode::Write } else { mode };
+            Use::new(cell, mode, Use::UNUSED)
         }));
         self
     }
@@ -99,7 +101,7 @@ impl<'a> Packer<'a> {
 
     #[inline]
     pub fn scalar<T: NoUninit>(&mut self, argument: impl Argument<T>) {
-        let ((value, id), words) = (&argument.resolve(), &mut self.0.words);
+        let ((value, id), words) = (&argument.__cutask_resolve(), &mut self.0.words);
         if let Some(id) = *id {
             self.0.variables.push(Variable { id, word: words.len(), limit: None });
         }

@@ -28,7 +28,8 @@
 ///
 /// The macro makes a function, which takes a [`&Data<T>`](crate::Data) for each slice or pointer and
 /// returns a [`Call`](crate::Call), and `name::kernel()`, which returns the
-/// [`Kernel`](crate::Kernel).
+/// [`Kernel`](crate::Kernel). For that the name is a type too, so no module beside it can have the same name.
+/// Attributes go on the function alone: put a `#[cfg]` before the macro.
 ///
 /// # Parameters
 /// The signature is the kernel's access declaration.

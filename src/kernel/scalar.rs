@@ -58,18 +58,18 @@ impl<T: NoUninit> Argument<T> for &Scalar<T> {}
 
 pub trait Resolve<T> {
     /// The value, and the scalar's id.
-    fn resolve(&self) -> (T, Option<u64>);
+    fn __cutask_resolve(&self) -> (T, Option<u64>);
 }
 
 impl<T: NoUninit> Resolve<T> for T {
     #[inline]
-    fn resolve(&self) -> (T, Option<u64>) {
+    fn __cutask_resolve(&self) -> (T, Option<u64>) {
         (*self, None)
     }
 }
 
 impl<T: NoUninit> Resolve<T> for &Scalar<T> {
-    fn resolve(&self) -> (T, Option<u64>) {
+    fn __cutask_resolve(&self) -> (T, Option<u64>) {
         (self.value, Some(self.id))
     }
 }

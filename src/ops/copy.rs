@@ -120,12 +120,15 @@ impl Flow {
         let (part, whole) = (from.shape(), to.shape());
         self.origin("copy_at", |_| {
             let fits = |(at, (part, whole)): (usize, (&usize, &usize))| if at == axis { part <= whole } else { part == whole };
-            if axis >= whole.len() || part.len() != whole.len() || !part.iter().zip(whole).enumerate().all(fits) {
+            if axis >= whole.len() {
+                return Err(Error::invalid(format!("the shape {whole:?} has no axis {axis}; count axes from 0")));
+            }
+            if part.len() != whole.len() || !part.iter().zip(whole).enumerate().all(fits) {
                 return Err(Error::invalid(format!(
                     "the shape {part:?} does not fit into {whole:?} along axis {axis}; make the other axes equal"
                 )));
             }
-            check_offset(offset.resolve().0, whole[axis] - part[axis])
+            check_offset(offset.__cutask_resolve().0, whole[axis] - part[axis])
         })?;
         let (source, target) = (Data::bytes_of(from.cell()), Data::bytes_of(to.cell()));
         // The axes of empty data can multiply to anything, and nothing is copied then.

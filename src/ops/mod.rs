@@ -12,4 +12,4 @@ mod scan;
 
 pub use index::{Select, Selection};
 pub use map::MapCall;
-pub use number::{Normed, Ordered, Summable};
+pub use number::{Normed, Ordered, Scannable, Summable};

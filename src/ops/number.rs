@@ -23,8 +23,11 @@ pub trait Normed: Summable {
     type Norm: Element;
 }
 
+/// What the [scans](crate::Flow::inclusive_scan) take: an integer of up to 64 bits, an `f32` or an `f64`.
+pub trait Scannable: Summable {}
+
 pub trait Typed {
-    const TYPE: Type;
+    const __CUTASK_TYPE: Type;
 }
 
 /// `Type` in number.h.
@@ -61,7 +64,7 @@ impl Type {
 macro_rules! numbers {
     ($($number:ty => $type:ident, Sum = $sum:ty $(, Norm = $norm:ty)?;)*) => {$(
         impl Typed for $number {
-            const TYPE: Type = Type::$type;
+            const __CUTASK_TYPE: Type = Type::$type;
         }
 
         impl Summable for $number {
@@ -93,8 +96,9 @@ numbers! {
     Complex<f64> => C64, Sum = Self, Norm = f64;
 }
 
-macro_rules! ordered {
-    ($($number:ty)*) => {$(impl Ordered for $number {})*};
+macro_rules! mark {
+    ($trait:ident: $($number:ty)*) => {$(impl $trait for $number {})*};
 }
 
-ordered!(u8 u16 u32 u64 usize i8 i16 i32 i64 isize f16 bf16 f32 f64);
+mark!(Ordered: u8 u16 u32 u64 usize i8 i16 i32 i64 isize f16 bf16 f32 f64);
+mark!(Scannable: u8 u16 u32 u64 usize i8 i16 i32 i64 isize f32 f64);

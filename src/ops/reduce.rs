@@ -132,7 +132,7 @@ impl Flow {
             }
             self.check_operands(&[(&x, Mode::Read), (&y, Mode::Read), (&out, Mode::Overwrite)])
         })?;
-        let element = if op == Op::Norm { T::TYPE.real() } else { T::TYPE };
+        let element = if op == Op::Norm { T::__CUTASK_TYPE.real() } else { T::__CUTASK_TYPE };
         let start = |to| match op {
             Op::Sum | Op::Norm => add_up(op, element, &x, to),
             Op::Min | Op::Max => extreme(op, element, &x, to),

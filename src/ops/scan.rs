@@ -1,16 +1,14 @@
 //! Prefix sums.
 
-use std::any::TypeId;
 use std::sync::LazyLock;
 
 use bytemuck::{Pod, cast_slice_mut};
 
-use super::number::Type;
+use super::number::{Scannable, Type};
 use super::operands::check_shapes;
 use crate::data::Data;
 use crate::error::Result;
 use crate::flow::{Flow, Task};
-use crate::graph::Number;
 use crate::order::Mode;
 use crate::{Grid, Module};
 
@@ -57,18 +55,18 @@ impl Flow {
     /// # Ok(()) }
     /// ```
     #[track_caller]
-    pub fn inclusive_scan<T: Number>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
+    pub fn inclusive_scan<T: Scannable>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
         self.scan("inclusive_scan", false, x, out)
     }
 
     /// Sets each element of `out` to the sum of `x` before that position, so the first is zero.
     #[track_caller]
-    pub fn exclusive_scan<T: Number>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
+    pub fn exclusive_scan<T: Scannable>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
         self.scan("exclusive_scan", true, x, out)
     }
 
     #[track_caller]
-    fn scan<T: Number>(
+    fn scan<T: Scannable>(
         &self,
         kind: &'static str,
         exclusive: bool,
@@ -106,14 +104,13 @@ fn tree_words(tiles: usize) -> usize {
 }
 
 /// Signed integers add like unsigned ones.
-fn type_of<T: Number>() -> Type {
-    match size_of::<T>() {
-        _ if TypeId::of::<T>() == TypeId::of::<f32>() => Type::F32,
-        _ if TypeId::of::<T>() == TypeId::of::<f64>() => Type::F64,
-        1 => Type::U8,
-        2 => Type::U16,
-        4 => Type::U32,
-        _ => Type::U64,
+fn type_of<T: Scannable>() -> Type {
+    match T::__CUTASK_TYPE {
+        Type::I8 => Type::U8,
+        Type::I16 => Type::U16,
+        Type::I32 => Type::U32,
+        Type::I64 => Type::U64,
+        other => other,
     }
 }
 

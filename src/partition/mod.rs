@@ -10,7 +10,7 @@
 //! assert_eq!(rows.owner(&shape, &grid, &[3000, 7])?, 2);
 //! assert_eq!(rows.part(&shape, &grid, 2)?.ranges(), Some(&[2048..3072, 0..1024][..]));
 //!
-//! let placement = rows.evaluate(&shape, size_of::<f32>(), &grid, DEFAULT_GRANULARITY)?;
+//! let placement = rows.evaluate(&shape, &grid, size_of::<f32>(), DEFAULT_GRANULARITY)?;
 //! assert_eq!(placement.bytes_per_position(), [4 << 20; 4]);
 //! assert_eq!(placement.accuracy(), 1.0);
 //! # Ok::<(), cutask::Error>(())
@@ -179,8 +179,8 @@ impl Partition {
     pub fn evaluate(
         &self,
         shape: &[usize],
-        element_size: usize,
         grid: &[usize],
+        element_size: usize,
         granularity: usize,
     ) -> Result<Placement> {
         let space = Space::new(shape, grid)?;

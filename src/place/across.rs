@@ -19,20 +19,20 @@ impl Flow {
     ///
     /// let flow = Runtime::new().await?.flow();
     /// let (grid, x) = (PlaceGrid::line([Place::device(0), Place::host()])?, Data::unwritten(5)?);
-    /// flow.across(&grid, |flow, at| flow.fill(&x.rows(at.block(5))?, at.index()).map(drop))?.await?;
+    /// flow.across(&grid, |flow, at| flow.fill(&x.rows(at.block(5))?, at.index()))?.await?;
     /// assert_eq!(*x.read().await?, [0, 0, 0, 1, 1]);
     /// # Ok(()) }
     /// ```
     #[track_caller]
-    pub fn across(
+    pub fn across<R>(
         &self,
         grid: &PlaceGrid,
-        mut body: impl FnMut(&Flow, Position<'_>) -> Result<()>,
+        mut body: impl FnMut(&Flow, Position<'_>) -> Result<R>,
     ) -> Result<Task> {
         let core = Arc::as_ref(self.core());
         self.origin("across", |_| grid.places().iter().try_for_each(|place| place.definite(core).map(drop)))?;
         self.all_or_none("across", |flow| {
-            grid.positions().try_for_each(|at| body(&flow.on(at.place().clone()), at))
+            grid.positions().try_for_each(|at| body(&flow.on(at.place()), at).map(drop))
         })
     }
 }

@@ -16,11 +16,11 @@ impl Runtime {
     /// allocates nothing, and computes on the calling thread.
     pub fn evaluate<T: Element>(
         &self,
-        shape: &[usize],
+        shape: impl Into<Shape>,
         grid: &PlaceGrid,
         partition: &Partition,
     ) -> Result<Placement> {
-        evaluate(self.core(), shape, size_of::<T>(), grid, partition)
+        evaluate(self.core(), shape.into().axes(), size_of::<T>(), grid, partition)
     }
 
     /// Zeroed data in one address range, each block of which lies in the memory of the place that owns most
@@ -73,7 +73,7 @@ fn evaluate(
     for device in devices(&sites).chain(devices(&sites).next().is_none().then_some(0)) {
         granularity = core.engines[device].driver.granularity()?.max(granularity);
     }
-    partition.evaluate(shape, size, grid.shape(), granularity)
+    partition.evaluate(shape, grid.shape(), size, granularity)
 }
 
 /// Blocks.

@@ -141,3 +141,9 @@ impl fmt::Debug for Place {
         self.data.map_or(Ok(()), |site| write!(f, " with data on {:?}", Self::of_site(site)))
     }
 }
+
+impl From<&Self> for Place {
+    fn from(place: &Self) -> Self {
+        place.clone()
+    }
+}

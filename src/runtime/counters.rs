@@ -8,27 +8,27 @@ use crate::schedule::Core;
 /// it makes no driver call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counters {
-    in_flight: u64,
-    held: u64,
+    in_flight: usize,
+    held: usize,
     failed: u64,
 }
 
 impl Counters {
     pub(super) fn of(core: &Core) -> Self {
         Self {
-            in_flight: core.all_engines().map(|engine| engine.timeline.in_flight() as u64).sum(),
-            held: core.all_engines().map(|engine| engine.held() as u64).sum(),
+            in_flight: core.all_engines().map(|engine| engine.timeline.in_flight()).sum(),
+            held: core.all_engines().map(|engine| engine.held()).sum(),
             failed: core.all_engines().map(|engine| engine.counters.failed.load(Ordering::Relaxed)).sum(),
         }
     }
 
     /// Tasks and copies that are on a stream. One that nobody awaits is counted for up to a millisecond longer.
-    pub fn in_flight(&self) -> u64 {
+    pub fn in_flight(&self) -> usize {
         self.in_flight
     }
 
     /// Tasks that wait or run on the host.
-    pub fn held(&self) -> u64 {
+    pub fn held(&self) -> usize {
         self.held
     }
 

@@ -19,7 +19,7 @@ pub struct Report {
     host_driven_controls: u64,
     bytes_uploaded: u64,
     bytes_downloaded: u64,
-    fallback_reason: Option<Unavailable>,
+    unavailable: Option<Unavailable>,
     first_gpu_error: Option<Error>,
 }
 
@@ -42,7 +42,7 @@ impl Report {
             host_driven_controls: sum(|counters| &counters.driven),
             bytes_uploaded: sum(|counters| &counters.uploaded),
             bytes_downloaded: sum(|counters| &counters.downloaded),
-            fallback_reason: core.settings.no_gpu.clone(),
+            unavailable: core.settings.no_gpu.clone(),
             first_gpu_error: core.first_gpu_error.get().cloned().or_else(fault),
         }
     }
@@ -94,9 +94,9 @@ impl Report {
         self.bytes_downloaded
     }
 
-    /// Why the runtime fell back to the CPU. It is `None` on a GPU, and when the CPU was asked for.
-    pub fn fallback_reason(&self) -> Option<&Unavailable> {
-        self.fallback_reason.as_ref()
+    /// Why no GPU can be used. It is `None` on a GPU, and when the CPU was asked for.
+    pub fn unavailable(&self) -> Option<&Unavailable> {
+        self.unavailable.as_ref()
     }
 
     /// The first error that a GPU's driver reported, or that made work [fall back](super::Builder::fallback).
@@ -120,10 +120,9 @@ impl fmt::Display for Report {
         if self.host_driven_controls > 0 {
             write!(f, "; {} loops or branches were driven from the host", self.host_driven_controls)?;
         }
-        if let Some(why) = &self.fallback_reason {
+        if let Some(why) = &self.unavailable {
             write!(f, "; no GPU was used: {why}")?;
-        }
-        if let Some(error) = &self.first_gpu_error {
+        } else if let Some(error) = &self.first_gpu_error {
             write!(f, "; the first GPU error: {error}")?;
         }
         Ok(())

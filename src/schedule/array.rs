@@ -43,11 +43,20 @@ pub(crate) struct Anchor {
     pub owner: Option<TypeId>,
     /// The memory has been given back, and the array is an ordinary one.
     pub(super) gone: AtomicBool,
+    /// The owner from then on, until a future takes it.
+    pub surrendered: parking_lot::Mutex<Option<Box<dyn std::any::Any + Send + Sync>>>,
 }
 
 impl Anchor {
     pub fn new(device: usize, reach: u64, placement: Option<Placement>, owner: Option<TypeId>) -> Self {
-        Self { device, reach, placement, owner, gone: AtomicBool::new(false) }
+        Self {
+            device,
+            reach,
+            placement,
+            owner,
+            gone: AtomicBool::new(false),
+            surrendered: Default::default(),
+        }
     }
 }
 
@@ -114,6 +123,11 @@ impl Array {
     #[inline]
     pub fn anchor(&self) -> Option<&Anchor> {
         self.anchor.as_deref().filter(|anchor| !anchor.gone.load(Ordering::Acquire))
+    }
+
+    /// Also once the memory has been given back.
+    pub fn first_anchor(&self) -> Option<&Anchor> {
+        self.anchor.as_deref()
     }
 
     pub(super) fn new(size: usize, start: Start, pinned: bool) -> Self {
@@ -227,6 +241,9 @@ impl Drop for Array {
         if crate::exit::forked() {
             // Another thread may have held a pool's lock at the fork.
             return std::mem::forget(buffers);
+        }
+        if let Some(owner) = self.anchor.as_ref().and_then(|anchor| anchor.surrendered.lock().take()) {
+            core.retire(Tickets::default(), owner, false);
         }
         let mut users = Tickets::default();
         state.pieces.all().iter().for_each(|piece| piece.history.hazards(Mode::Write, &mut users));

@@ -200,7 +200,7 @@ impl<'a> Attempt<'a> {
                 let waited = unsafe { self.engine.driver.wait(claim.stream(), mark.event) };
                 waited.map(move |()| Ending::Ordered(claim.commit(None))).map_err(|error| self.failed(error))
             }
-            Work::Surrender(owner) => surrender::issue(self, owner, uses, turn),
+            Work::Surrender => surrender::issue(self, uses, turn),
             Work::Reset => self.keep_order(uses, turn).map(Ending::Ran),
             Work::Nothing | Work::Host | Work::Hold => self.keep_order(uses, turn).map(Ending::Ordered),
         }
@@ -285,7 +285,7 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
         });
     }
     let effect = match &ending {
-        _ if matches!(job.work, Work::Surrender(_)) => Effect::Withdrawn,
+        _ if matches!(job.work, Work::Surrender) => Effect::Withdrawn,
         Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.spot.device), Some(*ticket)),
         Ending::Finished => Effect::Ran(Site::Host, None),
         Ending::Ordered(ticket) => Effect::Ordered(*ticket),
@@ -310,7 +310,6 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
         // The closure may own what its launches use.
         (Work::Stream { body, .. }, Some(core)) => core.retire(Tickets::from_iter(issued), body, false),
         (Work::Follow(event), Some(core)) => core.retire(Tickets::default(), event, false),
-        (Work::Surrender(owner), Some(core)) => core.retire(Tickets::default(), owner, false),
         (Work::Verdict(verdict, _), Some(core)) => {
             let quick = matches!(verdict, Verdict::Reports(_));
             core.retire(Tickets::from_iter(issued), verdict, quick);

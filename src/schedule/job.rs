@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::segment::Replay;
 use super::turns::Grip;
 use super::verdict::{Judge, Verdict};
-use super::{At, Barrier, Cell, Core, Explain, FlowState, Spot, StreamBody, Surrendered};
+use super::{At, Barrier, Cell, Core, Explain, FlowState, Spot, StreamBody};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::kernel::{Grid, Kernel};
@@ -149,7 +149,7 @@ pub(crate) enum Work {
     /// Runs nothing, after a point in the caller's stream.
     Follow(Outside),
     /// Takes adopted memory out of its array.
-    Surrender(Surrendered),
+    Surrender,
     /// Runs nothing and moves no data, but keeps order.
     Nothing,
     /// Runs nothing, and counts as having written its uses.

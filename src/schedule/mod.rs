@@ -62,7 +62,6 @@ pub(crate) use scope::{Barrier, FlowState};
 pub(crate) use segment::Segment;
 pub(crate) use stream::{StreamBody, StreamRun};
 pub(crate) use submit::{Accepted, check_aliases, submit};
-pub(crate) use surrender::Surrendered;
 pub(crate) use verdict::{Explain, Judge};
 
 pub(crate) use self::core::{Core, Settings};

@@ -106,8 +106,10 @@ pub(super) fn check_fit(core: &Core, device: usize, uses: &Uses) -> Result<()> {
     if total(&windows) <= budget {
         return Ok(());
     }
-    let advice =
-        format!("its budget is {budget}; work on parts of the data, or raise `Builder::memory_budget`");
+    let advice = format!(
+        "its budget is {budget}; raise `Builder::memory_budget`, or work on parts of the data in separate \
+         tasks (a tile takes its whole rows, and a replay or a loop is one task)"
+    );
     Err(Error::new(ErrorKind::OutOfMemory, format!("{}, but {advice}", demand(core, device, &windows))))
 }
 

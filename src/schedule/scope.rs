@@ -18,6 +18,7 @@ pub(crate) struct FlowState {
     pub number: usize,
     pub(super) scope: Scope,
     pub(super) cancelled: AtomicBool,
+    on_cancel: tokio::sync::Notify,
     /// A token that every task reads, once the flow has been told to wait for a fence.
     pub gate: OnceLock<Arc<Cell>>,
     /// For the parts of a replay: its turns, which last until the last part has left the host.
@@ -40,6 +41,7 @@ impl FlowState {
             number,
             scope: Scope::default(),
             cancelled: AtomicBool::new(false),
+            on_cancel: tokio::sync::Notify::new(),
             gate: OnceLock::new(),
             outer,
             core,
@@ -49,9 +51,19 @@ impl FlowState {
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::SeqCst);
         // The threads that would take the tasks further are in the parent.
-        let held = if crate::exit::forked() { Vec::new() } else { self.scope.nodes() };
+        if crate::exit::forked() {
+            return;
+        }
         // Last first, so that stopping one does not let the next one start.
-        held.iter().rev().for_each(|node| node.cancel());
+        self.scope.nodes().iter().rev().for_each(|node| node.cancel());
+        crate::threads::contain(|| self.on_cancel.notify_waiters());
+    }
+
+    pub async fn until_cancelled(&self) {
+        let notified = self.on_cancel.notified();
+        if !self.cancelled.load(Ordering::SeqCst) {
+            notified.await;
+        }
     }
 
     pub fn is_cancelled(&self) -> bool {

@@ -1,10 +1,6 @@
 //! Giving adopted memory back to its owner.
 
-use std::any::Any;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
-
-use parking_lot::Mutex;
 
 use super::Uses;
 use super::issue::{Attempt, Ending, Step};
@@ -12,17 +8,9 @@ use super::node::Turn;
 use crate::error::Error;
 use crate::order::Site;
 
-/// Where the task leaves the owner.
-pub(crate) type Surrendered = Arc<Mutex<Option<Box<dyn Any + Send + Sync>>>>;
-
 /// Brings the contents of the task's adopted array into its memory, waits for all work on it, and takes the
 /// memory out. A failure leaves the array as it was.
-pub(super) fn issue(
-    attempt: &mut Attempt<'_>,
-    owner: &Surrendered,
-    uses: &mut Uses,
-    turn: &mut Turn,
-) -> Result<Ending, Step> {
+pub(super) fn issue(attempt: &mut Attempt<'_>, uses: &mut Uses, turn: &mut Turn) -> Result<Ending, Step> {
     let (origin, site) = (attempt.origin, attempt.origin.spot.site());
     let failed = |error| Step::failed(origin.label, error);
     attempt.needs.gather(origin, uses, Some(site), &mut [], turn)?;
@@ -37,12 +25,9 @@ pub(super) fn issue(
             )));
         };
         state.kept.clear();
-        anchor.gone.store(true, Ordering::Release);
         state.pieces.all().iter_mut().for_each(|piece| piece.copies.written(None));
-        *owner.lock() = state.blocks.swap_remove(own).buffer.into_owner();
+        *anchor.surrendered.lock() = state.blocks.swap_remove(own).buffer.into_owner();
+        anchor.gone.store(true, Ordering::Release);
     }
-    match owner.lock().is_some() {
-        true => Ok(Ending::Passed(Default::default())),
-        false => Err(failed(Error::invalid("it has been given back already"))),
-    }
+    Ok(Ending::Passed(Default::default()))
 }

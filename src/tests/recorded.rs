@@ -191,10 +191,12 @@ fn submit(world: &Arc<World>, flow: &Flow, pieces: &[Piece], twist: u32) -> Resu
                 |flow: &Flow| submit(world, flow, body, twist).and_then(|()| coin.toss(world, flow, &face));
             flow.repeat_while(Condition::above(&face, Coin::HALF), *cap, turn).map(drop)
         }
-        Piece::Branch(coin, then, otherwise) => flow.branch(
-            Condition::above(&toss(coin)?, Coin::HALF),
-            |flow| submit(world, flow, then, twist),
-            |flow| submit(world, flow, otherwise, twist),
-        ),
+        Piece::Branch(coin, then, otherwise) => flow
+            .branch(
+                Condition::above(&toss(coin)?, Coin::HALF),
+                |flow| submit(world, flow, then, twist),
+                |flow| submit(world, flow, otherwise, twist),
+            )
+            .map(drop),
     })
 }

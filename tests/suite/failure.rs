@@ -94,7 +94,7 @@ fn clearing_a_failure_spares_later_fences_and_not_earlier_ones() {
 #[test]
 fn data_too_large_for_the_device_fails_only_its_task() {
     test(async |runtime, flow| {
-        let huge = Data::<u32>::unwritten(runtime.devices()[0].memory() as usize * 4)?;
+        let huge = Data::<u32>::unwritten(runtime.devices()[0].memory() * 4)?;
         assert_fails(flow.launch(fill(1, &huge), Grid::over(1)), ErrorKind::OutOfMemory, &["fill"]);
         let x = Data::from([1u32]);
         increment(&flow, &x)?;
@@ -138,5 +138,14 @@ fn every_future_resolves_after_a_device_fault() {
         assert_eq!(report.first_gpu_error().is_some(), report.backend() == cutask::Backend::Cuda);
         // The fault has been seen.
         runtime.shutdown().await.map(drop)
+    });
+}
+
+#[test]
+fn a_users_error_is_found_inside_wrappers() {
+    test(async |_, flow| {
+        let task = flow.try_host((), |()| async { Err::<(), _>(cutask::Error::other(std::fmt::Error)) })?;
+        assert_eq!(task.await.unwrap_err().downcast_ref(), Some(&std::fmt::Error));
+        Ok(())
     });
 }

@@ -30,7 +30,7 @@ fn the_cpu_stands_in_for_hidden_devices_and_says_why() {
     with_env(&[("CUTASK_BACKEND", ""), ("CUDA_VISIBLE_DEVICES", "")], || {
         let report = block_on(Runtime::new()).report();
         assert_eq!(report.backend(), Backend::Host);
-        assert!(report.to_string().contains(&report.fallback_reason().unwrap().to_string()), "{report}");
+        assert!(report.to_string().contains(&report.unavailable().unwrap().to_string()), "{report}");
     });
 }
 
@@ -39,7 +39,7 @@ fn a_forced_cpu_is_no_fallback() {
     with_env(&[("CUTASK_BACKEND", "host")], || {
         let report = block_on(Runtime::new()).report();
         assert_eq!(report.backend(), Backend::Host);
-        assert!(report.fallback_reason().is_none());
+        assert!(report.unavailable().is_none());
     });
 }
 
@@ -65,7 +65,7 @@ fn gpu_is_the_default_and_describes_itself() {
     with_env(&[("CUTASK_BACKEND", "")], || {
         let runtime = block_on(Runtime::new());
         assert_eq!((runtime.backend(), runtime.devices().len()), (Backend::Cuda, cutask::device_count()));
-        assert!(runtime.report().fallback_reason().is_none());
+        assert!(runtime.report().unavailable().is_none());
         for device in runtime.devices() {
             assert!(!device.name().is_empty() && device.memory() > 1 << 28, "{device:?}");
             assert!(device.compute_capability() >= Some((5, 0)) && device.processors() > 0, "{device:?}");

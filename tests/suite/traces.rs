@@ -103,7 +103,7 @@ fn a_graph_draws_its_bodies() {
         let x = Data::from([0u32]).named("x");
         let graph = flow.record(|flow| {
             increment(flow, &x)?;
-            flow.when(Condition::nonzero(&x), |flow| increment(flow, &x).and(increment(flow, &x)).map(drop))
+            flow.when(Condition::nonzero(&x), |flow| increment(flow, &x).and(increment(flow, &x)))
         });
         let dot = graph.await?.to_dot();
         assert_eq!(
@@ -153,7 +153,9 @@ fn counters_follow_tasks_from_held_to_gone() {
         let (release, _) = stall(&flow, x.write())?;
         increment(&flow, &x)?;
         assert!(runtime.flow().try_host((), |()| async { Err::<(), _>("no") })?.await.is_err());
-        let now = || [runtime.counters().in_flight(), runtime.counters().held(), runtime.counters().failed()];
+        let now = || {
+            [runtime.counters().in_flight(), runtime.counters().held(), runtime.counters().failed() as usize]
+        };
         assert_eq!(now(), [0, 2, 1]);
         drop(release);
         until(|| now() == [0, 0, 1]).await;

@@ -46,8 +46,8 @@ impl Pinning {
         // SAFETY: the pointer is to a local.
         unsafe { api.cuMemHostAlloc(&mut pointer, bytes, abi::MEMHOSTALLOC_PORTABLE) }?;
         // SAFETY: nobody has seen the memory.
-        let address =
-            aligned(pointer as Address).inspect_err(|_| _ = unsafe { api.cuMemFreeHost(pointer) })?;
+        let free = |_: &_| _ = unsafe { api.cuMemFreeHost(pointer) };
+        let address = aligned(pointer as Address).inspect_err(free)?;
         // SAFETY: the allocation is this long, and ours alone.
         unsafe { pointer.cast::<u8>().write_bytes(0, bytes) };
         Ok(address)

@@ -27,8 +27,8 @@ impl Builder {
 
     /// The [`Place::device`] where the operations run, whatever their flow's place. Each rank needs a GPU of
     /// its own. The default is the runtime's first device.
-    pub fn place(mut self, place: Place) -> Self {
-        self.place = place;
+    pub fn place(mut self, place: impl Into<Place>) -> Self {
+        self.place = place.into();
         self
     }
 

@@ -145,7 +145,11 @@ impl Communicator {
     }
 
     fn reducing<T: Reducible>(&self, x: &Data<T>, reduction: Reduction) -> Kind {
-        Kind::AllReduce { count: x.len(), element: T::TYPE, reduction: reduction.raw(self.size) }
+        Kind::AllReduce {
+            count: x.len(),
+            element: T::__CUTASK_NCCL_TYPE,
+            reduction: reduction.raw(self.size),
+        }
     }
 
     fn member(&self, rank: usize) -> Result<c_int> {

@@ -40,7 +40,7 @@ impl Reduction {
 pub trait Reducible: Element + Sealed {}
 
 pub trait Sealed {
-    const TYPE: ncclDataType_t;
+    const __CUTASK_NCCL_TYPE: ncclDataType_t;
 }
 
 macro_rules! reducible {
@@ -48,7 +48,7 @@ macro_rules! reducible {
         impl Reducible for $number {}
 
         impl Sealed for $number {
-            const TYPE: ncclDataType_t = ncclDataType_t::$type;
+            const __CUTASK_NCCL_TYPE: ncclDataType_t = ncclDataType_t::$type;
         }
     )*};
 }

@@ -1,7 +1,7 @@
 //! Parts of arrays, which have no more alignment than their elements.
 
 use cutask::bytemuck::cast_slice;
-use cutask::{Complex, Data, Element, ErrorKind, Flow, Number, Result, Summable, f16};
+use cutask::{Complex, Data, Element, ErrorKind, Flow, Result, Scannable, Summable, f16};
 
 use super::map::{pick, saxpy};
 use super::{random_bits, result, rough_floats};
@@ -32,7 +32,7 @@ async fn check_reductions<T: Summable>(flow: &Flow, elements: &[T]) -> Result<()
     Ok(())
 }
 
-async fn check_scans<T: Number>(flow: &Flow, elements: &[T]) -> Result<()> {
+async fn check_scans<T: Scannable>(flow: &Flow, elements: &[T]) -> Result<()> {
     let aligned = Data::from(elements);
     flow.inclusive_scan(&aligned, &aligned)?;
     for (from, to) in [(1, 0), (0, 3), (4, 4)] {

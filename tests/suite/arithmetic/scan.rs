@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use cutask::bytemuck::cast_slice;
-use cutask::{Data, Flow, Number, Result};
+use cutask::{Data, Flow, Result, Scannable};
 
 use super::{lengths_around, random_bits, rough_floats, small_numbers};
 use crate::support::*;
@@ -12,7 +12,7 @@ use crate::support::*;
 const SIZES: [usize; 3] = [16, 4 << 10, 32 << 10];
 
 /// Runs both scans, each into other data and in place.
-async fn check<T: Number + PartialEq + Debug>(
+async fn check<T: Scannable + PartialEq + Debug>(
     flow: &Flow,
     numbers: &[i64],
     narrow: fn(i64) -> T,

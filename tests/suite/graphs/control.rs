@@ -128,7 +128,7 @@ fn conditions_compare_in_the_type_of_their_data() {
         way.run(|flow| {
             conditions.into_iter().enumerate().try_for_each(|(index, condition)| {
                 let note = |flow: &Flow, arm| flow.copy_at(arm, &sides, 0, index).map(drop);
-                flow.branch(condition, |flow| note(flow, &arms[0]), |flow| note(flow, &arms[1]))
+                flow.branch(condition, |flow| note(flow, &arms[0]), |flow| note(flow, &arms[1])).map(drop)
             })
         })
         .await?;
@@ -190,7 +190,7 @@ fn nested_loops_run_exact_counts() {
 #[test]
 fn loops_nest_eight_deep() {
     fn nest(flow: &Flow, depth: u32, x: &Data<u32>) -> Result<()> {
-        if depth == 0 { up(flow, x) } else { flow.repeat(2, |flow| nest(flow, depth - 1, x)) }
+        if depth == 0 { up(flow, x) } else { flow.repeat(2, |flow| nest(flow, depth - 1, x)).map(drop) }
     }
     every_way(async |way| {
         let [x] = words([0]);
@@ -211,7 +211,7 @@ fn a_graph_with_a_loop_runs_inside_loops_and_graphs() {
         };
         let inner = way.flow.record(add_three).await?;
         let twice = way.flow.record(|flow| (0..2).try_for_each(|_| flow.replay(&inner).map(drop))).await?;
-        way.run(|flow| flow.repeat(4, |flow| flow.replay(&twice).map(drop))).await?;
+        way.run(|flow| flow.repeat(4, |flow| flow.replay(&twice))).await?;
         way.flow.replay(&inner)?;
         assert_eq!(first(&total).await?, 4 * 2 * 3 + 3);
         Ok(())
@@ -222,7 +222,7 @@ fn a_graph_with_a_loop_runs_inside_loops_and_graphs() {
 fn an_inner_graph_keeps_the_inputs_that_it_had_when_it_was_recorded() {
     test(async |_, flow| {
         let ([x, y], value) = (words([0; 2]), Scalar::new(1u32));
-        let inner = flow.record(|flow| flow.launch(digit(&value, &x), Grid::over(1)).map(drop)).await?;
+        let inner = flow.record(|flow| flow.launch(digit(&value, &x), Grid::over(1))).await?;
         let outer = flow
             .record(|flow| {
                 flow.replay(&inner)?;

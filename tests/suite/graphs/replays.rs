@@ -60,8 +60,7 @@ fn replays_take_their_turn_among_eager_tasks_from_the_first_on() {
 fn a_token_orders_a_replay() {
     test(async |_, flow| {
         let ([x], token) = (words([0]), Token::new());
-        let graph =
-            flow.record(|flow| flow.launch(digit(1, &x).with(token.read()), Grid::over(1)).map(drop)).await?;
+        let graph = flow.record(|flow| flow.launch(digit(1, &x).with(token.read()), Grid::over(1))).await?;
         let (release, _) = stall(&flow, token.write())?;
         flow.replay(&graph)?;
         assert!(is_pending(x.read()).await);
@@ -75,8 +74,7 @@ fn a_token_orders_a_replay() {
 fn a_replay_fails_with_its_input_and_works_once_that_is_overwritten() {
     test(async |_, flow| {
         let (input, output) = (Data::<u32>::unwritten(1)?.named("input"), Data::unwritten(1)?);
-        let graph =
-            flow.record(|flow| flow.launch(sum(&input, &input, &output), Grid::over(1)).map(drop)).await?;
+        let graph = flow.record(|flow| flow.launch(sum(&input, &input, &output), Grid::over(1))).await?;
         assert_fails(async { flow.replay(&graph)?.await }.await, ErrorKind::NoContents, &["input"]);
 
         flow.try_host(input.overwrite(), |_| async { Err::<(), _>("no such file") })?;

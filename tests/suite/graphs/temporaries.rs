@@ -119,3 +119,24 @@ fn instances_share_weights_and_run_side_by_side() {
         Ok(())
     });
 }
+
+#[test]
+fn instances_have_their_own_temporaries_of_a_graph_inside() {
+    crate::support::test(async |_, flow| {
+        let (a, b, mut out) = (Data::from([1u32]), Data::from([100]), None);
+        let layer = flow.record(|flow| Ok(out.replace(flow.get(&a, ..)?))).await?;
+        let (out, model) = (out.unwrap(), flow.record(|flow| flow.replay(&layer)).await?);
+        let (first, second) = (model.instance(), model.instance());
+        second.bind(&a, &b)?;
+        flow.replay(&first)?;
+        flow.replay(&second)?;
+        assert_eq!(contents(&first.bound(&out)?).await?, [1]);
+        assert_eq!(contents(&second.bound(&out)?).await?, [100]);
+
+        let mine = Data::from([0]);
+        layer.bind(&out, &mine)?;
+        flow.replay(&flow.record(|flow| flow.replay(&layer)).await?.instance())?;
+        assert_eq!(contents(&mine).await?, [1]);
+        Ok(())
+    });
+}

@@ -30,10 +30,11 @@ fn it_is_used_in_place_and_given_back_with_the_latest_contents() {
         let mut back = Box::pin(x.give_back::<Owner>());
         assert!(is_pending(&mut back).await);
         drop(release);
-        let owner = back.await?;
+        drop(back);
+        let owner = x.give_back::<Owner>().await?;
         assert_eq!((owner.0.address(), Arc::strong_count(&owner.1)), (address, 1));
         assert_fails(x.read().await, ErrorKind::NoContents, &[]);
-        assert_fails(x.give_back::<Owner>().await, ErrorKind::InvalidInput, &["no adopted"]);
+        assert_fails(x.give_back::<Owner>().await, ErrorKind::InvalidInput, &["given back already"]);
 
         flow.launch(fill(1, &x), Grid::over(4))?.await?;
         // SAFETY: as at first.

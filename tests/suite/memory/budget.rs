@@ -142,8 +142,8 @@ fn resident_data_stays_and_a_task_that_cannot_fit_beside_it_harms_nothing() {
 fn a_graph_stays_right_when_its_data_has_been_evicted() {
     test_with(with_room(3), async |runtime, flow| {
         let [a, b, c, others @ ..] = arrays::<7>();
-        let graph = flow
-            .record(|flow| increment(flow, &a).and(flow.launch(sum(&a, &b, &c), Grid::over(LEN))).map(drop));
+        let graph =
+            flow.record(|flow| increment(flow, &a).and(flow.launch(sum(&a, &b, &c), Grid::over(LEN))));
         let graph = graph.await?;
         for round in 1..4 {
             flow.replay(&graph)?.await?;
@@ -200,7 +200,7 @@ fn recordings_that_wait_for_room_leave_workers_for_other_tasks() {
     test_with(Runtime::builder().memory_budget(2 * 4096), async |_, flow| {
         let user = async |flow: cutask::Flow| {
             let x = Data::zeros(1024)?;
-            let graph = flow.record(|flow| increment(flow, &x).map(drop)).await?;
+            let graph = flow.record(|flow| increment(flow, &x)).await?;
             // SAFETY: it puts no work on the stream.
             unsafe { flow.stream_task(x.read(), |_, _| Ok(())) }?;
             flow.replay(&graph)?;

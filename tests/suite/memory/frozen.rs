@@ -12,7 +12,7 @@ fn earlier_writers_finish_and_later_ones_are_refused() {
     test(async |_, flow| {
         let (weights, out) = (Data::from([1, 2]).named("weights"), Data::unwritten(2)?);
         increment(&flow, &weights)?.await?;
-        let graph = flow.record(|flow| increment(flow, &weights).map(drop)).await?;
+        let graph = flow.record(|flow| increment(flow, &weights)).await?;
         let (release, _) = stall(&flow, weights.read())?;
         increment(&flow, &weights)?;
         weights.freeze();

@@ -58,7 +58,7 @@ fn one_recorded_copy_works_at_every_alignment() {
             let (rows, mut expected) = (noise::<u8>(random, 3 * width), noise(random, 3 * (width + 32)));
             let (from, to) = (shaped(&rows, &[3, width])?, shaped(&expected, &[3, width + 32])?);
             let offset = Scalar::new(0);
-            let graph = flow.record(|flow| flow.copy_at(&from, &to, 1, &offset).map(drop)).await?;
+            let graph = flow.record(|flow| flow.copy_at(&from, &to, 1, &offset)).await?;
             for at in 0..=32 {
                 graph.set(&offset, at)?;
                 flow.replay(&graph)?;

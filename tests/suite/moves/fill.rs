@@ -43,7 +43,7 @@ fn a_recorded_fill_follows_its_binding() {
         // Too large for a launch's parameters.
         let value: [u32; 250] = std::array::from_fn(|at| at as u32);
         let (x, y) = (Data::unwritten(3)?, Data::unwritten(3)?);
-        let graph = flow.record(|flow| flow.fill(&x, value).map(drop)).await?;
+        let graph = flow.record(|flow| flow.fill(&x, value)).await?;
         flow.replay(&graph)?;
         graph.bind(&x, &y)?;
         flow.replay(&graph)?;

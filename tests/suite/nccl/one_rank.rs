@@ -107,7 +107,7 @@ fn a_refusal_names_the_way_out_and_changes_nothing() {
         invalid(rank.exchange(&flow, &x, 0, &out, 1), &["wait for itself"]);
         invalid(rank.broadcast(&Runtime::new().await?.flow(), &x, 0), &["another runtime"]);
         assert_fails(rank.broadcast(&flow, &Data::<u8>::unwritten(1)?, 0), ErrorKind::NoContents, &[]);
-        let recorded = flow.record(|flow| rank.broadcast(flow, &x, 0).map(drop)).await;
+        let recorded = flow.record(|flow| rank.broadcast(flow, &x, 0)).await;
         assert_fails(recorded, ErrorKind::Unsupported, &["cannot be recorded"]);
 
         rank.all_gather(&flow.on(Place::host()), &x, &out)?;

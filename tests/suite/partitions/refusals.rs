@@ -16,7 +16,7 @@ fn refused<T>(result: Result<T>, why: &str) {
 fn refused_everywhere(partition: &Partition, shape: &[usize], grid: &[usize], why: &str) {
     refused(partition.owner(shape, grid, &vec![0; shape.len()]), why);
     refused(partition.part(shape, grid, 0), why);
-    refused(partition.evaluate(shape, 1, grid, 1), why);
+    refused(partition.evaluate(shape, grid, 1, 1), why);
 }
 
 #[test]
@@ -92,20 +92,20 @@ fn leaves_are_checked() -> Result<()> {
 #[test]
 fn sizes_are_checked() -> Result<()> {
     let blocked = Partition::blocked();
-    refused(blocked.evaluate(&[4], 0, &[2], 8), "the element size is 0");
-    refused(blocked.evaluate(&[4], 9, &[2], 8), "the element size is 9");
-    refused(blocked.evaluate(&[4], 1, &[2], 0), "the granularity is 0");
-    refused(blocked.evaluate(&[1 << 61], 4, &[2], 1 << 60), "4-byte elements overflows");
-    refused(blocked.evaluate(&[1 << 40], 1, &[2], 4096), "a granularity of at least 65536");
-    refused(blocked.evaluate(&[4], 1, &[1 << 40], 8), "at most 65536 positions");
+    refused(blocked.evaluate(&[4], &[2], 0, 8), "the element size is 0");
+    refused(blocked.evaluate(&[4], &[2], 9, 8), "the element size is 9");
+    refused(blocked.evaluate(&[4], &[2], 1, 0), "the granularity is 0");
+    refused(blocked.evaluate(&[1 << 61], &[2], 4, 1 << 60), "4-byte elements overflows");
+    refused(blocked.evaluate(&[1 << 40], &[2], 1, 4096), "a granularity of at least 65536");
+    refused(blocked.evaluate(&[4], &[1 << 40], 1, 8), "at most 65536 positions");
 
     let copied = Partition::structured(&[1 << 62], &[4], &[Rule::Whole], &[0])?;
-    refused(copied.evaluate(&[1 << 62], 1, &[4], 1 << 60), "4 copies");
+    refused(copied.evaluate(&[1 << 62], &[4], 1, 1 << 60), "4 copies");
 
     let custom = Partition::custom(|_, _, _| Ok([0]));
     refused(custom.part(&[1 << 40], &[1], 0), "looking at 1099511627776 elements");
     assert_fails(custom.part(&[4], &[1], 0)?.index_map(), ErrorKind::Unsupported, &["Part::iter"]);
-    refused(custom.probes(usize::MAX).evaluate(&[1 << 40], 1, &[1], 1 << 30), "use at most 262144");
+    refused(custom.probes(usize::MAX).evaluate(&[1 << 40], &[1], 1, 1 << 30), "use at most 262144");
 
     let transposed = [Leaf::new(1 << 20, 1), Leaf::new(1 << 20, 1 << 20)];
     let padding = Partition::from_leaves(&[1], &[1 << 40], &[1], &[], &transposed, &[])?;

@@ -15,7 +15,7 @@ fn the_vote_is_that_of_every_byte() -> Result<()> {
         let model = Model::draw(&mut random);
         let (size, most) = (random.usize(1..7), [3, 30, 300][random.usize(..3)]);
         let granularity = size + random.usize(..most);
-        let placement = model.partition.evaluate(&model.shape, size, &model.grid, granularity)?;
+        let placement = model.partition.evaluate(&model.shape, &model.grid, size, granularity)?;
         let case = (size, granularity, &model);
 
         let positions = 0..model.grid.iter().product();
@@ -55,7 +55,7 @@ fn the_vote_is_that_of_every_byte() -> Result<()> {
 
 #[test]
 fn positions_at_one_place_add_up_but_keep_their_runs() -> Result<()> {
-    let placement = Partition::blocked().evaluate(&[7], 8, &[5], 8)?;
+    let placement = Partition::blocked().evaluate(&[7], &[5], 8, 8)?;
     assert_eq!(
         placement.bytes_per_place(|position| ["b", "b", "a", "b", "c"][position]),
         [("b", 40), ("a", 16), ("c", 0)]
@@ -67,7 +67,7 @@ fn positions_at_one_place_add_up_but_keep_their_runs() -> Result<()> {
 #[test]
 fn an_empty_array_has_no_blocks() -> Result<()> {
     for partition in [Partition::blocked(), Partition::custom(|_, _, _| Ok([0]))] {
-        let placement = partition.evaluate(&[3, 0], 4, &[2], DEFAULT_GRANULARITY)?;
+        let placement = partition.evaluate(&[3, 0], &[2], 4, DEFAULT_GRANULARITY)?;
         assert_eq!((placement.blocks(), placement.run_count(), placement.accuracy()), (0, 0, 1.0));
         assert_eq!(placement.bytes_per_position(), [0, 0]);
     }
@@ -77,7 +77,7 @@ fn an_empty_array_has_no_blocks() -> Result<()> {
 #[test]
 fn exabytes_are_counted_exactly() -> Result<()> {
     let shape = [1 << 15; 4];
-    let placement = Partition::cyclic().evaluate(&shape, 4, &[2, 2, 2], 1 << 52)?;
+    let placement = Partition::cyclic().evaluate(&shape, &[2, 2, 2], 4, 1 << 52)?;
     assert_eq!((placement.blocks(), placement.accuracy_fraction()), (1024, (1, 8)));
     assert!(!placement.is_estimate());
 
@@ -85,13 +85,13 @@ fn exabytes_are_counted_exactly() -> Result<()> {
     let place = [(Leaf::new(2, 1 << 59), 0), (Leaf::new(4, 1), 1)];
     let partition =
         Partition::from_leaves(&[1 << 60], &[1 << 60], &[2, 4], &place, &[Leaf::new(1 << 57, 4)], &[])?;
-    let placement = partition.evaluate(&[1 << 60], 1, &[2, 4], 1 << 58)?;
+    let placement = partition.evaluate(&[1 << 60], &[2, 4], 1, 1 << 58)?;
     assert!(placement.block_owners().eq([0, 0, 4, 4]) && !placement.is_estimate());
     assert_eq!(placement.accuracy_fraction(), (1, 4));
 
     let most = isize::MAX as usize;
     for (granularity, bytes) in [(1 << 62, [1 << 62; 2]), (usize::MAX, [usize::MAX, 0])] {
-        assert_eq!(Partition::blocked().evaluate(&[most], 1, &[2], granularity)?.bytes_per_position(), bytes);
+        assert_eq!(Partition::blocked().evaluate(&[most], &[2], 1, granularity)?.bytes_per_position(), bytes);
     }
     Ok(())
 }
@@ -107,7 +107,7 @@ fn a_mapper_is_sampled_with_clamped_probes() -> Result<()> {
     });
     let with = |probes| halves.clone().probes(probes);
     for (partition, probes) in [(with(0), 1), (with(3), 3), (with(usize::MAX), 32), (halves, 10)] {
-        let placement = partition.evaluate(&[100], 4, &[2], 128)?;
+        let placement = partition.evaluate(&[100], &[2], 4, 128)?;
         assert!(placement.block_owners().eq([0, 0, 1, 1]) && placement.is_estimate());
         assert_eq!((placement.accuracy(), calls.swap(0, Ordering::Relaxed)), (1.0, 4 * probes));
     }
@@ -118,7 +118,7 @@ fn a_mapper_is_sampled_with_clamped_probes() -> Result<()> {
 fn an_estimate_is_close_and_the_same_each_time() -> Result<()> {
     let (shape, grid) = ([1 << 20], [2]);
     let partition = Partition::custom(|at, _, _| Ok([usize::from(at[0] % 4 > 0)])).probes(500);
-    let [first, second] = [(); 2].map(|()| partition.evaluate(&shape, 1, &grid, 1 << 14).unwrap());
+    let [first, second] = [(); 2].map(|()| partition.evaluate(&shape, &grid, 1, 1 << 14).unwrap());
     assert!((first.accuracy() - 0.75).abs() < 0.01, "{first:?}");
     assert_eq!(first.bytes_per_position(), [0, 1 << 20]);
     assert_eq!(first.accuracy_fraction(), second.accuracy_fraction());
@@ -128,7 +128,7 @@ fn an_estimate_is_close_and_the_same_each_time() -> Result<()> {
 #[test]
 fn what_is_too_costly_to_count_is_sampled() -> Result<()> {
     let fine = Partition::structured(&[1 << 30], &[1 << 16], &[Rule::Cyclic { grid_axis: 0 }], &[])?;
-    let placement = fine.evaluate(&[1 << 30], 1, &[1 << 16], 1 << 16)?;
+    let placement = fine.evaluate(&[1 << 30], &[1 << 16], 1, 1 << 16)?;
     assert!(placement.is_estimate() && placement.accuracy() < 0.11, "{placement:?}");
 
     // The leaves run across a trillion padded rows.
@@ -136,10 +136,10 @@ fn what_is_too_costly_to_count_is_sampled() -> Result<()> {
     let local = [Leaf::new(half / 2, 2), Leaf::new(2, 1)];
     let place = [(Leaf::new(2, half), 0)];
     let aligned = Partition::from_leaves(&shape, &[1 << 40, 3], &[2], &place, &local, &[])?;
-    assert!(!aligned.evaluate(&shape, 1, &[2], 1 << 39)?.is_estimate());
+    assert!(!aligned.evaluate(&shape, &[2], 1, 1 << 39)?.is_estimate());
     let (place, local) = ([(Leaf::new(2, 1), 0)], [Leaf::new(half, 2)]);
     let skewed = Partition::from_leaves(&shape, &[1 << 40, 3], &[2], &place, &local, &[])?;
-    let placement = skewed.probes(2000).evaluate(&shape, 1, &[2], 1 << 39)?;
+    let placement = skewed.probes(2000).evaluate(&shape, &[2], 1, 1 << 39)?;
     assert!(placement.is_estimate() && placement.accuracy() < 0.53, "{placement:?}");
     Ok(())
 }

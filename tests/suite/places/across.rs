@@ -179,13 +179,14 @@ fn one_refusal_submits_nothing() {
             (Data::zeros(1 << 20)?, ErrorKind::OutOfMemory),
         ];
         for (bad, kind) in &bad {
-            let refusal = flow.across(&grid, |flow, at| increment(flow, [&x, bad][at.index()]).map(drop));
+            let refusal = flow.across(&grid, |flow, at| increment(flow, [&x, bad][at.index()]));
             assert_fails(refusal, *kind, &["`add`", "refused"]);
         }
-        let own_error = flow.across(&grid, |flow, _| increment(flow, &x).and(Err(Error::other("no"))));
+        let own_error =
+            flow.across(&grid, |flow, _| increment(flow, &x).and(Err::<(), _>(Error::other("no"))));
         assert_fails(own_error, ErrorKind::Task, &["no"]);
         let missing = PlaceGrid::line([0, 2].map(Place::device))?;
-        let refusal = flow.across(&missing, |flow, _| increment(flow, &x).map(drop));
+        let refusal = flow.across(&missing, |flow, _| increment(flow, &x));
         assert_fails(refusal, ErrorKind::Unavailable, &["across"]);
 
         flow.fence().await?;
@@ -202,7 +203,7 @@ fn one_refusal_records_nothing() {
         frozen.freeze();
         let graph = flow.record(|flow| {
             flow.launch(add(10, &x), Grid::over(1))?;
-            let refusal = flow.across(&grid, |flow, at| increment(flow, [&x, &frozen][at.index()]).map(drop));
+            let refusal = flow.across(&grid, |flow, at| increment(flow, [&x, &frozen][at.index()]));
             assert_fails(refusal, ErrorKind::InvalidInput, &["frozen"]);
             Ok(())
         });
@@ -218,8 +219,7 @@ fn the_future_waits_for_every_position_and_the_others_do_not() {
         for late in 0..2 {
             let x = Data::from([0, 0]);
             let (release, _) = stall(&flow, x.rows(late..=late)?.write())?;
-            let mut task =
-                flow.across(&pair()?, |flow, at| increment(flow, &x.rows(at.block(2))?).map(drop))?;
+            let mut task = flow.across(&pair()?, |flow, at| increment(flow, &x.rows(at.block(2))?))?;
             assert_eq!(contents(&x.rows(1 - late..=1 - late)?).await?, [1]);
             assert!(is_pending(&mut task).await);
             drop(release);
@@ -263,10 +263,10 @@ fn host_tasks_take_part_if_they_are_repeatable() {
         };
         step(&flow)?.await?;
         assert_eq!(contents(&x).await?, [21, 31]);
-        flow.replay(&flow.record(|flow| step(flow).map(drop)).await?)?;
+        flow.replay(&flow.record(|flow| step(flow)).await?)?;
         assert_eq!(contents(&x).await?, [221, 321]);
 
-        let once = flow.across(&grid, |flow, _| flow.host((), |()| async {}).map(drop));
+        let once = flow.across(&grid, |flow, _| flow.host((), |()| async {}));
         assert_fails(once, ErrorKind::Unsupported, &["host_repeatable"]);
         Ok(())
     });

@@ -76,7 +76,7 @@ fn a_long_chain_does_not_leave_for_an_idle_device() {
 fn a_recording_runs_on_the_first_device() {
     test_with(two_devices(5), async |runtime, flow| {
         let (any, x) = (flow.on(Place::any()), Data::from([1]));
-        any.replay(&any.record(|flow| increment(flow, &x).map(drop)).await?)?;
+        any.replay(&any.record(|flow| increment(flow, &x)).await?)?;
         assert_eq!(contents(&x).await?, [2]);
         assert_eq!([0, 1].map(|device| moved_in(&runtime, device)), [4, 0]);
         Ok(())

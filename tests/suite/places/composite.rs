@@ -75,7 +75,7 @@ fn every_device_of_a_grid_uses_it_in_place_also_in_graphs() {
         step(&flow)?;
         let graph = flow.record(step).await?;
         flow.replay(&graph)?;
-        flow.on(Place::device(1)).repeat(2, |flow| increment(flow, &x).map(drop))?;
+        flow.on(Place::device(1)).repeat(2, |flow| increment(flow, &x))?;
         assert_eq!(rows(&x).await?, [4, 6]);
         for place in grid.places() {
             let usage = runtime.usage(place)?;
@@ -91,7 +91,7 @@ fn a_graph_is_rebound_between_composite_and_ordinary_data() {
         for device in [0, 1] {
             let (x, y) = (two_rows(&runtime).await?, two_rows(&runtime).await?);
             let (flow, ordinary) = (flow.on(Place::device(device)), Data::zeros(x.shape())?);
-            let graph = flow.record(|flow| increment(flow, &x).map(drop)).await?;
+            let graph = flow.record(|flow| increment(flow, &x)).await?;
             for data in [&x, &ordinary, &y, &x] {
                 graph.bind(&x, data)?;
                 flow.replay(&graph)?;
@@ -116,7 +116,7 @@ fn evaluation_predicts_the_placement_and_the_usage_of_each_place() {
             (0, Partition::blocked(), [0, 0, 0]),
         ];
         for (len, partition, blocks) in cases {
-            let predicted = runtime.evaluate::<Page>(&[len], &grid, &partition)?;
+            let predicted = runtime.evaluate::<Page>(len, &grid, &partition)?;
             assert_eq!((predicted.granularity(), usage()), (BLOCK, [0; 3]));
             let x = runtime.composite::<Page>(len, &grid, &partition).await?;
             let placement = x.placement().unwrap();
@@ -164,7 +164,7 @@ fn it_can_be_larger_than_the_budget_of_the_device_that_uses_it() {
     test_with(Runtime::builder().memory_budget(BLOCK), async |runtime, flow| {
         let x = two_rows(&runtime).await?;
         increment(&flow, &x)?;
-        flow.replay(&flow.record(|flow| increment(flow, &x).map(drop)).await?)?;
+        flow.replay(&flow.record(|flow| increment(flow, &x)).await?)?;
         assert_eq!(rows(&x).await?, [2, 2]);
         Ok(())
     });
@@ -175,7 +175,7 @@ fn replicated_data_and_bad_arguments_are_refused() {
     test(async |runtime, _| {
         let (grid, blocked) = (device_and_host()?, Partition::blocked());
         let replicated = Partition::structured(&[8], &[2], &[Rule::Whole], &[0])?;
-        assert_eq!(runtime.evaluate::<u32>(&[8], &grid, &replicated)?.bytes_per_position(), [BLOCK; 2]);
+        assert_eq!(runtime.evaluate::<u32>(8, &grid, &replicated)?.bytes_per_position(), [BLOCK; 2]);
         let refusal = runtime.composite::<u32>(8, &grid, &replicated).await;
         assert_fails(refusal, ErrorKind::InvalidInput, &["replicated", "freeze"]);
 

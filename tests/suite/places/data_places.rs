@@ -86,7 +86,7 @@ fn memory_out_of_reach_is_refused() {
         let lost = flow.on(Place::device(0).with_data_place(&missing));
         assert_fails(increment(&lost, &x), ErrorKind::Unavailable, &["device"]);
 
-        let recorded = flow.record(|flow| increment(flow, &in_place).map(drop)).await;
+        let recorded = flow.record(|flow| increment(flow, &in_place)).await;
         assert_fails(recorded, ErrorKind::Unsupported, &["`x`", "not pinned"]);
 
         increment(&flow, &x)?;

@@ -3,12 +3,12 @@
 use std::future::pending;
 use std::time::Duration;
 
-use cutask::{Data, ErrorKind};
+use cutask::{Data, ErrorKind, Grid, Runtime, Token};
 use tokio_util::sync::CancellationToken;
 
 use crate::support::gate::Gate;
-use crate::support::kernels::increment;
-use crate::support::{alone, assert_fails, contents, is_pending, stall, test};
+use crate::support::kernels::{add, increment};
+use crate::support::{alone, assert_fails, contents, is_pending, stall, test, test_with};
 
 const MOMENT: Duration = Duration::from_millis(30);
 
@@ -77,6 +77,40 @@ fn the_deadline_passes_a_gated_kernel_and_lets_it_finish() {
         gate.open();
         running.await?;
         assert_eq!(contents(&x).await?, [1]);
+        Ok(())
+    });
+}
+
+#[test]
+fn overwriting_a_token_gets_past_a_cancelled_writer() {
+    test(async |runtime, flow| {
+        let (log, x) = (Token::new(), Data::from([0]));
+        for by_kernel in [false, true] {
+            let request = runtime.flow();
+            let _stalled = stall(&request, log.write())?;
+            request.cancel();
+            assert_fails(flow.host(log.write(), |()| async {})?.await, ErrorKind::Cancelled, &[]);
+            match by_kernel {
+                true => flow.launch(add(1, &x).with(log.overwrite()), Grid::over(1))?.await?,
+                false => flow.host(log.overwrite(), |()| async {})?.await?,
+            }
+            flow.host(log.write(), |()| async {})?.await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn cancelling_ends_the_wait_for_room() {
+    test_with(Runtime::builder().max_held(1), async |runtime, flow| {
+        let (other, all) = (runtime.flow(), runtime.flow().reserve(1).await?);
+        let (mut ahead, mut behind) = (Box::pin(other.reserve(1)), Box::pin(flow.reserve(1)));
+        assert!(is_pending(&mut ahead).await && is_pending(&mut behind).await);
+        flow.cancel();
+        assert_fails(behind.await, ErrorKind::Cancelled, &[]);
+        drop(all);
+        drop(ahead.await?);
+        assert_fails(flow.reserve(1).await, ErrorKind::Cancelled, &[]);
         Ok(())
     });
 }

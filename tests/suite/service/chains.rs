@@ -19,7 +19,7 @@ fn a_long_chain_completes() {
         let x = Data::from([0]);
         let (release, _) = stall(&flow, x.write())?;
         chain(&flow, &x)?;
-        assert_eq!(runtime.counters().held(), u64::from(TASKS) + 1);
+        assert_eq!(runtime.counters().held(), TASKS as usize + 1);
         drop(release);
         assert_eq!(contents(&x).await?, [TASKS]);
         Ok(())

@@ -17,7 +17,7 @@ fn twins_go_on_after_a_fault() {
     with_env(&[], || {
         test_with(Runtime::builder().fallback(true), async |runtime, flow| {
             let [a, b, held, lost] = [1, 2, 3, 4].map(|value| Data::from([value; 2]));
-            let graph = flow.record(|flow| flow.repeat(2, |flow| increment(flow, &b).map(drop))).await?;
+            let graph = flow.record(|flow| flow.repeat(2, |flow| increment(flow, &b))).await?;
             runtime.prepare(crash::kernel()).await?;
             increment(&flow, &a)?;
             assert_eq!(contents(&a).await?, [2; 2]);
