@@ -10,8 +10,8 @@ use super::Flow;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schedule::{Credit, Origin};
 
-/// A handle of a [`Flow`] whose next submissions are not refused as overloaded. Dropping it gives back
-/// the room that is left.
+/// A handle of a [`Flow`] whose next submissions are not refused as overloaded. Dropping it, and every
+/// handle made from it, gives back the room that is left.
 #[derive(Debug)]
 #[must_use = "submit through the permit"]
 pub struct Permit(Flow);

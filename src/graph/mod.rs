@@ -198,7 +198,8 @@ impl Graph {
         let mut cells = cells.to_vec();
         for &number in temporaries.keys() {
             let old = &recorded[number as usize];
-            let new = Cell::new(old.bytes, Start::Nothing, false);
+            let new = Cell::new(old.bytes, Start::Nothing, old.pinned);
+            new.core.get_or_init(|| Arc::clone(&program.core));
             old.name().into_iter().for_each(|name| new.rename(name.into()));
             // A new array of the same size takes any parts.
             for (number, cell) in overlap::rebase(recorded, old, &new).into_iter().flatten() {

@@ -91,7 +91,9 @@ impl Recorder {
 
     /// Adds a task, unless submitting it would be refused.
     pub fn push<C: Borrow<Arc<Cell>>>(&self, origin: Origin<'_>, uses: &[Use<C>], op: Op) -> Result<()> {
-        let pushed = check_aliases(uses).and_then(|()| self.edit(|draft| draft.push(origin, uses, op)));
+        // It can own a user's closure, which a refusal must not drop under the lock.
+        let mut op = Some(op);
+        let pushed = check_aliases(uses).and_then(|()| self.edit(|draft| draft.push(origin, uses, &mut op)));
         pushed.map_err(|error| error.in_task(origin.label, "was refused"))
     }
 
@@ -114,7 +116,7 @@ impl Recorder {
     ) -> Result<()> {
         let control = Control { bodies: [bodies[0].0.len(), bodies[1].0.len()], ..control };
         self.edit(|draft| {
-            draft.push(origin, uses, Op::Control(control))?;
+            draft.push(origin, uses, &mut Some(Op::Control(control)))?;
             draft.tape.0.extend(bodies.into_iter().flat_map(|body| body.0));
             Ok(())
         })
@@ -175,7 +177,7 @@ impl Recorder {
             let summary = tape.summary(0..tape.0.len());
             for (&number, &mode) in summary.iter().filter(|(_, mode)| mode.writes()) {
                 let whole = Arc::clone(draft.cells[number as usize].whole());
-                if whole.born == id && whole.core.get().is_none() {
+                if whole.born == id && whole.is_unused() {
                     let is_part =
                         |cell: &Arc<Cell>| cell.bytes < cell.size && cell.array_id() == whole.array_id();
                     let mode = if draft.cells.iter().any(is_part) { Mode::Amend } else { mode };
@@ -232,7 +234,12 @@ impl Draft {
         Ok(Recording { tape: self.tape, cells: self.cells.into(), temporaries: self.temporaries })
     }
 
-    fn push<C: Borrow<Arc<Cell>>>(&mut self, origin: Origin<'_>, uses: &[Use<C>], op: Op) -> Result<()> {
+    fn push<C: Borrow<Arc<Cell>>>(
+        &mut self,
+        origin: Origin<'_>,
+        uses: &[Use<C>],
+        op: &mut Option<Op>,
+    ) -> Result<()> {
         let uses = uses
             .iter()
             .map(|used| {
@@ -241,7 +248,8 @@ impl Draft {
                 Ok(used.of(self.number(origin, used.cell.borrow())?).used_at(at))
             })
             .collect::<Result<_>>()?;
-        self.tape.0.push(Item { label: origin.label, spot: Spot { data: None, ..origin.spot }, uses, op });
+        let spot = Spot { data: None, ..origin.spot };
+        self.tape.0.extend(op.take().map(|op| Item { label: origin.label, spot, uses, op }));
         Ok(())
     }
 }

@@ -110,6 +110,7 @@ impl Runtime {
     ) -> Result<Data<T>, Refused<O>> {
         let (core, flow, slot) = (self.core(), self.flow().on(Place::device(device)), Slot::<O>::default());
         let adopt = || {
+            core.device(device)?;
             let len = shape.elements(size_of::<T>())?;
             let bytes = len * size_of::<T>();
             if bytes > 0 && (address == 0 || !address.is_multiple_of(align_of::<T>() as u64)) {

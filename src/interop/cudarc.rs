@@ -14,6 +14,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::flow::StreamContext;
 use crate::reactor::{Outside, OutsideWait};
 use crate::runtime::Runtime;
+use crate::schedule::being_captured;
+use crate::threads::Cleaner;
 
 // SAFETY: a span starts with its address, so a kernel that is passed one gets a pointer.
 unsafe impl<T> DeviceRepr for Span<T> {}
@@ -24,18 +26,20 @@ pub(crate) fn from_cudarc(error: DriverError) -> Error {
     Error::driver(ErrorKind::Driver, error.0 as u32, format!("cudarc failed: {error}"))
 }
 
-fn outside(event: Arc<CudaEvent>) -> Outside {
-    // SAFETY: the handle lives as long as its wrapper.
-    unsafe { Outside::new(Event(event.cu_event() as usize), event) }
+/// cudarc's drop would change the context of whichever thread it is on.
+struct Released(Option<Arc<CudaEvent>>, Cleaner);
+
+impl Drop for Released {
+    fn drop(&mut self) {
+        let event = self.0.take();
+        self.1.run(move || drop(event));
+    }
 }
 
 /// An event behind the work that is now on the stream.
 fn tail(stream: &CudaStream) -> Result<CudaEvent> {
     if stream.capture_status().map_err(from_cudarc)? != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
-        return Err(Error::new(
-            ErrorKind::NotReady,
-            "the stream is being captured, so its work is not running; end the capture first",
-        ));
+        return Err(being_captured());
     }
     stream.record_event(None).map_err(from_cudarc)
 }
@@ -53,6 +57,12 @@ impl Runtime {
                 format!("the runtime does not have cuda:{ordinal}; add it to `Builder::gpus`"),
             )
         })
+    }
+
+    fn outside(&self, event: Arc<CudaEvent>) -> Outside {
+        let handle = Event(event.cu_event() as usize);
+        // SAFETY: the handle lives as long as its wrapper.
+        unsafe { Outside::new(handle, Released(Some(event), self.core().cleaner.clone())) }
     }
 
     /// Runs cudarc's calls, which leave their context current, and then restores this thread's.
@@ -86,7 +96,13 @@ impl Runtime {
         match found {
             // SAFETY: the slice owns its elements, and all that cudarc knows of is before the event.
             Ok((device, address, after)) => unsafe {
-                self.adopt_after(device, address, slice.len().into(), slice, Some(outside(Arc::new(after))))
+                self.adopt_after(
+                    device,
+                    address,
+                    slice.len().into(),
+                    slice,
+                    Some(self.outside(Arc::new(after))),
+                )
             },
             Err(error) => Err(Refused::new(error, slice)),
         }
@@ -114,23 +130,14 @@ impl Runtime {
         &self,
         event: E,
     ) -> impl Future<Output = Result<()>> + Send + use<E> {
-        /// cudarc's drop would change the context of the thread that awaits.
-        struct Released(Option<Arc<CudaEvent>>, Runtime);
-        impl Drop for Released {
-            fn drop(&mut self) {
-                let event = self.0.take();
-                self.1.core().cleaner.run(move || drop(event));
-            }
-        }
         let event: Arc<CudaEvent> = event.into();
-        let wait = self.device_for(event.context()).map(|device| {
-            let (handle, timeline) =
-                (Event(event.cu_event() as usize), Arc::clone(&self.core().engines[device].timeline));
-            // SAFETY: the handle lives as long as its wrapper.
-            OutsideWait::new(timeline, unsafe { Outside::new(handle, Released(Some(event), self.clone())) })
-        });
+        let (device, event) = (self.device_for(event.context()), self.outside(event));
+        let wait =
+            device.map(|device| OutsideWait::new(Arc::clone(&self.core().engines[device].timeline), event));
+        let runtime = self.clone();
         async move {
-            let mut wait = wait?;
+            // The reactor has to last as long as the wait.
+            let (_runtime, mut wait) = (runtime, wait?);
             poll_fn(|cx| wait.poll(cx)).await
         }
     }

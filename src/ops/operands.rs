@@ -3,10 +3,10 @@
 use smallvec::SmallVec;
 
 use crate::data::Data;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::flow::Flow;
 use crate::order::Mode;
-use crate::schedule::{Use, check_aliases};
+use crate::schedule::{Cell, Use, check_aliases, no_contents};
 
 pub(super) fn check_shapes(names: [&str; 2], shapes: [&[usize]; 2]) -> Result<()> {
     let ([one, other], [ours, theirs]) = (names, shapes);
@@ -28,19 +28,15 @@ pub(super) fn check_single(name: &str, len: usize) -> Result<()> {
 impl Flow {
     /// Fails if a task with these uses would be refused.
     pub(super) fn check_operands(&self, operands: &[(&Data<u8>, Mode)]) -> Result<()> {
-        for (data, mode) in operands {
-            let cell = data.cell();
-            cell.check_owner(self.core())?;
-            if mode.reads() && self.recorder().is_none() && !cell.is_promised() {
-                let message = format!(
-                    "it reads {}, which has no contents; overwrite it first, or start from `Data::zeros`",
-                    cell.describe()
-                );
-                return Err(Error::new(ErrorKind::NoContents, message));
-            }
-        }
+        operands.iter().try_for_each(|(data, mode)| self.check_use(data.cell(), *mode))?;
         let uses: SmallVec<[_; 3]> =
             operands.iter().map(|(data, mode)| Use::new(data.cell(), *mode, 0)).collect();
         check_aliases(&uses)
+    }
+
+    pub(super) fn check_use(&self, cell: &Cell, mode: Mode) -> Result<()> {
+        cell.check_owner(self.core())?;
+        let blank = mode.reads() && self.recorder().is_none() && !cell.is_promised();
+        if blank { Err(no_contents(cell)) } else { Ok(()) }
     }
 }

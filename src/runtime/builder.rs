@@ -54,7 +54,7 @@ impl Default for Builder {
             memory_budget: None,
             kernel_cache: default_cache(),
             check_cuda: None,
-            device_control_flow: true,
+            device_control_flow: env::var_os("CUTASK_DEVICE_CONTROL_FLOW").is_none_or(|value| value != "0"),
             trace: env::var_os("CUTASK_TRACE").filter(|file| !file.is_empty()).map(Into::into),
             task_graph: false,
             fallback: false,
@@ -114,7 +114,8 @@ impl Builder {
         self
     }
 
-    /// With `false`, the host drives all loops and branches, as it does on a driver older than 12.4.
+    /// With `false`, the host drives all loops and branches, as it does on a driver older than 12.4. Without
+    /// this, `CUTASK_DEVICE_CONTROL_FLOW=0` in the environment does the same.
     pub fn device_control_flow(mut self, on_device: bool) -> Self {
         self.settings.device_control_flow = on_device;
         self

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::array::{Anchor, Array, Block, Start};
-use super::node::Turn;
+use super::array::{Anchor, Array, Block, Piece, Start};
 use super::turns::Effect;
+use super::wave::Turn;
 use super::{At, Core, Use, gather};
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
@@ -180,7 +180,13 @@ impl Cell {
         if promised { Ok(()) } else { Err(gather::no_contents(self)) }
     }
 
-    /// A copy of what a whole array that no runtime has accepted holds, unless a guard is writing it.
+    /// Whether no task has been accepted on it. Pinned data belongs to its runtime from the start.
+    pub fn is_unused(&self) -> bool {
+        let blank = |piece: &mut Piece| piece.copies.is_zeros() && piece.queue.admits(Share::Nobody);
+        self.core.get().is_none() || (self.pinned && self.state.lock().pieces.all().iter_mut().all(blank))
+    }
+
+    /// A copy of what a whole array that is unused holds, unless a guard is writing it.
     pub fn first_contents(self: &Arc<Self>) -> Result<Start> {
         let mut state = self.state.lock();
         if state.pieces.all().iter().all(|piece| piece.copies.is_zeros()) {

@@ -15,7 +15,8 @@ use super::admission::Admission;
 use super::engine::{Engine, Purpose};
 use super::fault::Faults;
 use super::returns::Returns;
-use super::watchdog::{self, Running};
+use super::running::Running;
+use super::watchdog;
 use crate::backend::Driver;
 use crate::backend::host::HostDriver;
 use crate::device::Device;
@@ -82,6 +83,8 @@ pub(crate) struct Core {
     pub timelines: Timelines,
     pub pinned: Arc<PinnedPool>,
     pub workers: Pool,
+    /// For tasks whose place is the host, which would else keep the workers from what devices wait for.
+    pub(super) runners: Pool,
     pub copiers: Pool,
     pub admission: Admission,
     pub tracer: Option<Arc<Tracer>>,
@@ -135,6 +138,7 @@ impl Core {
             timelines,
             pinned,
             workers: Pool::start("cutask-worker", WORKERS)?,
+            runners: Pool::start("cutask-runner", WORKERS)?,
             copiers: Pool::start("cutask-copier", threads::cores().div_ceil(2).min(COPIERS))?,
             admission: Admission::new(settings.max_held),
             tracer,

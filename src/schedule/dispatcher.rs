@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use parking_lot::{Condvar, Mutex};
 
 use super::Node;
-use super::node::Turn;
+use super::wave::Turn;
 use crate::backend::Priority;
 use crate::error::Result;
 use crate::reactor::{Class, LANES, Timeline};

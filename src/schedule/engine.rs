@@ -126,6 +126,9 @@ impl Core {
             timeline.family = Arc::clone(&other.timeline.family);
         }
         let timeline = Arc::new(timeline);
+        // Before anybody can wait for the engine.
+        let dispatcher = Dispatcher::new(Arc::clone(&timeline));
+        let threads = vec![timeline.start(index)?, dispatcher.start(index).inspect_err(|_| timeline.stop())?];
         timeline.family.lock().push(Arc::downgrade(&timeline));
         self.timelines.push(Arc::clone(&timeline));
         self.engines.push(Arc::new(Engine {
@@ -135,19 +138,16 @@ impl Core {
             cudarc: Mutex::default(),
             room: Room::default(),
             library: library.unwrap_or_else(|| Arc::new(Library::new(Arc::clone(&driver)))),
-            dispatcher: Dispatcher::new(Arc::clone(&timeline)),
+            dispatcher,
             #[cfg(feature = "linalg")]
             extension: Default::default(),
             timeline,
             scopes: Default::default(),
             counters: CachePadded::default(),
             aftermath: Aftermath::default(),
-            threads: Mutex::default(),
+            threads: Mutex::new(threads),
             driver,
         }));
-        let engine = &self.engines[index];
-        engine.threads.lock().push(engine.timeline.start(index)?);
-        engine.threads.lock().push(engine.dispatcher.start(index)?);
         Ok(index)
     }
 

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::array::{Block, State};
-use super::node::Turn;
 use super::settle::{Fill, Later};
 use super::staged::Staged;
+use super::wave::Turn;
 use super::{Cell, Core, Node, Uses, home};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, Fit};

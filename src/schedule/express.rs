@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering;
 
 use super::array::{Piece, State};
 use super::gather::Needs;
-use super::node::Turn;
 use super::turns::{Effect, Grip};
+use super::wave::Turn;
 use super::{Cell, Core, FlowState, Origin, Use, room};
 use crate::backend::{ALIGN, Address, Launch};
 use crate::kernel::Grid;
@@ -43,6 +43,7 @@ pub(crate) fn launch(
         && !flow.cancelled.load(Ordering::Acquire)
         && flow.gate.get().is_none()
         && core.admission.has_room()
+        && engine.timeline.health().is_ok()
         && loaded.symbols.is_empty()
         && (!origin.spot.on_host && origin.spot.data.is_none())
         && call.extra.is_empty()
@@ -222,7 +223,7 @@ fn leave(used: &mut Argument<'_>, device: usize, ticket: Ticket, turn: &mut Turn
     }
     piece.queue.leave(|node| turn.unblock(node));
     // An array in one piece is used whole, so it has one block here.
-    if let Some(block) = state.blocks.iter_mut().find(|block| block.site == site) {
+    if let Some(block) = state.blocks.iter_mut().find(|block| block.site == site && used.grip.pin.is_some()) {
         block.pins -= 1;
     }
 }

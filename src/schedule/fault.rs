@@ -11,10 +11,9 @@ use tokio::sync::watch;
 
 use super::array::Piece;
 use super::issue::Obstacle;
-use super::node::Turn;
-use super::{Core, Job, Node, Use, Work};
-use crate::error::{Error, ErrorKind};
-use crate::kernel::signature::Role;
+use super::wave::Turn;
+use super::{Core, Node};
+use crate::error::Error;
 use crate::order::{Mode, Site, Tickets};
 use crate::threads;
 
@@ -22,7 +21,8 @@ use crate::threads;
 pub(crate) struct Faults {
     /// Some engine has failed.
     any: AtomicBool,
-    quarantine: Mutex<Vec<Box<dyn Send>>>,
+    /// Absent while no worker is emptying it.
+    quarantine: Mutex<Option<Vec<Box<dyn Send>>>>,
     pub(super) core: OnceLock<Weak<Core>>,
 }
 
@@ -69,29 +69,37 @@ impl Faults {
     /// Keeps what work on a failed device may still be using.
     pub(super) fn confine(&self, payload: Box<dyn Send>) {
         let mut quarantine = self.quarantine.lock();
-        quarantine.push(payload);
-        if quarantine.len() == 1 {
-            drop(quarantine);
-            self.on_worker(|core| {
-                let confined = std::mem::take(&mut *core.faults.quarantine.lock());
-                // It may be waiting for healthy devices too.
-                core.timelines.drain();
-                core.all_engines()
-                    .filter(|engine| engine.timeline.health().is_err())
-                    .for_each(|engine| engine.timeline.quiesce());
-                drop(confined);
-            });
+        let served = quarantine.is_some();
+        quarantine.get_or_insert_default().push(payload);
+        drop(quarantine);
+        if !served {
+            self.on_worker(Core::empty_quarantine);
         }
     }
 
     /// No stream runs anything.
     pub(super) fn release(&self) {
-        let confined = std::mem::take(&mut *self.quarantine.lock());
+        let confined = self.quarantine.lock().take();
         threads::contain(|| drop(confined));
     }
 }
 
 impl Core {
+    /// Blocks.
+    fn empty_quarantine(&self) {
+        let next = || {
+            let mut quarantine = self.faults.quarantine.lock();
+            quarantine.take().filter(|all| !all.is_empty()).inspect(|_| *quarantine = Some(Vec::new()))
+        };
+        while let Some(confined) = next() {
+            // It may be waiting for healthy devices too.
+            self.timelines.drain();
+            let failed = self.all_engines().filter(|engine| engine.timeline.health().is_err());
+            failed.for_each(|engine| engine.timeline.quiesce());
+            threads::contain(|| drop(confined));
+        }
+    }
+
     /// Blocks.
     fn mourn(&self, index: usize, fault: &Error) {
         let engine = &self.engines[index];
@@ -144,49 +152,5 @@ impl Core {
             piece.history.hazards(Mode::Read, waits);
         }
         Ok(())
-    }
-}
-
-impl Job {
-    /// Whether it would go on on the host after `error`.
-    pub(super) fn can_fall_back(&self, core: &Core, error: &Error) -> bool {
-        let lost = error.kind() == ErrorKind::DeviceFault;
-        let of_the_gpu = lost
-            || matches!(error.kind(), ErrorKind::Driver | ErrorKind::OutOfMemory | ErrorKind::Unavailable);
-        let able = match &self.work {
-            // Others that accumulate could go on doing so on the device.
-            Work::Kernel { kernel, .. } => {
-                let simple = || {
-                    self.uses.0.iter().all(|used| used.mode != Mode::Accumulate)
-                        && !kernel.0.params.iter().any(|param| matches!(param.role, Role::Symbol(_)))
-                };
-                kernel.0.twin.is_some() && (lost || simple())
-            }
-            Work::Prefetch | Work::Nothing | Work::After(_) => lost,
-            Work::Reset => lost && self.uses.0.iter().all(|used| used.cell.bytes == 0),
-            _ => false,
-        };
-        core.settings.fallback && !self.fallen && of_the_gpu && able
-    }
-
-    /// Makes it go on on the host after `error`, if that has been asked for and it can.
-    #[cold]
-    pub(super) fn fall_back(&mut self, core: &Core, error: &Error) -> bool {
-        if !self.can_fall_back(core, error) {
-            return false;
-        }
-        core.note_fallback(error);
-        self.uses.0.iter_mut().for_each(Use::loosen);
-        self.uses.0.iter_mut().for_each(|used| used.at = None);
-        self.fallen = true;
-        true
-    }
-}
-
-impl Core {
-    pub fn note_fallback(&self, error: &Error) {
-        if self.first_gpu_error.set(error.clone()).is_ok() {
-            tracing::warn!(%error, "tasks fall back to the CPU");
-        }
     }
 }

@@ -14,6 +14,11 @@ use crate::reactor::Outside;
 /// The scratch memory that captured work uses, and what keeps its data in place.
 pub(crate) type Captured = (Vec<Buffer>, Vec<Keep>);
 
+pub(crate) fn being_captured() -> Error {
+    let message = "the stream is being captured, so its work is not running; end the capture first";
+    Error::new(ErrorKind::NotReady, message)
+}
+
 /// An event behind the work that is now on the caller's stream.
 ///
 /// # Safety
@@ -29,10 +34,7 @@ pub(crate) unsafe fn mark(driver: &Arc<dyn Driver>, stream: Stream) -> Result<Ou
     // SAFETY: by the caller's promise, and the event lives as long as its owner.
     unsafe {
         if driver.is_capturing(stream)? {
-            return Err(Error::new(
-                ErrorKind::NotReady,
-                "the stream is being captured, so its work is not running; end the capture first",
-            ));
+            return Err(being_captured());
         }
         let owner = Owner(driver.create_event()?, Arc::clone(driver));
         driver.record(owner.0, stream).map(|()| Outside::new(owner.0, owner))
@@ -55,16 +57,17 @@ pub(crate) unsafe fn capture(
         (reserve::direct(core, spot, resolve(&tape.uses(whole.clone()), cells))?, tape.roaming());
     let keep = |used: &Use| used.site(spot.site()).device().map(|device| Keep::new(&used.cell, device));
     let keeps: Vec<_> = uses.0.iter().filter_map(keep).collect();
-    let addresses = reserve::with_addresses(core, spot, &mut uses, false, Ok)?;
-    uses.0.iter().try_for_each(|used| check_at_rest(core, spot, used))?;
-    let mut actions = Vec::new();
     for item in &tape.0 {
         if item.spot != spot || !roaming.is_empty() || !item.fits_a_capture() || item.check().is_some() {
             let why = "someone else's capture takes only kernels without symbols or index lists on the device, and stream tasks, at its own place";
             return Err(Error::new(ErrorKind::Unsupported, why).in_task(item.label, "cannot be captured"));
         }
-        actions.push(lower::action(core, item, &addresses)?);
     }
+    uses.0.iter().try_for_each(|used| check_at_rest(core, spot, used))?;
+    check_room(core, spot, &uses.0)?;
+    let addresses = reserve::with_addresses(core, spot, &mut uses, false, Ok)?;
+    let actions =
+        tape.0.iter().map(|item| lower::action(core, item, &addresses)).collect::<Result<Vec<_>>>()?;
 
     let (driver, mut scratch) = (&core.engines[spot.engine].driver, Vec::new());
     // SAFETY: by the caller's promise. Each launch was checked when it was recorded, and is captured
@@ -103,6 +106,24 @@ pub(crate) unsafe fn capture(
             }
         }
     }
+}
+
+/// Fails if the data that has no memory yet could get it only by eviction, which blocks.
+fn check_room(core: &Core, spot: Spot, uses: &[Use]) -> Result<()> {
+    let homeless = uses.iter().filter(|used| {
+        used.site(spot.site()) == spot.site()
+            && used.cell.state.lock().block(spot.site(), &used.cell.region).is_none()
+    });
+    let (bytes, memory) = (
+        homeless.map(|used| used.cell.region.extent().len()).sum::<usize>(),
+        &core.engines[spot.device].memory,
+    );
+    if bytes <= memory.budget().saturating_sub(memory.usage().live) {
+        return Ok(());
+    }
+    let message =
+        format!("its outputs need {bytes} bytes, which are not free; fill them once before the capture");
+    Err(Error::new(ErrorKind::NotReady, message))
 }
 
 /// Fails unless nothing is using the data, and it is valid on the device if it is read.

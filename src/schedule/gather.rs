@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::array::State;
 use super::issue::{Ending, Obstacle, Step};
 use super::job::{Addresses, Failure};
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Cell, Origin, Use, Uses, home, room, settle};
 use crate::backend::{ALIGN, Address};
 use crate::error::{Error, ErrorKind};
@@ -180,7 +180,7 @@ pub(super) fn check(origin: Origin<'_>, used: &Use, state: &State, fetches: bool
 }
 
 #[cold]
-pub(super) fn no_contents(cell: &Cell) -> Error {
+pub(crate) fn no_contents(cell: &Cell) -> Error {
     let name = cell.describe();
     Error::new(
         ErrorKind::NoContents,

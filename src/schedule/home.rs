@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::array::{Block, State};
 use super::issue::{Obstacle, Step};
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Cell, Core, Node, Origin};
 use crate::error::{ErrorKind, Result};
 use crate::memory::{Buffer, SMALL};

@@ -7,7 +7,6 @@ use super::engine::Engine;
 use super::gather::{self, Needs};
 use super::home::Pinning;
 use super::job::{Addresses, Failure};
-use super::node::Turn;
 use super::scope::Latch;
 use super::segment::{self, Build};
 use super::settle::Fill;
@@ -15,6 +14,7 @@ use super::staged::Staged;
 use super::stream::Lent;
 use super::turns::Effect;
 use super::verdict::{self, Reports, Verdict};
+use super::wave::Turn;
 use super::{
     Barrier, Cell, Core, Job, Node, Origin, Outcome, Spot, Uses, Work, launch, on_host, room, stream,
     surrender,

@@ -3,7 +3,7 @@
 use super::issue::{Attempt, Ending, Step};
 use super::job::Failure;
 use super::library::Loaded;
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Uses, Words};
 use crate::backend::{Driver, Launch, Route, Rows, Stream};
 use crate::error::{Error, Result};

@@ -10,9 +10,9 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::job::{Addresses, Failure};
-use super::node::Turn;
+use super::running::Watched;
 use super::turns::Effect;
-use super::watchdog::Watched;
+use super::wave::Turn;
 use super::{Accepted, Job, Node, Origin, Recorded, Spot, Use, Uses, Work, current, submit};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Core, Node, Settings};
 use crate::backend::{self, Address, Code, Driver, Function};
 use crate::error::{Error, ErrorKind, Result};

@@ -1,6 +1,5 @@
 //! A task that is held on the host.
 
-use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
@@ -10,14 +9,12 @@ use parking_lot::{Mutex, MutexGuard};
 use super::issue::{self, Ending, Step};
 use super::job::{Addresses, Failure};
 use super::scope::Scope;
+use super::wave::Turn;
 use super::{Core, FlowState, Job, Lease, Origin, Outcome, Spot, Work};
 use crate::backend::Priority;
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::Tickets;
 use crate::threads;
-
-/// How many tasks a thread issues for others before it leaves the rest to the dispatchers.
-const BATCH: usize = 4;
 
 pub(crate) struct Node {
     flow: Option<Arc<FlowState>>,
@@ -46,47 +43,11 @@ struct State {
     holder: Option<Waker>,
 }
 
-/// The nodes that one thread has made ready. A list, so that long chains need no recursion.
-#[derive(Default)]
-pub(super) struct Turn {
-    pub ready: Vec<Arc<Node>>,
-    /// The thread is a dispatcher, which serves reserved lanes.
-    pub senior: bool,
-}
-
-impl Turn {
-    pub fn push(&mut self, node: Arc<Node>) {
-        self.ready.push(node);
-    }
-
-    /// Removes one of the node's blockers.
-    pub fn unblock(&mut self, node: Arc<Node>) {
-        if node.blockers.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.push(node);
-        }
-    }
-
-    /// Runs the ready nodes, or passes them on.
-    #[inline]
-    pub fn finish(self) {
-        if !self.ready.is_empty() {
-            self.run(BATCH);
-        }
-    }
-
-    pub fn run(mut self, mut budget: usize) {
-        while !self.ready.is_empty() {
-            let mut wave = std::mem::take(&mut self.ready);
-            wave.sort_by_key(|node| Reverse(node.priority));
-            for node in wave {
-                if budget == 0 && node.flow.is_some() {
-                    node.dispatch()
-                } else {
-                    node.run(&mut self)
-                }
-                budget = budget.saturating_sub(1);
-            }
-        }
+impl State {
+    /// A checked task is held while it runs on the device, where cancelling does not reach. Says whether that was so.
+    fn forget_late_cancel(&mut self) -> bool {
+        let issued = self.job.as_ref().is_some_and(|job| job.work.in_flight().is_some());
+        self.stopped.take_if(|failure| issued && failure.error.kind() == ErrorKind::Cancelled).is_some()
     }
 }
 
@@ -117,6 +78,11 @@ impl Node {
         self.blockers.fetch_add(1, Ordering::Relaxed);
     }
 
+    /// Says whether that was the last blocker.
+    pub(super) fn unblock(&self) -> bool {
+        self.blockers.fetch_sub(1, Ordering::AcqRel) == 1
+    }
+
     fn scopes<'a>(&self, flow: &'a FlowState) -> [&'a Scope; 2] {
         let shards = &flow.core.engines[self.spot.engine].scopes;
         [&flow.scope, &shards[flow.number % shards.len()]]
@@ -140,7 +106,8 @@ impl Node {
     /// Has the device's dispatcher run it.
     pub(super) fn dispatch(self: Arc<Self>) {
         if let Some(flow) = &self.flow {
-            flow.core.engines[self.spot.engine].dispatcher.push(Arc::clone(&self));
+            // It gets this thread's handle, so that a reactor never drops the node and what the user put in it.
+            Arc::clone(&flow.core.engines[self.spot.engine].dispatcher).push(self);
         }
     }
 
@@ -165,6 +132,7 @@ impl Node {
             Step::Blocked(obstacle) => {
                 let mut state = self.state.lock();
                 state.job = Some(job);
+                state.forget_late_cancel();
                 match state.stopped.as_ref().map(|failure| failure.error.clone()) {
                     Some(error) => self.resolve(state, Err(error), turn),
                     None => drop(state),
@@ -256,6 +224,9 @@ impl Node {
             return;
         }
         let failure = state.stopped.get_or_insert_with(|| Failure::new(self.label, why)).clone();
+        if state.forget_late_cancel() {
+            return;
+        }
         let mut turn = Turn::default();
         if let Some(job) = &state.job {
             // A guard that was never granted leaves its data alone.

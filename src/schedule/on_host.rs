@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::job::Addresses;
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Core, Job, Node, Origin, StreamRun, Use, Work};
 use crate::backend::Stream;
 use crate::backend::host::run_twin;
@@ -35,7 +35,7 @@ pub(super) fn issue(attempt: &mut Attempt<'_>, job: &mut Job, turn: &mut Turn) -
 /// Runs the node's work on its argument words or addresses.
 pub(super) fn start(mut slots: Addresses, node: Arc<Node>) {
     let Some(core) = node.origin().core().cloned() else { return };
-    Arc::clone(&core).workers.run(move || {
+    Arc::clone(&core).runners.run(move || {
         let (origin, mut turn) = (node.origin(), Turn::default());
         node.work_on(&mut turn, |job, _| {
             let _watched = core.running.watch(origin.label, false, Default::default());

@@ -16,7 +16,7 @@ use super::array::{Block, State};
 use super::evict::{Evictor, Tenants};
 use super::issue::{Ending, Obstacle, Step};
 use super::job::Failure;
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Cell, Core, Node, Origin, Use, Uses};
 use crate::backend::ALIGN;
 use crate::error::{Error, ErrorKind, Result};

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Cell, Core, Lease, Node, Outcome, current};
 use crate::error::{Error, Result};
 use crate::order::{Ticket, Tickets};

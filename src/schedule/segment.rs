@@ -7,9 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::issue::{Attempt, Ending, Obstacle, Step};
-use super::node::Turn;
 use super::tape::{Tape, resolve};
 use super::verdict::Reports;
+use super::wave::Turn;
 use super::{Cell, Core, Node, Spot, Use, Uses, lower, reserve};
 use crate::backend::graph::Executable;
 use crate::backend::{Address, Driver};

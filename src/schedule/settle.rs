@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::array::{Piece, State};
 use super::gather::no_contents;
 use super::issue::{Obstacle, Step};
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Cell, Core, Origin};
 use crate::backend::{Address, Driver, Route, Rows, Stream};
 use crate::error::Result;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::node::Turn;
 use super::settle::{self, Fill};
+use super::wave::Turn;
 use crate::backend::{Address, Driver, Route, Rows};
 use crate::error::{Error, Result};
 use crate::memory::{Buffer, CHUNK, SMALL};

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::array::State;
 use super::issue::{self, Step};
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Cell, Credit, Job, Node, Origin, Outcome, Use, Work, gather, room};
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::Uses;
 use super::issue::{Attempt, Ending, Step};
-use super::node::Turn;
+use super::wave::Turn;
 use crate::error::Error;
 use crate::order::Site;
 

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use super::array::{Piece, State};
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Cell, Use};
 use crate::error::{Error, ErrorKind};
 use crate::order::{Mode, Site, Ticket};

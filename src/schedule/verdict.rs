@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::job::Failure;
-use super::node::Turn;
+use super::wave::Turn;
 use super::{Core, Node, StreamBody, Work};
 use crate::backend::Address;
 use crate::error::{Error, Label};

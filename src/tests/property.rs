@@ -9,7 +9,7 @@ use super::program::Program;
 use super::recorded::Scenario;
 use super::runner::run;
 use super::spy::Spy;
-use super::support::{block_on, two_devices};
+use super::support::{block_on, device_loops, two_devices};
 use crate::Builder;
 
 fn seeds() -> Range<u64> {
@@ -44,7 +44,8 @@ fn random_recordings_equal_running_in_order() {
         println!("seed {seed}");
         let scenario = Scenario::random(seed);
         let outcome = block_on(async {
-            let runtime = two_devices(seed).device_control_flow(seed % 5 > 0).build().await?;
+            let runtime =
+                two_devices(seed).device_control_flow(seed % 5 > 0 && device_loops()).build().await?;
             let outcome = scenario.run(&runtime).await?;
             runtime.shutdown().await?;
             Ok(outcome)

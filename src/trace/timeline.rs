@@ -1,6 +1,7 @@
 //! The timeline, which a thread of its own writes in the format of Chrome's tracing.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -16,8 +17,24 @@ use crate::error::{Error, Result};
 use crate::order::{Ticket, Tickets};
 use crate::{exit, threads};
 
+/// The writer waits for the oldest work. Behind a long kernel, what comes after this many entries is left out.
+const BACKLOG: usize = 1 << 19;
+
+/// The way to the writer, and how many entries are on it.
+#[derive(Clone)]
+struct Queue(mpsc::Sender<Entry>, Arc<AtomicUsize>);
+
+impl Queue {
+    fn send(&self, entry: Entry) {
+        if self.1.load(Relaxed) < BACKLOG || !matches!(entry, Entry::Work(..) | Entry::Task(..)) {
+            self.1.fetch_add(1, Relaxed);
+            let _ = self.0.send(entry);
+        }
+    }
+}
+
 pub(crate) struct Timeline {
-    entries: mpsc::Sender<Entry>,
+    entries: Queue,
     writer: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -45,7 +62,7 @@ pub(crate) struct Work {
 }
 
 /// Where one engine reports its work.
-pub(crate) struct Track(usize, mpsc::Sender<Entry>);
+pub(crate) struct Track(usize, Queue);
 
 impl Stamp {
     /// # Safety
@@ -80,7 +97,7 @@ impl Drop for Stamp {
 
 impl Track {
     pub fn add(&self, work: Work) {
-        let _ = self.1.send(Entry::Work(self.0, Box::new(work)));
+        self.1.send(Entry::Work(self.0, Box::new(work)));
     }
 }
 
@@ -107,10 +124,12 @@ impl Timeline {
             ))
         })?;
         let (entries, received) = mpsc::channel();
-        let writer = Writer::new(events);
+        let (writer, backlog) = (Writer::new(events), Arc::default());
         Ok(Self {
-            entries,
-            writer: Mutex::new(Some(threads::spawn("cutask-trace".into(), move || writer.run(&received))?)),
+            entries: Queue(entries, Arc::clone(&backlog)),
+            writer: Mutex::new(Some(threads::spawn("cutask-trace".into(), move || {
+                writer.run(&received, &backlog)
+            })?)),
         })
     }
 
@@ -133,7 +152,7 @@ impl Timeline {
     }
 
     pub(super) fn send(&self, entry: Entry) {
-        let _ = self.entries.send(entry);
+        self.entries.send(entry);
     }
 
     /// Completes when the file has all that has been sent.

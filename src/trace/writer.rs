@@ -3,6 +3,7 @@
 //! Each entry follows all that it depends on, so an arrow always finds its start.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::Instant;
 
@@ -57,13 +58,14 @@ impl Writer {
         Self { events, zero: Instant::now(), clocks, tracks, unclaimed, drawn, arrows: 0 }
     }
 
-    pub fn run(mut self, entries: &mpsc::Receiver<Entry>) {
+    pub fn run(mut self, entries: &mpsc::Receiver<Entry>, backlog: &AtomicUsize) {
         self.name("process", HOST, 0, "host");
         loop {
             let next = entries.try_recv().or_else(|_| {
                 self.events.flush();
                 entries.recv()
             });
+            backlog.fetch_sub(1, Relaxed);
             match next.unwrap_or(Entry::End) {
                 Entry::Engine(engine, title, base, at) => {
                     self.name("process", HOST + 1 + engine, 0, &title);
@@ -103,6 +105,10 @@ impl Writer {
         let slice = self.place(HOST + 1 + engine, 1_000_000 + work.ticket.lane(), &work.lane, start, end);
         let (sequence, lane) = parts(work.ticket);
         let Some((kind, bytes)) = work.copy else {
+            // No task claims work that was cancelled, or whose own entry was left out.
+            if self.unclaimed.len() >= REMEMBERED {
+                self.unclaimed.clear();
+            }
             self.unclaimed.insert((sequence, lane), (slice, work.waits));
             return Some(());
         };

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::plan::Planned;
 use crate::data::Data;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::flow::{Flow, Task};
 use crate::kernel::call::Packer;
 use crate::ops::pieces::Batches;
 use crate::order::Mode;
-use crate::schedule::{Cell, Origin, Use, check_aliases};
+use crate::schedule::{Origin, Use, check_aliases};
 use crate::{Call, Grid, Kernel};
 
 impl Planned {
@@ -43,8 +43,9 @@ impl Planned {
     #[track_caller]
     pub fn launch(&self, flow: &Flow, origin: Origin<'_>, call: Call<'_>, grid: Grid) -> Result<Task> {
         let Some(check) = &self.check else { return flow.launch(call, grid) };
+        // So that the check is not submitted alone.
         let mut earlier = call.arguments.iter().filter(|used| !Arc::ptr_eq(used.cell, check.verdict.cell()));
-        let usable = earlier.try_for_each(|used| check_use(flow, used));
+        let usable = earlier.try_for_each(|used| flow.check_use(used.cell, used.mode));
         usable
             .and_then(|()| check_aliases(&call.arguments))
             .map_err(|error| error.in_task(origin.label, "was refused"))?;
@@ -55,16 +56,4 @@ impl Planned {
         // With no blocks it would not count as writing its output, which has to fail with the check.
         whole.launch(call, if grid.is_empty() { Grid::new(1, 32) } else { grid })
     }
-}
-
-/// Fails if a launch with this use would be refused, so that the check is not submitted alone.
-fn check_use(flow: &Flow, used: &Use<&Arc<Cell>>) -> Result<()> {
-    used.cell.check_owner(flow.core())?;
-    if !used.mode.reads() || flow.recorder().is_some() || used.cell.is_promised() {
-        return Ok(());
-    }
-    let name = used.cell.describe();
-    let message =
-        format!("it reads {name}, which has no contents; overwrite it first, or start from `Data::zeros`");
-    Err(Error::new(ErrorKind::NoContents, message))
 }

@@ -56,7 +56,7 @@ fn a_cached_scope_finds_its_graph() {
 
 #[test]
 fn a_loop_tests_a_reduction() {
-    for on_device in [true, false] {
+    for on_device in [device_loops(), false] {
         test_with(Runtime::builder().device_control_flow(on_device), async |_, flow| {
             let (x, two) = (Data::from(vec![1.0; LEN as usize]), Data::from([2.0]));
             let (sums, last) = (Data::unwritten(x.len())?, Data::from([f64::from(LEN)]));

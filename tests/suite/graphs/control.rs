@@ -255,7 +255,7 @@ fn a_condition_has_one_element() {
 
 #[test]
 fn the_report_says_when_the_host_drove_a_loop() {
-    for on_device in [true, false] {
+    for on_device in [device_loops(), false] {
         test_with(Runtime::builder().device_control_flow(on_device), async |runtime, flow| {
             let [left] = words([3]);
             flow.repeat_while(Condition::nonzero(&left), 9, |flow| down(flow, &left))?;

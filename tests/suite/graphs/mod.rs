@@ -14,11 +14,11 @@ mod temporaries;
 
 use cutask::{Data, Element, Flow, LoopStatus, Result, Runtime};
 
-use crate::support::test_with;
+use crate::support::{device_loops, test_with};
 
 /// Runs `body` with loops and branches on the device, and with them driven from the host.
 fn both_drivers(body: impl AsyncFn(Runtime, Flow) -> Result<()>) {
-    for on_device in [true, false] {
+    for on_device in [device_loops(), false] {
         println!("control flow on the device: {on_device}");
         test_with(Runtime::builder().device_control_flow(on_device), &body);
     }

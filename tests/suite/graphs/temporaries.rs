@@ -140,3 +140,21 @@ fn instances_have_their_own_temporaries_of_a_graph_inside() {
         Ok(())
     });
 }
+
+#[test]
+fn pinned_temporaries_start_afresh_too() {
+    crate::support::test(async |runtime, flow| {
+        let out = Data::<u32>::unwritten(1)?;
+        let body = |flow: &cutask::Flow| {
+            let temporary = runtime.pinned(1)?;
+            crate::support::kernels::increment(flow, &temporary)?;
+            flow.copy(&temporary, &out)
+        };
+        let graph = flow.record(body).await?;
+        for graph in [&graph, &graph, &graph.instance()] {
+            flow.replay(graph)?;
+            assert_eq!(contents(&out).await?, [1]);
+        }
+        Ok(())
+    });
+}

@@ -79,3 +79,17 @@ fn a_refusal_returns_the_owner_and_a_failed_give_back_keeps_the_data() {
         x.give_back::<Owner>().await.map(drop)
     });
 }
+
+#[test]
+fn empty_memory_comes_back_and_an_absent_device_is_never_fallen_back_from() {
+    crate::support::test_with(Runtime::builder().fallback(true), async |runtime, flow| {
+        runtime.prepare(fill::kernel()).await?;
+        // SAFETY: there are no elements.
+        let adopt = |device| unsafe { runtime.adopt_raw::<u32, _>(device, 0, 0, "owner", None) };
+        assert_eq!(adopt(99).unwrap_err().error().kind(), ErrorKind::Unavailable);
+        let x = adopt(0)?;
+        flow.launch(fill(1, &x), Grid::over(1))?.await?;
+        assert_eq!(x.give_back::<&str>().await?, "owner");
+        Ok(())
+    });
+}

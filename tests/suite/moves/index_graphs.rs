@@ -2,11 +2,11 @@
 
 use cutask::{Data, ErrorKind, Flow, GraphCache, Result, Runtime};
 
-use crate::support::{assert_fails, contents, test, test_with};
+use crate::support::{assert_fails, contents, device_loops, test, test_with};
 
 /// Runs `body` with loops on the device, and with loops driven from the host.
 fn both_drivers(body: impl AsyncFn(Runtime, Flow) -> Result<()>) {
-    for on_device in [true, false] {
+    for on_device in [device_loops(), false] {
         println!("control flow on the device: {on_device}");
         test_with(Runtime::builder().device_control_flow(on_device), &body);
     }

@@ -130,3 +130,25 @@ fn recordings_and_loops_keep_host_tasks_on_the_host() {
         Ok(())
     });
 }
+
+#[test]
+fn any_number_of_blocked_tasks_there_hold_no_device_task_up() {
+    test(async |runtime, flow| {
+        let (host, lock) = (flow.on(Place::host()), std::sync::Arc::new(tokio::sync::RwLock::new(())));
+        let closed = lock.write().await;
+        for lock in std::iter::repeat_n(lock.clone(), 100) {
+            // SAFETY: it touches no memory.
+            unsafe {
+                host.stream_task((), move |_, ()| {
+                    drop(lock.blocking_read());
+                    Ok(())
+                })
+            }?;
+        }
+        // So large that a worker has to allocate it.
+        runtime.flow().fill(&Data::unwritten(2 << 20)?, 1u8)?.await?;
+        assert!(runtime.counters().held() >= 100);
+        drop(closed);
+        flow.fence().await
+    });
+}

@@ -131,7 +131,7 @@ fn gpu_green_places_are_disjoint_in_launches_replays_and_loops() {
                 );
             }
         }
-        if runtime.devices()[0].supports(Feature::ConditionalGraphs) {
+        if crate::support::device_loops() && runtime.devices()[0].supports(Feature::ConditionalGraphs) {
             assert_eq!(runtime.report().host_driven_controls(), 0);
         }
         Ok(())

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::support::gate::Gate;
 use crate::support::kernels::{add, increment};
-use crate::support::{alone, assert_fails, contents, is_pending, stall, test, test_with};
+use crate::support::{alone, assert_fails, contents, is_pending, stall, test, test_with, until};
 
 const MOMENT: Duration = Duration::from_millis(30);
 
@@ -111,6 +111,24 @@ fn cancelling_ends_the_wait_for_room() {
         drop(all);
         drop(ahead.await?);
         assert_fails(flow.reserve(1).await, ErrorKind::Cancelled, &[]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_checked_task_behind_a_gated_kernel_is_past_cancelling() {
+    alone(async |runtime, flow| {
+        let (table, at, value) = (Data::from([0; 2]), Data::from([1u32]), Data::from([7]));
+        let graph = flow.record(|flow| flow.set(&table, &at, &value)).await?;
+        flow.replay(&graph)?.await?;
+        let (gate, request) = (Gate::new(&runtime).await?, runtime.flow());
+        gate.hold(&flow, &value).await?;
+        let replay = request.replay(&graph)?;
+        until(|| runtime.counters().in_flight() == 2).await;
+        request.cancel();
+        gate.open();
+        replay.await?;
+        assert_eq!(contents(&table).await?, [0, 8]);
         Ok(())
     });
 }

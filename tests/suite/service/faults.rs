@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use cutask::{Data, ErrorKind, Flow, Place, Result, Runtime};
+use cutask::{Backend, Data, ErrorKind, Flow, Grid, Place, Result, Runtime};
 
 use super::{crash, fail_device};
-use crate::support::kernels::increment;
+use crate::support::kernels::{fill, increment};
 use crate::support::{alone, assert_fails, contents, is_pending, stall, test, until};
 
 async fn all_resolve(how: u32, runtime: Runtime, flow: Flow) -> Result<()> {
@@ -82,5 +82,18 @@ fn the_wait_for_a_failure_ends_with_the_runtime() {
         let dropped = Runtime::new().await?.device_failure(0);
         assert_eq!(dropped.await.kind(), ErrorKind::Shutdown);
         flow.fence().await
+    });
+}
+
+#[test]
+fn a_refusal_by_a_failed_device_leaves_the_data_free() {
+    alone(async |runtime, flow| {
+        let (x, y) = (Data::from([1]), Data::unwritten(1)?);
+        runtime.prepare(fill::kernel()).await?;
+        assert_fails(fail_device(&flow, 0, &x)?.await, ErrorKind::DeviceFault, &[]);
+        assert_fails(flow.launch(fill(2, &y), Grid::over(1)), ErrorKind::DeviceFault, &["refused"]);
+        Runtime::builder().backend(Backend::Host).build().await?.flow().launch(fill(3, &y), Grid::over(1))?;
+        assert_eq!(contents(&y).await?, [3]);
+        Ok(())
     });
 }

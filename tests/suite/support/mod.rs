@@ -79,6 +79,11 @@ pub fn two_devices(seed: u64) -> Builder {
     }
 }
 
+/// Whether loops may run on the device, which they cannot under compute-sanitizer.
+pub fn device_loops() -> bool {
+    std::env::var_os("CUTASK_DEVICE_CONTROL_FLOW").is_none_or(|value| value != "0")
+}
+
 pub async fn contents<T: Element>(data: &Data<T>) -> Result<Vec<T>> {
     Ok(data.read().await?.to_vec())
 }

@@ -1,0 +1,53 @@
+//! Running the tasks that a thread has made ready.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::Node;
+
+/// How many tasks a thread issues for others before it leaves the rest to the dispatchers.
+const BATCH: usize = 4;
+
+/// The nodes that one thread has made ready. A list, so that long chains need no recursion.
+#[derive(Default)]
+pub(super) struct Turn {
+    pub ready: Vec<Arc<Node>>,
+    /// The thread is a dispatcher, which serves reserved lanes.
+    pub senior: bool,
+}
+
+impl Turn {
+    pub fn push(&mut self, node: Arc<Node>) {
+        self.ready.push(node);
+    }
+
+    /// Removes one of the node's blockers.
+    pub fn unblock(&mut self, node: Arc<Node>) {
+        if node.unblock() {
+            self.push(node);
+        }
+    }
+
+    /// Runs the ready nodes, or passes them on.
+    #[inline]
+    pub fn finish(self) {
+        if !self.ready.is_empty() {
+            self.run(BATCH);
+        }
+    }
+
+    pub fn run(mut self, mut budget: usize) {
+        while !self.ready.is_empty() {
+            let mut wave = std::mem::take(&mut self.ready);
+            wave.sort_by_key(|node| Reverse(node.origin().priority));
+            for node in wave {
+                if budget == 0 && node.origin().flow.is_some() {
+                    node.dispatch()
+                } else {
+                    node.run(&mut self)
+                }
+                budget = budget.saturating_sub(1);
+            }
+        }
+    }
+}
