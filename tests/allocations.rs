@@ -36,6 +36,7 @@ cutask::kernel! {
 }
 
 #[tokio::test]
+#[cfg_attr(feature = "nvtx", ignore = "each range allocates its name")]
 async fn warm_launches_allocate_nothing() -> cutask::Result<()> {
     const BURST: usize = 100;
 
