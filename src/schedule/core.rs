@@ -249,6 +249,9 @@ impl Core {
     /// Blocks until all work issued so far is over, and what it held has been given back.
     pub fn drain(&self) {
         self.timelines.drain();
+        if self.faults.any() {
+            self.empty_quarantine();
+        }
         self.cleaner.flush();
     }
 

@@ -90,14 +90,10 @@ impl<'a> Evictor<'a> {
     pub fn allocate(&self, bytes: usize, fit: Fit, own: &Uses) -> Result<Buffer> {
         let engine = &self.core.engines[self.device];
         let (memory, mut pressing, mut drained, mut ahead) = (&engine.memory, None, false, self.crowded);
-        // What waits for a failed device never comes back.
-        let hopeful = || {
-            self.core
-                .all_engines()
-                .all(|engine| engine.timeline.health().is_ok() || engine.timeline.in_flight() == 0)
-        };
         loop {
-            let (returns, coming) = (memory.returns(), memory.leaving() > 0 && hopeful());
+            // What a failed device holds comes back late, which is no lack of memory.
+            engine.timeline.health()?;
+            let (returns, coming) = (memory.returns(), memory.leaving() > 0);
             let short = match memory.take(bytes, fit) {
                 Err(short) if short.kind() == ErrorKind::OutOfMemory && bytes <= memory.budget() => short,
                 taken => return taken.map_err(|error| engine.timeline.escalate(error)),
@@ -108,7 +104,7 @@ impl<'a> Evictor<'a> {
                 if std::mem::take(&mut ahead) && !memory.will_fit(2 * bytes, fit) {
                     self.evict_one(own)?.ok();
                 }
-                while memory.returns() == returns && hopeful() {
+                while memory.returns() == returns {
                     self.pause()?;
                 }
                 continue;
@@ -116,9 +112,7 @@ impl<'a> Evictor<'a> {
             match self.evict_one(own)? {
                 Ok(()) => {}
                 Err(_) if memory.returns() != returns => {}
-                Err(held) if (memory.leaving() > 0 && hopeful()) || (held.passing && self.patient) => {
-                    self.pause()?
-                }
+                Err(held) if memory.leaving() > 0 || (held.passing && self.patient) => self.pause()?,
                 // Dropped graphs give their scratch memory back without notice.
                 Err(_) if !std::mem::replace(&mut drained, true) => self.core.drain(),
                 Err(Held { kept, .. }) => {
@@ -260,6 +254,9 @@ impl<'a> Evictor<'a> {
         let region = Region::flat(state.blocks[at].range.clone());
         state.cut(&region);
         let pieces = state.pieces.within(&region);
+        if core.faults.any() {
+            pieces.clone().for_each(|index| core.salvage(&mut state.pieces[index]));
+        }
         let mut all = pieces.clone().map(|index| &state.pieces[index]);
         if state.blocks[at].pins > 0
             || all.any(|piece| piece.filling || (piece.claims > 0 && piece.is_dirty(site)))

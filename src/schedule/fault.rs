@@ -23,6 +23,8 @@ pub(crate) struct Faults {
     any: AtomicBool,
     /// Absent while no worker is emptying it.
     quarantine: Mutex<Option<Vec<Box<dyn Send>>>>,
+    /// Held by whoever has taken some of it out to drop.
+    emptying: Mutex<()>,
     pub(super) core: OnceLock<Weak<Core>>,
 }
 
@@ -85,8 +87,9 @@ impl Faults {
 }
 
 impl Core {
-    /// Blocks.
-    fn empty_quarantine(&self) {
+    /// Blocks until all that has been confined so far is dropped.
+    pub(super) fn empty_quarantine(&self) {
+        let _emptying = crate::exit::unguarded(|| self.faults.emptying.lock());
         let next = || {
             let mut quarantine = self.faults.quarantine.lock();
             quarantine.take().filter(|all| !all.is_empty()).inspect(|_| *quarantine = Some(Vec::new()))
@@ -126,6 +129,20 @@ impl Core {
             if !piece.copies.only_at(Site::Device(device)) && !piece.filling {
                 piece.copies.forget(Site::Device(device));
             }
+        }
+    }
+
+    /// Leaves the piece only copies that can be read, or marks it if a failed device never made its contents.
+    #[cold]
+    pub(super) fn salvage(&self, piece: &mut Piece) {
+        let mut makers = Tickets::default();
+        piece.history.hazards(Mode::Read, &mut makers);
+        match makers.iter().find_map(|ticket| self.timelines.known(ticket).err()) {
+            Some(fault) => {
+                piece.mark.get_or_insert(fault);
+                piece.soft = false;
+            }
+            None => self.shun_failed(piece),
         }
     }
 

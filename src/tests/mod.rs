@@ -1,6 +1,7 @@
 //! Tests of the whole crate that watch the driver, on whichever backend `CUTASK_BACKEND` picks.
 
 mod injection;
+mod loss;
 mod models;
 mod program;
 mod property;

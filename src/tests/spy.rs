@@ -1,7 +1,7 @@
 //! A driver that keeps a journal of its calls, and can lose a dependency or fail a call.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
@@ -49,6 +49,8 @@ pub struct Spy {
     sabotage: Option<Sabotage>,
     /// The calls so far that the sabotage could have hit.
     exposed: Arc<AtomicUsize>,
+    /// The first device fails every query.
+    lost: Arc<AtomicBool>,
     /// It counts the events that are made, and keeps no journal.
     events: Option<Arc<AtomicUsize>>,
 }
@@ -69,6 +71,10 @@ impl Spy {
 
     pub fn failing(sabotage: Sabotage) -> Self {
         Self { sabotage: Some(sabotage), ..Self::default() }
+    }
+
+    pub fn lose_first_device(&self) {
+        self.lost.store(true, Ordering::Relaxed);
     }
 
     pub fn has_struck(&self) -> bool {
@@ -151,7 +157,7 @@ macro_rules! forward {
                 let _: Option<$result> = None;
                 // It waits even when it fails.
                 if stringify!($name) != "synchronize" {
-                    self.spy.strike(stringify!($name) == "query")?;
+                    self.spy.strike(false)?;
                 }
             )?
             // SAFETY: the inner driver made every handle, and gets the caller's promises.
@@ -237,6 +243,15 @@ impl Driver for Watched {
         unsafe { self.noting(Call::Wait).wait(stream, event) }
     }
 
+    unsafe fn query(&self, event: Event) -> Result<bool> {
+        if self.spy.lost.load(Ordering::Relaxed) && self.device().ordinal() == 0 {
+            return Err(Error::new(ErrorKind::DeviceFault, "an injected loss"));
+        }
+        self.spy.strike(true)?;
+        // SAFETY: by the caller's promise.
+        unsafe { self.noting(Call::Other).query(event) }
+    }
+
     forward! {
         destroy_stream(stream: Stream) = Call::Released(Resource::Stream, stream.0 as u64);
         destroy_event(event: Event) = Call::Released(Resource::Event, event.0 as u64);
@@ -253,7 +268,6 @@ impl Driver for Watched {
         replay(stream: Stream, graph: Executable) -> Result<()> = Call::Launch(stream);
         synchronize(stream: Stream) -> Result<()> = Call::Other;
         record(event: Event, stream: Stream) -> Result<()> = Call::Other;
-        query(event: Event) -> Result<bool> = Call::Other;
         zero(stream: Stream, address: Address, rows: Rows) -> Result<()> = Call::Other;
         function(library: Library, name: &str) -> Result<Option<Function>> = Call::Other;
         symbol(library: Library, name: &str) -> Result<Option<(Address, usize)>> = Call::Other;
