@@ -19,6 +19,8 @@ use crate::{exit, threads};
 
 /// The writer waits for the oldest work. Behind a long kernel, what comes after this many entries is left out.
 const BACKLOG: usize = 1 << 19;
+/// An engine's clock is set by the quickest of this many readings.
+const READINGS: usize = 16;
 
 /// The way to the writer, and how many entries are on it.
 #[derive(Clone)]
@@ -144,10 +146,19 @@ impl Timeline {
         driver: &Arc<dyn Driver>,
         stream: Stream,
     ) -> Result<Track> {
-        // SAFETY: by the caller's promise.
-        let base =
-            unsafe { Stamp::new(driver, stream).and_then(|base| driver.synchronize(stream).map(|()| base)) }?;
-        self.send(Entry::Engine(engine, title, base, Instant::now()));
+        let reading = || {
+            let before = Instant::now();
+            // SAFETY: by the caller's promise.
+            let base = unsafe { Stamp::new(driver, stream) }?;
+            // SAFETY: likewise.
+            unsafe { driver.synchronize(stream) }?;
+            Ok((before.elapsed(), before, base))
+        };
+        // The stamp lies somewhere within a reading, which is long if a thread loses its core.
+        let readings = (0..READINGS).map(|_| reading()).collect::<Result<Vec<_>>>()?;
+        if let Some((length, before, base)) = readings.into_iter().min_by_key(|&(length, ..)| length) {
+            self.send(Entry::Engine(engine, title, base, before + length / 2));
+        }
         Ok(Track(engine, self.entries.clone()))
     }
 

@@ -3,6 +3,7 @@
 use cutask::{Data, ErrorKind, Grid, Place, PlaceGrid, Token};
 
 use super::moved_in;
+use crate::support::gate::Gate;
 use crate::support::kernels::{add, increment, sum};
 use crate::support::*;
 
@@ -61,14 +62,19 @@ fn independent_work_is_spread_and_each_chain_stays_together() {
 
 #[test]
 fn a_long_chain_does_not_leave_for_an_idle_device() {
-    test_with(two_devices(4), async |runtime, flow| {
-        let x = Data::from([0]);
-        for _ in 0..300 {
-            increment(&flow.on(Place::any()), &x)?;
-        }
-        assert_eq!(contents(&x).await?, [300]);
-        assert_eq!(moved_in(&runtime, 0) + moved_in(&runtime, 1), 4);
-        Ok(())
+    with_env(&[], || {
+        test_with(two_devices(4), async |runtime, flow| {
+            // A chain that has run dry may move, so this one cannot end before all is submitted.
+            let (gate, x) = (Gate::new(&runtime).await?, Data::from([0]));
+            gate.hold(&flow, &x).await?;
+            for _ in 0..300 {
+                increment(&flow.on(Place::any()), &x)?;
+            }
+            gate.open();
+            assert_eq!(contents(&x).await?, [301]);
+            assert_eq!([0, 1].map(|device| moved_in(&runtime, device)), [4, 0]);
+            Ok(())
+        });
     });
 }
 
