@@ -32,7 +32,8 @@ pub(super) fn instantiate(
         let broken = |error: Error| {
             error.reclassify(
                 ErrorKind::Unsupported,
-                "its work cannot be captured; submit it outside the graph",
+                "its work cannot be captured, or another thread keeps synchronising the context; submit it \
+                 outside the graph",
             )
         };
         ran.and(finish().map_err(broken)).map_err(|error| error.in_task(item.label, "cannot be recorded"))

@@ -46,6 +46,7 @@ pub mod code {
     pub const SYSTEM_DRIVER_MISMATCH: u32 = 803;
     pub const COMPAT_NOT_SUPPORTED_ON_DEVICE: u32 = 804;
     pub const MPS_CLIENT_TERMINATED: u32 = 810;
+    pub const STREAM_CAPTURE_INVALIDATED: u32 = 901;
     pub const EXTERNAL_DEVICE: u32 = 911;
 }
 

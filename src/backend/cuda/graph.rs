@@ -14,6 +14,9 @@ use crate::error::{Error, ErrorKind, Result};
 
 pub(super) const CONTROL_PTX: &str = concat!(include_str!("control.ptx"), "\0");
 
+/// Any thread that synchronises the context invalidates a capture, which is no fault of the captured task.
+const CAPTURE_TRIES: usize = 4;
+
 /// A graph with its executable. Updates name the nodes of the first, so it is kept.
 pub(super) struct Graph {
     graph: CUgraph,
@@ -213,12 +216,31 @@ impl Builder<'_, '_> {
         Ok(node)
     }
 
-    /// Captures on a stream of its own, so that a broken capture harms nothing else.
     unsafe fn add_captured(
         &mut self,
         graph: CUgraph,
         position: usize,
         after: &[CUgraphNode],
+    ) -> Result<CUgraphNode> {
+        let mut tries = 1;
+        loop {
+            let mut invalidated = false;
+            // SAFETY: as for this method.
+            let captured = unsafe { self.try_capture(graph, position, after, &mut invalidated) };
+            if !invalidated || tries == CAPTURE_TRIES {
+                return captured;
+            }
+            tries += 1;
+        }
+    }
+
+    /// Captures on a stream of its own, so that a broken capture harms nothing else.
+    unsafe fn try_capture(
+        &mut self,
+        graph: CUgraph,
+        position: usize,
+        after: &[CUgraphNode],
+        invalidated: &mut bool,
     ) -> Result<CUgraphNode> {
         let api = self.api;
         let (mut stream, mut child, mut node): (CUstream, CUgraph, _) = (null_mut(), null_mut(), null_mut());
@@ -226,7 +248,9 @@ impl Builder<'_, '_> {
         unsafe {
             api.cuStreamCreateWithPriority(&mut stream, abi::STREAM_NON_BLOCKING, 0)?;
             let mut finish = || {
-                api.cuStreamEndCapture(stream, &mut child)?;
+                api.cuStreamEndCapture(stream, &mut child).inspect_err(|failure| {
+                    *invalidated = failure.code == abi::code::STREAM_CAPTURE_INVALIDATED
+                })?;
                 let added = api.cuGraphAddChildGraphNode(&mut node, graph, list(after), after.len(), child);
                 let _ = api.cuGraphDestroy(child);
                 Ok(added?)

@@ -1,6 +1,7 @@
 //! What only a GPU puts into a graph.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cudarc::driver::sys;
 use cutask::{Backend, Data, Feature, Flow, Grid, Module, Runtime};
@@ -81,5 +82,29 @@ fn a_stream_task_that_cannot_be_captured_is_named_and_leaves_no_capture_behind()
         flow.replay(&flow.record(sound).await?)?;
         assert_eq!(firsts([&x, &y]).await?, [3, 3]);
         flow.fence().await
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_capture_that_another_thread_breaks_is_made_again() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    alone(async |_, flow| {
+        let x = Data::<u8>::zeros(3)?;
+        // SAFETY: the closure writes only `x`, on its own stream.
+        let recording = flow.record(|flow| unsafe {
+            flow.stream_task(x.write(), |stream, x| {
+                if CALLS.fetch_add(1, Ordering::Relaxed) < 2 {
+                    let stranger = std::thread::spawn(|| cudarc::driver::CudaContext::new(0)?.synchronize());
+                    assert!(stranger.join().unwrap().is_err());
+                }
+                let stream = stream.cu_stream().unwrap().cast();
+                Ok(sys::cuMemsetD8Async(x.address(), 7, x.len(), stream).result()?)
+            })
+            .map(drop)
+        });
+        flow.replay(&recording.await?)?;
+        assert_eq!((contents(&x).await?, CALLS.load(Ordering::Relaxed)), (vec![7; 3], 3));
+        Ok(())
     });
 }

@@ -185,7 +185,8 @@ fn an_empty_graph_replays_and_none_does_after_a_shutdown() {
 
 #[test]
 fn threads_record_side_by_side_next_to_eager_work() {
-    test(async |runtime, flow| {
+    // Under compute-sanitizer, another test's unloading of a module synchronises the context.
+    alone(async |runtime, flow| {
         let recorders = [(); 4].map(|()| {
             let flow = runtime.flow();
             spawn_blocking(move || {
