@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 const SLOTS: usize = 64;
-/// Shorter waits are covered by spinning, and beside longer ones the wake-up does not count.
-const USEFUL: std::ops::Range<u32> = 250..50_000;
+/// Waits of fewer microseconds are covered by spinning.
+const SHORTEST: u32 = 250;
 
 /// The last two waits of each kind, in microseconds. Kinds that collide only spoil each other's guess.
 pub(super) struct Forecast([[AtomicU32; 2]; SLOTS]);
@@ -38,7 +38,7 @@ impl Forecast {
     pub fn guess(&self, kind: Kind) -> Option<Duration> {
         let [last, earlier] = self.0[kind.0].each_ref().map(|micros| micros.load(Ordering::Relaxed));
         let shorter = last.min(earlier);
-        let steady = USEFUL.contains(&shorter) && last.abs_diff(earlier) <= shorter / 8 + 100;
+        let steady = shorter >= SHORTEST && last.abs_diff(earlier) <= shorter / 8 + 100;
         steady.then(|| Duration::from_micros(shorter.into()))
     }
 }
@@ -50,10 +50,10 @@ mod tests {
     #[test]
     fn only_waits_that_repeat_are_guessed() {
         let (forecast, kind) = (Forecast::new(), Kind::of(8));
-        let guesses = [2100, 2000, 9000, 20, 20].map(|micros| {
+        let guesses = [2100, 2000, 9000, 20, 20, 200_000, 201_000].map(|micros| {
             forecast.learn(kind, Duration::from_micros(micros));
             forecast.guess(kind).map(|guess| guess.as_micros())
         });
-        assert_eq!(guesses, [None, Some(2000), None, None, None]);
+        assert_eq!(guesses, [None, Some(2000), None, None, None, None, Some(200_000)]);
     }
 }
