@@ -43,7 +43,7 @@ impl Copies {
     }
 
     /// If the site holds the contents, the ticket from which it does.
-    #[inline]
+    #[inline(always)]
     pub fn valid_at(&self, site: Site) -> Option<Option<Ticket>> {
         self.valid.iter().find(|&&(at, _)| at == site).map(|&(_, filled)| filled)
     }

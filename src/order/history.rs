@@ -16,27 +16,31 @@ impl History {
     }
 
     /// Adds to `waits` what a use in `mode` has to come after.
-    #[inline]
+    #[inline(always)]
     pub fn hazards(&self, mode: Mode, waits: &mut Tickets) {
-        waits.extend(self.written);
+        if let Some(written) = self.written {
+            waits.insert(written);
+        }
         if let Some(sums) = self.sums.as_ref().filter(|_| mode != Mode::Accumulate) {
             waits.extend(sums.iter());
         }
         if mode.writes() {
-            waits.extend(self.reads.iter());
+            for read in self.reads.iter() {
+                waits.insert(read);
+            }
         }
     }
 
     /// Notes a use that waited for its hazards. It has no ticket if it has already ended.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, mode: Mode, ticket: Option<Ticket>) {
         if mode == Mode::Accumulate {
             self.sums.get_or_insert_default().extend(ticket);
         } else if mode.writes() {
             (self.written, self.sums) = (ticket, None);
             self.reads.clear();
-        } else {
-            self.reads.extend(ticket);
+        } else if let Some(ticket) = ticket {
+            self.reads.insert(ticket);
         }
     }
 }

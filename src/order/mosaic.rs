@@ -49,9 +49,9 @@ impl<P> Mosaic<P> {
     }
 
     /// The only piece.
-    #[inline]
+    #[inline(always)]
     pub fn whole(&mut self) -> Option<&mut P> {
-        if let [piece] = &mut self.pieces[..] { Some(piece) } else { None }
+        if let [piece] = self.pieces.as_mut_slice() { Some(piece) } else { None }
     }
 
     pub fn all(&mut self) -> &mut [P] {

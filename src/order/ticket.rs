@@ -33,7 +33,7 @@ impl Ticket {
 pub(crate) struct Tickets(SmallVec<[Ticket; 8]>);
 
 impl Tickets {
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, ticket: Ticket) {
         match self.0.iter_mut().find(|held| held.lane() == ticket.lane()) {
             Some(held) => *held = ticket.max(*held),

@@ -222,7 +222,7 @@ impl Claim<'_> {
     }
 
     /// Leaves out what is complete, on this lane, or implied by an earlier wait.
-    #[inline]
+    #[inline(always)]
     fn events_to_wait_for(&self, timelines: &Timelines, waits: &Tickets) -> SmallVec<[Event; 8]> {
         let mut events = SmallVec::new();
         for ticket in waits.iter() {
@@ -230,7 +230,8 @@ impl Claim<'_> {
                 && self.tail.waited.get(ticket.lane()).is_none_or(|&waited| waited < ticket.sequence())
             {
                 // Asking the driver would cost more than the wait.
-                let other = timelines.locate(ticket).1;
+                let own = self.timeline.lanes.get(ticket.lane().wrapping_sub(self.timeline.lanes[0].number));
+                let other = own.unwrap_or_else(|| timelines.locate(ticket).1);
                 if other.completed() < ticket.sequence() {
                     events.push(other.event(ticket.sequence()));
                 }
@@ -284,7 +285,7 @@ impl Claim<'_> {
     }
 
     /// Work that cannot be tracked fails the device, and then its ticket never completes.
-    #[inline]
+    #[inline(always)]
     fn finish(self, label: Option<Label>, recorded: Result<()>) -> Ticket {
         let Self { timeline, lane, mut tail } = self;
         let sequence = lane.issued() + 1;

@@ -109,7 +109,12 @@ impl Timelines {
     /// Fails if work on `engine` could never get past `waits`.
     #[inline]
     pub fn health(&self, engine: usize, waits: &Tickets) -> Result<()> {
-        self.0[engine].health()?;
+        self.0[engine].health().and_then(|()| self.others_health(engine, waits))
+    }
+
+    /// The same, for an engine that is known to be healthy itself.
+    #[inline]
+    pub fn others_health(&self, engine: usize, waits: &Tickets) -> Result<()> {
         waits
             .iter()
             .filter(|ticket| ticket.lane() / LANES != engine)

@@ -226,6 +226,12 @@ impl Block {
         Self { site, range, buffer, pins: 0, used, leaving: false }
     }
 
+    /// Whether a task can pin it for these bytes.
+    #[inline(always)]
+    pub fn serves(&self, site: Site, bytes: &Range<usize>) -> bool {
+        self.site == site && covers(&self.range, bytes) && !self.leaving
+    }
+
     /// Where the array's byte at `offset` lies.
     #[inline]
     pub fn address(&self, offset: usize) -> Address {

@@ -85,6 +85,12 @@ impl Cell {
         }
     }
 
+    /// The array, unless this is a part of it or names a site.
+    #[inline]
+    pub(super) fn as_array(&self) -> Option<&Array> {
+        if let Body::Whole(array) = &self.body { Some(array) } else { None }
+    }
+
     /// The cell of the whole array.
     pub fn whole(self: &Arc<Self>) -> &Arc<Self> {
         if let Body::Part(whole) = &self.body { whole } else { self }

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::array::{Piece, State};
+use super::array::{Block, Piece, State};
+use super::engine::Engine;
 use super::gather::Needs;
 use super::turns::{Effect, Grip};
 use super::wave::Turn;
@@ -14,7 +15,7 @@ use super::{Cell, Core, FlowState, Origin, Use, room};
 use crate::backend::{ALIGN, Address, Launch};
 use crate::kernel::Grid;
 use crate::kernel::call::Call;
-use crate::order::{Mode, Share, Site, Ticket, covers};
+use crate::order::{Mode, Share, Site, Ticket};
 use crate::reactor::{Class, Request};
 
 type Argument<'a> = Use<&'a Arc<Cell>>;
@@ -26,6 +27,8 @@ struct Express<'a> {
     now: u64,
     /// The arguments that it has not entered yet.
     left: usize,
+    /// Whether it reads any frozen data without a turn.
+    untracked: bool,
     needs: Needs,
 }
 
@@ -51,61 +54,85 @@ pub(crate) fn launch(
         && core.tracer.is_none();
     let geometry = grid.plain(loaded.max_threads, loaded.max_shared_memory).filter(|_| usual)?;
 
-    // Turns are only tried, never waited for, so they can be taken one by one in any order.
     let (uses, words) = (&mut call.arguments[..], &mut call.words[..]);
     let own = if origin.spot.engine == device { engine } else { &core.engines[device] };
-    let mut express =
-        Express { core, device, now: own.timeline.now(), left: uses.len(), needs: Needs::default() };
-    let mut taken = 0;
-    while let Some(used) = uses.get_mut(taken)
-        && let Some(address) = express.enter(used)
-    {
-        if let Some(word) = words.get_mut(used.slot as usize) {
-            *word = address;
-        }
-        taken += 1;
-    }
-
-    let (mut ticket, Needs { waits, home, .. }) = (None, &express.needs);
-    if taken == uses.len() && core.timelines.health(origin.spot.engine, waits).is_ok() {
-        let class = Class::Compute(origin.priority);
-        let request = Request { class, waits, home: *home, label: Some(origin.label), senior: false };
-        let stays = |used: &Argument<'_>| {
-            !used.untracked || express.published(used) == words.get(used.slot as usize).copied()
-        };
-        let claim = match grid.is_brief() && core.timelines.are_complete(waits) {
-            true => engine.timeline.claim_brief(&request),
-            false => engine.timeline.claim(&request),
-        };
-        if let Ok(claim) = claim
-            && uses.iter().all(stays)
-        {
-            let launch = Launch { code: loaded.code, geometry, words, offsets: &call.kernel.0.offsets };
-            // SAFETY: the declaration was checked against the code, and its author vouches for the rest.
-            // `waits` has every conflicting use, later ones will wait for the ticket, and memory is freed
-            // only after it.
-            ticket = unsafe { claim.launch(&core.timelines, waits, &launch, origin.label) }.ok();
-        }
-    }
-
-    let mut turn = Turn::default();
-    if let Some(ticket) = ticket {
-        for used in uses {
-            if !used.untracked {
-                leave(used, device, ticket, &mut turn);
-            }
-        }
-        flow.scope.note_ticket(ticket);
-    } else {
-        withdraw(&mut uses[..taken], &mut turn);
+    let (now, needs) = (own.timeline.now(), Needs::default());
+    let mut express = Express { core, device, now, left: uses.len(), untracked: false, needs };
+    let (taken, mut turn) = (express.enter_all(uses, words), Turn::default());
+    let launch = Launch { code: loaded.code, geometry, words, offsets: &call.kernel.0.offsets };
+    let ticket = if taken == uses.len() { express.issue(engine, &origin, uses, &launch, grid) } else { None };
+    match ticket {
+        Some(ticket) => leave_all(flow, uses, device, ticket, &mut turn),
+        None => withdraw(&mut uses[..taken], &mut turn),
     }
     turn.finish();
     ticket
 }
 
+// Behind so many early returns the compiler takes code for cold, so inlining is forced, and loops are plain.
 impl Express<'_> {
+    /// Returns how many turns it got. They are only tried, never waited for, so any order will do.
+    #[inline(always)]
+    fn enter_all(&mut self, uses: &mut [Argument<'_>], words: &mut [u64]) -> usize {
+        for (taken, used) in uses.iter_mut().enumerate() {
+            let Some(address) = self.enter_plain(used).or_else(|| self.enter(used)) else { return taken };
+            if let Some(word) = words.get_mut(used.slot as usize) {
+                *word = address;
+            }
+        }
+        uses.len()
+    }
+
+    #[inline(always)]
+    fn issue(
+        &self,
+        engine: &Engine,
+        origin: &Origin<'_>,
+        uses: &[Argument<'_>],
+        launch: &Launch<'_>,
+        grid: &Grid,
+    ) -> Option<Ticket> {
+        let (timelines, Needs { waits, home, .. }) = (&self.core.timelines, &self.needs);
+        timelines.others_health(origin.spot.engine, waits).ok()?;
+        let class = Class::Compute(origin.priority);
+        let request = Request { class, waits, home: *home, label: Some(origin.label), senior: false };
+        let claim = match grid.is_brief() && timelines.are_complete(waits) {
+            true => engine.timeline.claim_brief(&request),
+            false => engine.timeline.claim(&request),
+        };
+        let stays = |used: &Argument<'_>| {
+            !used.untracked || self.published(used) == launch.words.get(used.slot as usize).copied()
+        };
+        let claim = claim.ok().filter(|_| !self.untracked || uses.iter().all(stays))?;
+        // SAFETY: the declaration was checked against the code, and its author vouches for the rest.
+        // `waits` has every conflicting use, later ones will wait for the ticket, and memory is freed
+        // only after it.
+        unsafe { claim.launch(timelines, waits, launch, origin.label) }.ok()
+    }
+
+    /// As [`enter`](Self::enter), for a whole array in one piece whose contents are on the device.
+    #[inline(always)]
+    fn enter_plain(&mut self, used: &mut Argument<'_>) -> Option<Address> {
+        let (array, mode) = (used.cell.as_array()?, used.mode);
+        let ours = Arc::ptr_eq(array.core.get()?, self.core);
+        (ours && used.at.is_none() && mode != Mode::Locate && !array.frozen.is_set()).then_some(())?;
+        let (State { pieces, blocks, .. }, site) = (&mut *array.state.lock(), Site::Device(self.device));
+        // Freezing takes the lock.
+        let piece = pieces.whole().filter(|_| !array.frozen.is_set())?;
+        let filled = piece.copies.valid_at(site)?;
+        (piece.promised && is_free(piece, mode)).then_some(())?;
+        for block in blocks.as_mut_slice() {
+            if block.serves(site, &(0..array.size)) {
+                self.take(piece, mode, filled);
+                self.left -= 1;
+                return Some(self.pin(used, block, 0));
+            }
+        }
+        None
+    }
+
     /// Takes the turn on one piece of data and returns its address, if it is free and ready.
-    #[inline]
+    #[inline(never)]
     fn enter(&mut self, used: &mut Argument<'_>) -> Option<Address> {
         let (cell, mode) = (used.cell, used.mode);
         (cell.at.is_none() && used.at.is_none() && mode != Mode::Locate).then_some(())?;
@@ -123,48 +150,40 @@ impl Express<'_> {
         if (mode.writes() && cell.frozen.is_set()) || cell.bytes == 0 {
             return self.enter_empty(used, state);
         }
-        let State { pieces, blocks, .. } = state;
         let (site, extent) = (Site::Device(self.device), cell.region.extent());
-        let at = blocks.iter().position(|it| it.site == site && covers(&it.range, &extent) && !it.leaving)?;
-        match pieces.whole() {
-            Some(piece) if cell.bytes == cell.size => {
-                self.is_ready(piece, mode).then(|| self.take(piece, mode))?
-            }
-            _ => self.take_pieces(cell, mode, state)?,
-        }
-        let block = &mut state.blocks[at];
-        (block.pins, block.used) = (block.pins + 1, self.now);
-        used.grip = Grip { pin: Some(self.device as u16), claims: mode.writes() };
-        Some(block.address(cell.region.start))
-    }
-
-    #[inline(never)]
-    fn take_pieces(&mut self, cell: &Cell, mode: Mode, state: &mut State) -> Option<()> {
+        let at = state.blocks.iter().position(|block| block.serves(site, &extent))?;
         state.cut(&cell.region);
         let within = state.pieces.within(&cell.region);
-        let ready = within.clone().all(|index| self.is_ready(&state.pieces[index], mode));
-        ready.then(|| within.for_each(|index| self.take(&mut state.pieces[index], mode)))
+        within.clone().all(|index| self.is_ready(&state.pieces[index], mode)).then_some(())?;
+        for index in within {
+            let piece = &mut state.pieces[index];
+            self.take(piece, mode, piece.copies.valid_at(site).flatten());
+        }
+        Some(self.pin(used, &mut state.blocks[at], cell.region.start))
     }
 
-    #[inline(always)]
     fn is_ready(&self, piece: &Piece, mode: Mode) -> bool {
         let valid = mode == Mode::Overwrite || piece.copies.valid_at(Site::Device(self.device)).is_some();
-        // The one to share with could be another argument of this call, which only the general way refuses.
-        let share = if mode.writes() { Share::Nobody } else { Share::Readers };
         // Only the last argument may get its first contents here, as nothing is refused after it.
-        valid
-            && (piece.promised || self.left == 0)
-            && piece.mark.is_none()
-            && !piece.filling
-            && piece.queue.admits(share)
+        valid && (piece.promised || self.left == 0) && is_free(piece, mode)
     }
 
     #[inline(always)]
-    fn take(&mut self, piece: &mut Piece, mode: Mode) {
+    fn pin(&self, used: &mut Argument<'_>, block: &mut Block, offset: usize) -> Address {
+        (block.pins, block.used) = (block.pins + 1, self.now);
+        used.grip = Grip { pin: Some(self.device as u16), claims: used.mode.writes() };
+        block.address(offset)
+    }
+
+    /// `filled` is the copy that brought the piece to the device.
+    #[inline(always)]
+    fn take(&mut self, piece: &mut Piece, mode: Mode, filled: Option<Ticket>) {
         piece.queue.try_enter(mode.share(self.device));
         piece.claims += u32::from(mode.writes());
         piece.promised = true;
-        self.needs.waits.extend(piece.copies.valid_at(Site::Device(self.device)).flatten());
+        if let Some(filled) = filled {
+            self.needs.waits.insert(filled);
+        }
         self.needs.follow(&piece.history, mode);
     }
 
@@ -188,18 +207,18 @@ impl Express<'_> {
     fn enter_empty(&mut self, used: &mut Argument<'_>, state: &mut State) -> Option<Address> {
         let piece =
             state.pieces.whole().filter(|piece| piece.mark.is_none() && !used.cell.frozen.is_set())?;
-        piece.queue.admits(used.mode.share(self.device)).then(|| self.take(piece, used.mode))?;
+        piece.queue.admits(used.mode.share(self.device)).then(|| self.take(piece, used.mode, None))?;
         used.grip.claims = used.mode.writes();
         Some(ALIGN as Address)
     }
 
     #[inline(never)]
-    fn enter_frozen(&self, used: &mut Argument<'_>) -> Option<Address> {
+    fn enter_frozen(&mut self, used: &mut Argument<'_>) -> Option<Address> {
         (used.mode == Mode::Read).then_some(())?;
         let address = self
             .published(used)
             .or_else(|| used.cell.publish(self.core, self.device).and(self.published(used)))?;
-        used.untracked = true;
+        (used.untracked, self.untracked) = (true, true);
         Some(address)
     }
 
@@ -208,7 +227,24 @@ impl Express<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
+fn is_free(piece: &Piece, mode: Mode) -> bool {
+    // The one to share with could be another argument of this call, which only the general way refuses.
+    let share = if mode.writes() { Share::Nobody } else { Share::Readers };
+    piece.mark.is_none() && !piece.filling && piece.queue.admits(share)
+}
+
+#[inline(always)]
+fn leave_all(flow: &FlowState, uses: &mut [Argument<'_>], device: usize, ticket: Ticket, turn: &mut Turn) {
+    for used in uses {
+        if !used.untracked {
+            leave(used, device, ticket, turn);
+        }
+    }
+    flow.scope.note_ticket(ticket);
+}
+
+#[inline(always)]
 fn leave(used: &mut Argument<'_>, device: usize, ticket: Ticket, turn: &mut Turn) {
     let (site, mode) = (Site::Device(device), used.mode);
     let mut state = used.cell.state.lock();

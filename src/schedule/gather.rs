@@ -24,7 +24,7 @@ pub(super) struct Needs {
 
 impl Needs {
     /// Comes after the earlier uses that conflict with one in `mode`.
-    #[inline]
+    #[inline(always)]
     pub fn follow(&mut self, history: &History, mode: Mode) {
         history.hazards(mode, &mut self.waits);
         if mode.writes() {
