@@ -29,7 +29,7 @@ use crate::error::{Error, Label, Result};
 use crate::graph::Recorder;
 use crate::kernel::call::{Call, UncheckedCall};
 use crate::kernel::{Grid, Kernel};
-use crate::order::Mode;
+use crate::order::{Mode, Ticket};
 use crate::place::Place;
 use crate::schedule::tape::Op;
 use crate::schedule::{
@@ -97,29 +97,32 @@ impl Flow {
     #[track_caller]
     pub fn launch(&self, mut call: Call<'_>, grid: Grid) -> Result<Task> {
         let label = Label::here(self.name.unwrap_or(call.kernel.name()));
-        let spot = self.spot.filter(|_| self.recorder.is_none() && !Recorded::is_on(&self.state));
-        let origin =
-            spot.map(|spot| Origin { flow: Some(&self.state), label, spot, priority: self.priority });
-        match origin.and_then(|origin| self.launch_express(origin, &mut call, &grid)) {
-            Some(task) => Ok(task),
-            None => self.submit_launch(call, grid),
+        if let Some(spot) = &self.spot
+            && self.recorder.is_none()
+            && !Recorded::is_on(&self.state)
+        {
+            let origin = Origin { flow: Some(&self.state), label, spot: *spot, priority: self.priority };
+            if let Some(ticket) = self.launch_express(&origin, &mut call, &grid) {
+                return Ok(Task::issued(Arc::clone(&self.state), label, ticket));
+            }
         }
+        self.submit_launch(call, grid)
     }
 
     #[inline]
     pub(crate) fn launch_express(
         &self,
-        origin: Origin<'_>,
+        origin: &Origin<'_>,
         call: &mut Call<'_>,
         grid: &Grid,
-    ) -> Option<Task> {
+    ) -> Option<Ticket> {
         let _range = crate::trace::Range::new(origin.label);
         let ticket = schedule::express::launch(&self.state, origin, call, grid)?;
         tracing::trace!(task = origin.label.name, site = %origin.label.site, "submitted");
         if let Some(credit) = &self.credit {
             credit.spend();
         }
-        Some(Task::issued(Arc::clone(&self.state), origin.label, ticket))
+        Some(ticket)
     }
 
     #[inline(never)]

@@ -59,7 +59,7 @@ impl Task {
     }
 
     #[inline]
-    pub(super) fn issued(flow: Arc<FlowState>, label: Label, ticket: Ticket) -> Self {
+    pub(crate) fn issued(flow: Arc<FlowState>, label: Label, ticket: Ticket) -> Self {
         Self { stage: Stage::Issued(ticket), value: Value::Ready(Some(())), label, flow }
     }
 

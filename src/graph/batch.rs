@@ -36,8 +36,11 @@ impl Flow {
                 .map_err(|error| error.in_task(item.label, "was refused"))?;
         }
         let whole = self.reserve_now(origin, items.len())?;
-        let tasks = items.iter().map(|item| whole.submit_item(origin, item, cells));
-        Ok(Task::all(Arc::clone(self.state()), origin.label, tasks.collect::<Result<_>>()?))
+        let mut tasks = Vec::with_capacity(items.len());
+        for item in items {
+            tasks.push(whole.submit_item(origin, item, cells)?);
+        }
+        Ok(Task::all(Arc::clone(self.state()), origin.label, tasks))
     }
 
     /// Fails for what recording has not checked.
@@ -68,8 +71,8 @@ impl Flow {
                     variables: Vec::new(),
                     check,
                 };
-                if let Some(task) = self.launch_express(origin, &mut call, &grid) {
-                    return Ok(task);
+                if let Some(ticket) = self.launch_express(&origin, &mut call, &grid) {
+                    return Ok(Task::issued(Arc::clone(self.state()), item.label, ticket));
                 }
                 let (kernel, words, uses) = call.into_owned();
                 return self.submit_at(origin, Job::new(uses, Work::Kernel { kernel, words, grid, check }));

@@ -22,6 +22,8 @@ thread_local! {
     static RECENT: Cell<[usize; 2]> = const { Cell::new([usize::MAX; 2]) };
 }
 
+type Events = SmallVec<[Event; 8]>;
+
 /// What decides the choice of a lane.
 pub(crate) struct Request<'a> {
     pub class: Class,
@@ -181,7 +183,9 @@ impl Claim<'_> {
     /// be committed; after an error, dropping it leaves the lane as it was.
     pub fn begin(&mut self, timelines: &Timelines, waits: &Tickets) -> Result<()> {
         self.next_event()?;
-        for event in self.events_to_wait_for(timelines, waits) {
+        let mut events = Events::new();
+        self.events_to_wait_for(timelines, waits, &mut events);
+        for event in events {
             // SAFETY: streams and events live as long as their timelines.
             unsafe { self.timeline.driver.wait(self.lane.stream, event) }?;
         }
@@ -204,7 +208,9 @@ impl Claim<'_> {
         launch: &Launch<'_>,
         label: Label,
     ) -> Result<Ticket> {
-        let (done, events) = (self.next_event()?, self.events_to_wait_for(timelines, waits));
+        let done = self.next_event()?;
+        let mut events = Events::new();
+        self.events_to_wait_for(timelines, waits, &mut events);
         // SAFETY: by the caller's promise, and streams and events live as long as their timelines.
         let recorded =
             unsafe { self.timeline.driver.launch_between(self.lane.stream, &events, launch, done) }?;
@@ -223,21 +229,20 @@ impl Claim<'_> {
 
     /// Leaves out what is complete, on this lane, or implied by an earlier wait.
     #[inline(always)]
-    fn events_to_wait_for(&self, timelines: &Timelines, waits: &Tickets) -> SmallVec<[Event; 8]> {
-        let mut events = SmallVec::new();
+    fn events_to_wait_for(&self, timelines: &Timelines, waits: &Tickets, events: &mut Events) {
         for ticket in waits.iter() {
             if ticket.lane() != self.lane.number
                 && self.tail.waited.get(ticket.lane()).is_none_or(|&waited| waited < ticket.sequence())
             {
                 // Asking the driver would cost more than the wait.
-                let own = self.timeline.lanes.get(ticket.lane().wrapping_sub(self.timeline.lanes[0].number));
+                let first = self.lane.number / LANES * LANES;
+                let own = self.timeline.lanes.get(ticket.lane().wrapping_sub(first));
                 let other = own.unwrap_or_else(|| timelines.locate(ticket).1);
                 if other.completed() < ticket.sequence() {
                     events.push(other.event(ticket.sequence()));
                 }
             }
         }
-        events
     }
 
     #[inline]

@@ -29,13 +29,13 @@ struct Express<'a> {
     left: usize,
     /// Whether it reads any frozen data without a turn.
     untracked: bool,
-    needs: Needs,
+    needs: &'a mut Needs,
 }
 
 /// Issues the call, or else changes nothing.
 pub(crate) fn launch(
     flow: &FlowState,
-    origin: Origin<'_>,
+    origin: &Origin<'_>,
     call: &mut Call<'_>,
     grid: &Grid,
 ) -> Option<Ticket> {
@@ -56,11 +56,11 @@ pub(crate) fn launch(
 
     let (uses, words) = (&mut call.arguments[..], &mut call.words[..]);
     let own = if origin.spot.engine == device { engine } else { &core.engines[device] };
-    let (now, needs) = (own.timeline.now(), Needs::default());
+    let (now, needs) = (own.timeline.now(), &mut Needs::default());
     let mut express = Express { core, device, now, left: uses.len(), untracked: false, needs };
     let (taken, mut turn) = (express.enter_all(uses, words), Turn::default());
     let launch = Launch { code: loaded.code, geometry, words, offsets: &call.kernel.0.offsets };
-    let ticket = if taken == uses.len() { express.issue(engine, &origin, uses, &launch, grid) } else { None };
+    let ticket = if taken == uses.len() { express.issue(engine, origin, uses, &launch, grid) } else { None };
     match ticket {
         Some(ticket) => leave_all(flow, uses, device, ticket, &mut turn),
         None => withdraw(&mut uses[..taken], &mut turn),
@@ -92,7 +92,7 @@ impl Express<'_> {
         launch: &Launch<'_>,
         grid: &Grid,
     ) -> Option<Ticket> {
-        let (timelines, Needs { waits, home, .. }) = (&self.core.timelines, &self.needs);
+        let (timelines, Needs { waits, home, .. }) = (&self.core.timelines, &*self.needs);
         timelines.others_health(origin.spot.engine, waits).ok()?;
         let class = Class::Compute(origin.priority);
         let request = Request { class, waits, home: *home, label: Some(origin.label), senior: false };
@@ -113,7 +113,8 @@ impl Express<'_> {
     /// As [`enter`](Self::enter), for a whole array in one piece whose contents are on the device.
     #[inline(always)]
     fn enter_plain(&mut self, used: &mut Argument<'_>) -> Option<Address> {
-        let (array, mode) = (used.cell.as_array()?, used.mode);
+        // The block of an empty array can have no address.
+        let (array, mode) = (used.cell.as_array().filter(|array| array.size > 0)?, used.mode);
         let ours = Arc::ptr_eq(array.core.get()?, self.core);
         (ours && used.at.is_none() && mode != Mode::Locate && !array.frozen.is_set()).then_some(())?;
         let (State { pieces, blocks, .. }, site) = (&mut *array.state.lock(), Site::Device(self.device));
