@@ -1,6 +1,7 @@
 //! cudarc's slices, streams and events.
 
 use std::future::poll_fn;
+use std::panic::Location;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUstreamCaptureStatus;
@@ -121,19 +122,28 @@ impl Runtime {
     pub fn wait_stream(&self, stream: &CudaStream) -> impl Future<Output = Result<()>> + Send + use<> {
         let event =
             self.device_for(stream.context()).and_then(|device| self.with_cudarc(device, || tail(stream)));
-        let waiting = event.map(|event| self.wait_event(event));
+        let waiting = event.map(|event| self.wait_outside(event.into(), stream.cu_stream().addr()));
         async move { waiting?.await }
     }
 
     /// Completes when the work that `event` last recorded has. Pass it by value, or in an `Arc`.
+    #[track_caller]
     pub fn wait_event<E: Into<Arc<CudaEvent>>>(
         &self,
         event: E,
     ) -> impl Future<Output = Result<()>> + Send + use<E> {
-        let event: Arc<CudaEvent> = event.into();
+        self.wait_outside(event.into(), std::ptr::from_ref(Location::caller()).addr())
+    }
+
+    fn wait_outside(
+        &self,
+        event: Arc<CudaEvent>,
+        likeness: usize,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
         let (device, event) = (self.device_for(event.context()), self.outside(event));
-        let wait =
-            device.map(|device| OutsideWait::new(Arc::clone(&self.core().engines[device].timeline), event));
+        let wait = device.map(|device| {
+            OutsideWait::new(Arc::clone(&self.core().engines[device].timeline), event, likeness)
+        });
         let runtime = self.clone();
         async move {
             // The reactor has to last as long as the wait.

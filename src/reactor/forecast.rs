@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 const SLOTS: usize = 64;
-/// Waits of fewer microseconds are covered by spinning.
-const SHORTEST: u32 = 250;
+/// In microseconds. The waiter for anything shorter would have to be woken as it falls asleep.
+const SHORTEST: u32 = 150;
 
 /// The last two waits of each kind, in microseconds. Kinds that collide only spoil each other's guess.
 pub(super) struct Forecast([[AtomicU32; 2]; SLOTS]);

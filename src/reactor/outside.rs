@@ -4,9 +4,12 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Instant;
 
 use super::Timeline;
+use super::forecast::Kind;
+use super::wait::Timing;
 use crate::backend::Event;
 use crate::error::Result;
 use crate::threads;
@@ -15,7 +18,8 @@ use crate::threads;
 #[derive(Default)]
 pub(super) struct Outsiders {
     next: u64,
-    waiting: BTreeMap<u64, (Event, Waker)>,
+    /// Each with the time at which to wake it early, if its end has been forecast.
+    pub waiting: BTreeMap<u64, (Event, Waker, Option<Instant>)>,
 }
 
 /// An event with whatever keeps it alive.
@@ -37,25 +41,32 @@ pub(crate) struct OutsideWait {
     timeline: Arc<Timeline>,
     key: Option<u64>,
     outside: Outside,
+    kind: Kind,
+    timing: Option<Timing>,
 }
 
 impl OutsideWait {
-    pub fn new(timeline: Arc<Timeline>, outside: Outside) -> Self {
-        Self { timeline, key: None, outside }
+    /// Waits with the same `likeness` are expected to take about as long.
+    pub fn new(timeline: Arc<Timeline>, outside: Outside, likeness: usize) -> Self {
+        Self { timeline, key: None, outside, kind: Kind::of(likeness), timing: None }
     }
 
     pub fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<()>> {
         self.leave();
         let (timeline, event) = (&self.timeline, self.outside.event);
         // SAFETY: its owner is here. The driver answers for an event of any context.
-        if unsafe { timeline.driver.query(event) }? {
+        let done = || unsafe { timeline.driver.query(event) };
+        if ready!(self.timing.as_ref().map_or_else(|| Poll::Ready(done()), |timing| timing.look(done, cx)))? {
+            self.timing.take().inspect(|timing| timing.end(timeline));
             return Poll::Ready(Ok(()));
         }
+        let timing = self.timing.get_or_insert_with(|| Timing::start(timeline, self.kind));
+        let alarm = timing.alarm().filter(|&alarm| alarm > Instant::now());
         let waker = cx.waker().clone();
         let mut outsiders = timeline.outsiders.lock();
         outsiders.next += 1;
         let key = *self.key.insert(outsiders.next);
-        outsiders.waiting.insert(key, (event, waker));
+        outsiders.waiting.insert(key, (event, waker, alarm));
         timeline.prompt.fetch_add(1, Ordering::Relaxed);
         drop(outsiders);
         timeline.poke();
@@ -79,10 +90,10 @@ impl Timeline {
     pub(super) fn wake_outsiders(&self) -> bool {
         // SAFETY: a wait takes its event off the list before the owner goes.
         let over =
-            |_: &u64, (event, _): &mut (Event, Waker)| unsafe { self.driver.query(*event) }.unwrap_or(true);
+            |_: &u64, (event, ..): &mut (Event, _, _)| unsafe { self.driver.query(*event) }.unwrap_or(true);
         let woken: Vec<_> = self.outsiders.lock().waiting.extract_if(.., over).collect();
         let any = !woken.is_empty();
-        for (_, (_, waker)) in woken {
+        for (_, (_, waker, _)) in woken {
             self.prompt.fetch_sub(1, Ordering::Relaxed);
             threads::wake(Some(waker));
         }

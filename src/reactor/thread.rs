@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::Timeline;
@@ -57,6 +58,26 @@ impl Timeline {
     pub fn stop(&self) {
         self.stopping.store(true, Ordering::SeqCst);
         self.poke();
+    }
+}
+
+/// The early wake-up of a waiter whose end has been forecast.
+enum Alarm {
+    In(Duration),
+    Due(Option<Waker>),
+}
+
+impl Alarm {
+    /// Clears a `time` that has come, so that it is due only once.
+    fn read(waker: &Waker, time: &mut Option<Instant>, now: Instant) -> Option<Self> {
+        if let Some(left) = (*time)?.checked_duration_since(now) {
+            return Some(Self::In(left));
+        }
+        *time = None;
+        // A clone that panics must not end the reactor.
+        let mut early = None;
+        threads::contain(|| early = Some(waker.clone()));
+        Some(Self::Due(early))
     }
 }
 
@@ -117,23 +138,31 @@ impl<'a> Reactor<'a> {
     fn pause(&self, now: Instant) -> Option<Duration> {
         let (timeline, age) = (self.timeline, now - self.news);
         let usual = timeline.waiting.pause(age);
-        let lone = timeline.prompt.load(Ordering::Relaxed) == 1;
-        let lane = timeline.lanes.iter().find(|lane| lone && lane.prompt.load(Ordering::Relaxed) > 0);
-        let Some(mut waiters) = lane.map(|lane| lane.waiters.lock()) else { return usual };
-        let waiter = waiters.by_sequence.values_mut().take(4).find(|waiter| waiter.is_prompt());
-        let Some(Waiter::Task(waker, alarm @ Some(_))) = waiter else { return usual };
-        if let Some(left) = alarm.and_then(|alarm| alarm.checked_duration_since(now)) {
-            // The forecast can be wrong, so it still looks now and then.
-            let doze = (age / 3).clamp(DOZE.start, DOZE.end).min(left);
-            return Some(doze).filter(|_| timeline.waiting == Waiting::Balanced);
+        if timeline.prompt.load(Ordering::Relaxed) != 1 {
+            return usual;
         }
-        // A clone that panics must not end the reactor.
-        let mut early = None;
-        threads::contain(|| early = Some(waker.clone()));
-        *alarm = None;
-        drop(waiters);
-        threads::wake(early);
-        usual.map(|_| DOZE.start)
+        let alarm = match timeline.lanes.iter().find(|lane| lane.prompt.load(Ordering::Relaxed) > 0) {
+            Some(lane) => {
+                match lane.waiters.lock().by_sequence.values_mut().take(4).find(|it| it.is_prompt()) {
+                    Some(Waiter::Task(waker, time)) => Alarm::read(waker, time, now),
+                    _ => None,
+                }
+            }
+            None => (timeline.outsiders.lock().waiting.values_mut().next())
+                .and_then(|(_, waker, time)| Alarm::read(waker, time, now)),
+        };
+        match alarm {
+            None => usual,
+            // The forecast can be wrong, so it still looks now and then.
+            Some(Alarm::In(left)) => {
+                let doze = (age / 3).clamp(DOZE.start, DOZE.end).min(left);
+                Some(doze).filter(|_| timeline.waiting == Waiting::Balanced)
+            }
+            Some(Alarm::Due(waker)) => {
+                threads::wake(waker);
+                usual.map(|_| DOZE.start)
+            }
+        }
     }
 
     fn busy(&self) -> bool {

@@ -59,9 +59,46 @@ struct Watch {
     timeline: Arc<Timeline>,
     lane: usize,
     key: Key,
+    timing: Timing,
+}
+
+/// When a wait went to sleep, and when it is forecast to end.
+pub(super) struct Timing {
     kind: Kind,
     since: Instant,
     due: Option<Instant>,
+}
+
+impl Timing {
+    pub fn start(timeline: &Timeline, kind: Kind) -> Self {
+        let since = Instant::now();
+        let due = timeline.forecast.guess(kind).filter(|_| may_spin(timeline)).map(|length| since + length);
+        Self { kind, since, due }
+    }
+
+    /// When the reactor is to wake the waiter, though the work has not ended.
+    pub fn alarm(&self) -> Option<Instant> {
+        self.due.map(|due| due - EARLY)
+    }
+
+    /// Asks `done` once or, around the forecast end, again and again.
+    pub fn look(&self, done: impl Fn() -> Result<bool>, cx: &Context<'_>) -> Poll<Result<bool>> {
+        let now = Instant::now();
+        match self.due {
+            Some(due) if due < now + EARLY && now < due + LATE => {
+                if spin(done, now + SPIN_PER_POLL)? {
+                    Poll::Ready(Ok(true))
+                } else {
+                    yield_now(cx)
+                }
+            }
+            _ => Poll::Ready(done()),
+        }
+    }
+
+    pub fn end(&self, timeline: &Timeline) {
+        timeline.forecast.learn(self.kind, self.since.elapsed());
+    }
 }
 
 impl Drop for Watch {
@@ -89,7 +126,7 @@ impl Wait {
                 return Poll::Pending;
             }
             if let Some(watch) = self.watching.take() {
-                timeline.forecast.learn(watch.kind, watch.since.elapsed());
+                watch.timing.end(timeline);
             }
             self.tickets.pop();
         }
@@ -118,15 +155,10 @@ impl Wait {
             Stage::New | Stage::Resumed if !CROWDED.get() && is_near(timeline, lane, ticket)? => {
                 Poll::Ready(spin(done, *deadline.get_or_insert_with(|| Instant::now() + SPIN)))
             }
-            _ => {
-                let now = Instant::now();
-                match self.watching.as_ref().and_then(|watch| watch.due) {
-                    Some(due) if due < now + EARLY && now < due + LATE => {
-                        if spin(done, now + SPIN_PER_POLL)? { Poll::Ready(Ok(true)) } else { yield_now(cx) }
-                    }
-                    _ => Poll::Ready(done()),
-                }
-            }
+            _ => match &self.watching {
+                Some(watch) => watch.timing.look(done, cx),
+                None => Poll::Ready(done()),
+            },
         }
     }
 
@@ -136,12 +168,11 @@ impl Wait {
         if self.watching.as_ref().is_some_and(|watch| Timeline::rewatch(lane, watch.key, cx.waker())) {
             return;
         }
-        let (kind, since) = (lane.kind_of(ticket.sequence()), Instant::now());
-        let due = timeline.forecast.guess(kind).filter(|_| may_spin(timeline)).map(|length| since + length);
-        let waiter = Waiter::Task(cx.waker().clone(), due.map(|due| due - EARLY));
+        let timing = Timing::start(timeline, lane.kind_of(ticket.sequence()));
+        let waiter = Waiter::Task(cx.waker().clone(), timing.alarm());
         let key = timeline.watch(lane, ticket.sequence(), waiter);
         let (timeline, lane) = (Arc::clone(timeline), ticket.lane() % LANES);
-        self.watching = Some(Box::new(Watch { timeline, lane, key, kind, since, due }));
+        self.watching = Some(Box::new(Watch { timeline, lane, key, timing }));
     }
 }
 

@@ -119,3 +119,20 @@ fn the_launch_builder_works_in_stream_tasks_and_their_graphs() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_wait_ends_with_its_work_whatever_earlier_waits_took() {
+    alone(async |runtime, _| {
+        let (stream, slow) = open();
+        let mut x = stream.clone_htod(&[0]).unwrap();
+        for micros in [2000, 2000, 2000, 2000, 30_000, 30_000, 30_000, 300, 300, 300, 300, 5000] {
+            add_after(Duration::from_micros(micros), &stream, &slow, &mut x);
+            runtime.wait_stream(&stream).await?;
+            // SAFETY: the stream is live.
+            assert_eq!(unsafe { sys::cuStreamQuery(stream.cu_stream()) }, sys::CUresult::CUDA_SUCCESS);
+        }
+        assert_eq!(stream.clone_dtoh(&x).unwrap(), [12]);
+        Ok(())
+    });
+}
