@@ -102,8 +102,7 @@ __device__ inline void stage_row(const u8* from, u8* stage, u32 bytes) {
     for (u32 first = head + threadIdx.x * 16; first < tail; first += line * BATCH) {
         Wide words[BATCH] = {};
         auto at = [&](int k) { return first + k * line; };
-        // Past the first-level cache, which is left to the indices.
-        EACH(k, BATCH) if (at(k) < tail) words[k] = __ldcg(reinterpret_cast<const Wide*>(from + at(k)));
+        EACH(k, BATCH) if (at(k) < tail) words[k] = load_once<Wide>(from + at(k));
         EACH(k, BATCH) if (at(k) < tail) store(stage + at(k), words[k]);
     }
     if (threadIdx.x < head) stage[threadIdx.x] = from[threadIdx.x];

@@ -49,6 +49,12 @@ __device__ inline u32 word_size(u64 low_bits) {
 template <typename T>
 __device__ inline T load(const void* from) { return __ldg(static_cast<const T*>(from)); }
 
+// Wide words go past the first-level cache, which is left to the indices.
+template <typename T>
+__device__ inline T load_once(const void* from) {
+    return sizeof(T) == 16 ? __ldcg(static_cast<const T*>(from)) : load<T>(from);
+}
+
 template <typename T>
 __device__ inline void store(void* to, T value) { *static_cast<T*>(to) = value; }
 
@@ -102,7 +108,7 @@ __device__ inline void copy_pieces(const Pieces& pieces, u64 low_bits, const Lay
             layout.locate(piece, from, to);
             WITH_WORD(size,
                 Word words[BATCH];
-                EACH(k, BATCH) words[k] = load<Word>(from[k] + column[k]);
+                EACH(k, BATCH) words[k] = load_once<Word>(from[k] + column[k]);
                 EACH(k, BATCH) store(to[k] + column[k], words[k]))
         });
     }
