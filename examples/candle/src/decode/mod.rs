@@ -3,7 +3,7 @@
 mod model;
 
 use anyhow::{Result, ensure};
-use candle_core::{DType, Device, Tensor};
+use candle_core::{Context, DType, Device, Tensor};
 use cutask::candle::{Forward, KvCache, Positions, Runner};
 pub use model::{CONTEXT, Transformer, VOCABULARY};
 use model::{HEAD_WIDTH, HEADS, LAYERS};
@@ -20,22 +20,18 @@ impl Decoder {
     pub async fn new(runtime: &cutask::Runtime, seed: u64) -> Result<Self> {
         let runner = Runner::new(runtime).await?;
         let load = runner.run(move |device| {
-            let cache = || KvCache::zeros((HEADS, CONTEXT, HEAD_WIDTH), 1, DType::F32, device);
-            let caches =
-                (0..LAYERS).map(|_| Ok((cache()?, cache()?))).collect::<candle_core::Result<Vec<_>>>()?;
-            Ok((Transformer::random(seed, device)?, caches, Tensor::arange(0, CONTEXT as u32, device)?))
+            let cache = |_| KvCache::zeros((2, HEADS, CONTEXT, HEAD_WIDTH), 2, DType::F32, device);
+            let caches = (0..LAYERS).map(cache).collect::<candle_core::Result<Vec<_>>>()?;
+            // Shapes cannot change, so attention sees the whole cache, and each position has a mask for its future.
+            let masks = ((Tensor::tril2(CONTEXT, DType::F32, device)? - 1.0)? * 1e30)?;
+            Ok((Transformer::random(seed, device)?, caches, masks))
         });
-        let (model, caches, places) = load.await?;
-        let cache = caches[0].0.clone();
+        let (model, caches, masks) = load.await?;
+        let cache = caches[0].clone();
 
         let step = move |(token, at): (Tensor, Positions)| {
-            // Shapes cannot change, so attention sees the whole cache, with the future masked.
-            let mask = (places.broadcast_gt(at.tensor())?.to_dtype(DType::F32)? * -1e30)?;
-            model.step(&token, at.tensor(), Some(&mask), |layer, key, value| {
-                let (keys, values) = &caches[layer];
-                keys.write(&at, key)?;
-                values.write(&at, value)?;
-                Ok((keys.tensor().clone(), values.tensor().clone()))
+            model.step(&token, at.tensor(), Some(&masks.index_select(at.tensor(), 0)?), |layer, pair| {
+                caches[layer].write(&at, pair).map(|()| caches[layer].tensor().clone())
             })
         };
         let example = (Tensor::new(&[0u32], &Device::Cpu)?, cache.positions(0..1)?);
@@ -67,11 +63,14 @@ pub fn generate_eagerly(
     len: usize,
 ) -> Result<Vec<u32>> {
     let mut tokens = checked(prompt, len)?;
-    let mut caches: Vec<_> = (0..LAYERS).map(|_| candle_nn::kv_cache::KvCache::new(1, CONTEXT)).collect();
+    let mut caches: Vec<_> = (0..LAYERS).map(|_| candle_nn::kv_cache::Cache::new(2, CONTEXT)).collect();
     for position in 0..len - 1 {
         let (token, at) =
             (Tensor::new(&[tokens[position]], device)?, Tensor::new(&[position as u32], device)?);
-        let next = model.step(&token, &at, None, |layer, key, value| caches[layer].append(key, value))?;
+        let next = model.step(&token, &at, None, |layer, pair| {
+            caches[layer].append(pair)?;
+            caches[layer].current_data()?.context("the cache is empty")
+        })?;
         if position + 1 == tokens.len() {
             tokens.extend(next.to_vec1::<u32>()?);
         }

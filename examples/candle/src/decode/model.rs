@@ -56,20 +56,21 @@ impl Transformer {
 
     /// The likeliest token to follow `token`, which is at `position`.
     ///
-    /// `remember` stores a layer's new key and value, and returns all its keys and values, as `(HEADS, _, HEAD_WIDTH)`.
-    /// `mask` is added to the scores of those keys.
+    /// `remember` stores a layer's new key and value, and returns all its keys and values, as
+    /// `(2, HEADS, _, HEAD_WIDTH)`. `mask` is added to the scores of those keys.
     pub fn step(
         &self,
         token: &Tensor,
         position: &Tensor,
         mask: Option<&Tensor>,
-        mut remember: impl FnMut(usize, &Tensor, &Tensor) -> Result<(Tensor, Tensor)>,
+        mut remember: impl FnMut(usize, &Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let mut x = (self.tokens.forward(token)? + self.positions.forward(position)?)?;
         for (index, layer) in self.layers.iter().enumerate() {
             let projected =
                 x.apply(&self.norm)?.apply(&layer.projections)?.reshape((3, HEADS, 1, HEAD_WIDTH))?;
-            let (keys, values) = remember(index, &projected.get(1)?, &projected.get(2)?)?;
+            let known = remember(index, &projected.narrow(0, 1, 2)?)?;
+            let (keys, values) = (known.get(0)?, known.get(1)?);
             let mut scores = (projected.get(0)?.matmul(&keys.t()?)? / (HEAD_WIDTH as f64).sqrt())?;
             if let Some(mask) = mask {
                 scores = scores.broadcast_add(mask)?;
