@@ -13,7 +13,7 @@ use candle_core::Device;
 use cutask::{Backend, Runtime};
 use cutask_candle::decode::{CONTEXT, Decoder, Transformer, generate_eagerly};
 use cutask_candle::serve::{
-    Client, Eager, Files, Limits, MATCH, Replayed, Server, Vector, cosine, reference,
+    Client, Eager, Files, Limits, MATCH, Replayed, Server, Vector, cosine, reference, use_tensor_cores,
 };
 use figure::{Figure, Line, ROUNDS, quantile};
 use tokio::task::spawn_blocking;
@@ -86,6 +86,7 @@ fn load(address: SocketAddr, expected: &[Vector]) -> Result<(f64, f64)> {
 }
 
 async fn serve(runtime: &Runtime) -> Result<Vec<Line>> {
+    use_tensor_cores();
     let files = spawn_blocking(|| Files::find(None)).await??;
     let expected: Arc<[Vector]> = reference(&files, &TEXTS).await?.into();
     let ours = Server::start(Replayed::load(runtime, &files).await?, &files, 0, Limits::default()).await?;

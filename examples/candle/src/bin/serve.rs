@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use cutask::Runtime;
-use cutask_candle::serve::{Client, Files, Limits, MATCH, Replayed, Server, cosine, reference};
+use cutask_candle::serve::{
+    Client, Files, Limits, MATCH, Replayed, Server, cosine, reference, use_tensor_cores,
+};
 use futures::future::try_join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
@@ -102,6 +104,7 @@ async fn main() -> Result<()> {
         return spawn_blocking(move || files.export(&folder)).await?;
     }
 
+    use_tensor_cores();
     let runtime = Runtime::new().await?;
     let engine = Replayed::load(&runtime, &files).await?;
     let port = options.port.unwrap_or(if options.check { 0 } else { 8080 });

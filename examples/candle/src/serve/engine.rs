@@ -13,9 +13,9 @@ use tokio::task::spawn_blocking;
 use super::model::{Model, padded};
 use super::{Files, MAX_TEXTS, Tokens, Vector};
 
-/// The rows and lengths that batches are padded to.
+/// The rows and lengths that batches are padded to. Padding costs as much as text, so the steps are small.
 const ROWS: [usize; 6] = [1, 4, 8, 16, 24, MAX_TEXTS];
-const LENGTHS: [usize; 5] = [16, 32, 64, 128, 256];
+const LENGTHS: [usize; 9] = [16, 24, 32, 48, 64, 96, 128, 192, 256];
 
 pub trait Engine: Send + 'static {
     /// A vector for each text.

@@ -20,6 +20,11 @@ pub use reference::{MATCH, cosine, reference};
 /// The most texts in a batch, and so in a request.
 pub const MAX_TEXTS: usize = 32;
 
+/// Lets the GPU's tensor cores multiply `f32` matrices as TF32. It holds for all of candle in the process.
+pub fn use_tensor_cores() {
+    candle_core::cuda::set_gemm_reduced_precision_f32(true);
+}
+
 /// The token ids of one text.
 pub type Tokens = Vec<u32>;
 
