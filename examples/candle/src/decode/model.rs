@@ -1,6 +1,6 @@
 //! A small decoder-only transformer with seeded random weights.
 
-use candle_core::{D, Device, Module, Result, Tensor};
+use candle_core::{D, Device, IndexOp, Module, Result, Tensor};
 use candle_nn::ops::softmax_last_dim;
 use candle_nn::{Embedding, Linear, RmsNorm};
 
@@ -70,7 +70,8 @@ impl Transformer {
             let projected =
                 x.apply(&self.norm)?.apply(&layer.projections)?.reshape((3, HEADS, 1, HEAD_WIDTH))?;
             let known = remember(index, &projected.narrow(0, 1, 2)?)?;
-            let (keys, values) = (known.get(0)?, known.get(1)?);
+            // `get` would copy a cache that is only partly filled.
+            let (keys, values) = (known.i(0)?, known.i(1)?);
             let mut scores = (projected.get(0)?.matmul(&keys.t()?)? / (HEAD_WIDTH as f64).sqrt())?;
             if let Some(mask) = mask {
                 scores = scores.broadcast_add(mask)?;
