@@ -18,16 +18,12 @@ impl History {
     /// Adds to `waits` what a use in `mode` has to come after.
     #[inline(always)]
     pub fn hazards(&self, mode: Mode, waits: &mut Tickets) {
-        if let Some(written) = self.written {
-            waits.insert(written);
-        }
+        waits.extend(self.written);
         if let Some(sums) = self.sums.as_ref().filter(|_| mode != Mode::Accumulate) {
             waits.extend(sums.iter());
         }
         if mode.writes() {
-            for read in self.reads.iter() {
-                waits.insert(read);
-            }
+            waits.extend(self.reads.iter());
         }
     }
 
@@ -39,8 +35,8 @@ impl History {
         } else if mode.writes() {
             (self.written, self.sums) = (ticket, None);
             self.reads.clear();
-        } else if let Some(ticket) = ticket {
-            self.reads.insert(ticket);
+        } else {
+            self.reads.extend(ticket);
         }
     }
 }

@@ -65,7 +65,7 @@ impl Tickets {
 }
 
 impl Extend<Ticket> for Tickets {
-    #[inline]
+    #[inline(always)]
     fn extend<I: IntoIterator<Item = Ticket>>(&mut self, tickets: I) {
         for ticket in tickets {
             self.insert(ticket);

@@ -182,9 +182,7 @@ impl Express<'_> {
         piece.queue.try_enter(mode.share(self.device));
         piece.claims += u32::from(mode.writes());
         piece.promised = true;
-        if let Some(filled) = filled {
-            self.needs.waits.insert(filled);
-        }
+        self.needs.waits.extend(filled);
         self.needs.follow(&piece.history, mode);
     }
 
