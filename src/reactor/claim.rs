@@ -235,9 +235,7 @@ impl Claim<'_> {
                 && self.tail.waited.get(ticket.lane()).is_none_or(|&waited| waited < ticket.sequence())
             {
                 // Asking the driver would cost more than the wait.
-                let first = self.lane.number / LANES * LANES;
-                let own = self.timeline.lanes.get(ticket.lane().wrapping_sub(first));
-                let other = own.unwrap_or_else(|| timelines.locate(ticket).1);
+                let other = timelines.locate(ticket).1;
                 if other.completed() < ticket.sequence() {
                     events.push(other.event(ticket.sequence()));
                 }
