@@ -103,7 +103,7 @@ fn waiting_requests_share_batches_and_each_gets_its_own_vectors() {
         let first = fixture.ask("a");
         let (_, open) = fixture.turn().await;
 
-        // Twelve requests of three texts, of lengths in several buckets up to the limit.
+        // Twelve requests of three texts, of lengths in every bucket up to the limit.
         let text = |n: usize| {
             (0..n + 5).map(|i| format!("{} ", (b'a' + (n + i * (n % 3)) as u8 % 26) as char)).collect()
         };
