@@ -37,6 +37,7 @@ compile_error!("cutask needs a 64-bit Unix");
 extern crate self as cutask;
 
 mod backend;
+mod code;
 mod data;
 mod device;
 mod error;
@@ -48,6 +49,7 @@ mod kernel;
 mod memory;
 #[cfg(doctest)]
 mod misuse;
+mod moves;
 mod nvidia;
 mod ops;
 mod order;
@@ -57,6 +59,7 @@ mod probe;
 mod reactor;
 mod runtime;
 mod schedule;
+mod shape;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -64,14 +67,17 @@ mod threads;
 mod trace;
 
 pub use backend::Priority;
+pub use code::module::Module;
+pub use code::scalar::{Argument, Scalar};
+pub use code::{Extent, Grid, Kernel};
 pub use data::{
-    Access, Acquire, Data, Element, Read, ReadGuard, Shape, Span, SpanMut, Tile, TileMut, TileRead, TileRef,
-    TileWrite, Token, TokenAccess, Write, WriteGuard,
+    Access, Acquire, Data, Element, InputList, Inputs, Read, ReadGuard, Span, SpanMut, Tile, TileMut,
+    TileRead, TileRef, TileWrite, Token, TokenAccess, Write, WriteGuard,
 };
 pub use device::{Backend, Device, Feature};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use flow::{CancelOnDrop, Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task};
-pub use graph::{Condition, Graph, GraphCache, InputList, Inputs, Joined, LoopStatus, Number, StreamFlow};
+pub use graph::{Condition, Graph, GraphCache, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use interop::Refused;
 #[cfg(feature = "candle")]
@@ -81,24 +87,22 @@ pub use interop::linalg;
 #[cfg(feature = "nccl")]
 pub use interop::nccl;
 pub use kernel::call::{Call, UncheckedCall};
-pub use kernel::module::Module;
-pub use kernel::scalar::{Argument, Scalar};
-pub use kernel::{Extent, Grid, Kernel};
 pub use num_complex::Complex;
 pub use ops::{MapCall, Normed, Ordered, Scannable, Select, Selection, Summable};
-pub use place::{Allocation, Entered, Place, PlaceGrid, PooledStream, Position, Split};
+pub use place::{Place, PlaceGrid, Position};
 pub use probe::{Probe, Unavailable, device_count};
 pub use reactor::Waiting;
-pub use runtime::{Builder, Counters, Report, Runtime, Usage};
+pub use runtime::{Allocation, Builder, Counters, Entered, PooledStream, Report, Runtime, Split, Usage};
+pub use shape::Shape;
 pub use {bytemuck, cudarc};
 
 /// What the expansions of `kernel!` and `map!` use. It is not part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::kernel::Declaration;
+    pub use crate::code::Declaration;
+    pub use crate::code::signature::{Param, Role};
     pub use crate::kernel::call::{Packer, Unpacker};
     pub use crate::kernel::exclusion::Exclusion;
-    pub use crate::kernel::signature::{Param, Role};
     pub use crate::ops::map::Function;
     pub use crate::ops::map::arguments::{MapPacker, MapUnpacker};
     pub use crate::ops::map::parameter::{Kind, Parameter};

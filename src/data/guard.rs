@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::access::Grant;
-use super::{Access, Data, Shape};
+use super::{Access, Data};
 use crate::backend::Address;
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::schedule::{Lease, Request, Uses};
+use crate::shape::Shape;
 
 /// The contents of a [`Data`], to read on the host. Writers wait until it is dropped.
 ///

@@ -2,7 +2,7 @@
 
 mod access;
 mod guard;
-mod shape;
+mod inputs;
 mod span;
 mod tile;
 mod token;
@@ -16,7 +16,8 @@ use std::sync::Arc;
 pub use access::{Access, Read, Write};
 pub(crate) use access::{Addresses, Grant};
 pub use guard::{Acquire, ReadGuard, WriteGuard};
-pub use shape::Shape;
+pub(crate) use inputs::pair;
+pub use inputs::{InputList, Inputs};
 pub use span::{Span, SpanMut};
 pub use tile::{Tile, TileRead, TileWrite};
 pub use token::{Token, TokenAccess};
@@ -29,6 +30,7 @@ use crate::memory::Buffer;
 use crate::order::Mode;
 use crate::place::Place;
 use crate::schedule::{Cell, Start};
+use crate::shape::Shape;
 
 /// What [`Data`] can hold: any plain-old-data type that is aligned to at most 256 bytes.
 ///

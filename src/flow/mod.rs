@@ -24,11 +24,11 @@ pub use stream::StreamContext;
 pub use task::Task;
 
 use crate::backend::Priority;
+use crate::code::{Grid, Kernel};
 use crate::data::{Data, Element};
 use crate::error::{Error, Label, Result};
 use crate::graph::Recorder;
 use crate::kernel::call::{Call, UncheckedCall};
-use crate::kernel::{Grid, Kernel};
 use crate::order::{Mode, Ticket};
 use crate::place::Place;
 use crate::schedule::tape::Op;

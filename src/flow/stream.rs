@@ -5,10 +5,11 @@ use std::fmt;
 
 use super::{Flow, Task};
 use crate::backend::ALIGN;
-use crate::data::{Access, Addresses, Element, Shape, SpanMut};
+use crate::data::{Access, Addresses, Element, SpanMut};
 use crate::device::{Backend, Device};
 use crate::error::{BoxError, Error, Result};
 use crate::schedule::{Job, Judge, StreamBody, StreamRun, Uses, Work};
+use crate::shape::Shape;
 
 /// What a [stream task](Flow::stream_task) works with.
 pub struct StreamContext<'a>(pub(crate) &'a StreamRun<'a>);

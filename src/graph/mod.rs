@@ -1,12 +1,12 @@
 //! Recording tasks once, and replaying them as one.
 
+mod across;
 mod batch;
 mod cache;
 mod caller;
 mod control;
 mod dot;
 mod drive;
-mod inputs;
 mod overlap;
 mod program;
 mod recorder;
@@ -19,17 +19,15 @@ use bytemuck::NoUninit;
 pub use cache::GraphCache;
 pub use caller::{Joined, StreamFlow};
 pub use control::{Condition, LoopStatus, Number};
-pub(crate) use inputs::pair;
-pub use inputs::{InputList, Inputs};
 use parking_lot::Mutex;
 pub(crate) use recorder::Recorder;
 
 use self::program::{Program, Snapshot, Streams};
 use self::recorder::{Recording, Runs};
-use crate::data::{Data, Element};
+use crate::code::scalar::Scalar;
+use crate::data::{Data, Element, Inputs, pair};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
-use crate::kernel::scalar::Scalar;
 use crate::schedule::tape::{Cells, Op};
 use crate::schedule::{Cell, Start};
 

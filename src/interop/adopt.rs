@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::backend::Stream;
-use crate::data::{Data, Element, Shape};
+use crate::data::{Data, Element};
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::flow::Flow;
@@ -16,6 +16,7 @@ use crate::place::Place;
 use crate::reactor::Outside;
 use crate::runtime::Runtime;
 use crate::schedule::{Anchor, Cell, Job, Uses, Work, mark};
+use crate::shape::Shape;
 
 /// Where data keeps its owner. It is filled only once nothing can be refused.
 type Slot<O> = Arc<parking_lot::Mutex<Option<O>>>;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytemuck::NoUninit;
 use smallvec::SmallVec;
 
-use super::Kernel;
-use super::scalar::{Argument, Variable};
+use crate::code::scalar::{Argument, Variable};
+use crate::code::{Kernel, words_of};
 use crate::data::{Access, Data, Element, Layout, Tile, TileMut, TileRef};
 use crate::order::Mode;
 use crate::schedule::{Cell, Explain, Use, Uses, Words};
@@ -75,10 +75,6 @@ impl fmt::Debug for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Call").field("kernel", &self.kernel.name()).finish_non_exhaustive()
     }
-}
-
-pub(super) const fn words_of(bytes: usize) -> usize {
-    if bytes == 0 { 1 } else { bytes.div_ceil(8) }
 }
 
 /// Packs arguments. Data takes two words: its address, filled in at issue, and its length.

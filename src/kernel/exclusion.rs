@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Declaration;
-use super::signature::Role;
+use crate::code::signature::Role;
+use crate::code::{Declaration, Kernel};
 use crate::data::Layout;
 use crate::order::{Mode, meet};
 
@@ -18,7 +18,7 @@ pub struct Exclusion(Vec<Range<usize>>);
 
 impl Exclusion {
     /// Blocks until no other twin accumulates into the memory that `words` name.
-    pub fn enter(kernel: super::Kernel, words: &[u64]) -> Self {
+    pub fn enter(kernel: Kernel, words: &[u64]) -> Self {
         let Declaration { params, starts, .. } = kernel.0;
         let ranges = params.iter().zip(starts).filter_map(|(param, &start)| {
             let word = |at: usize| words[start + at] as usize;

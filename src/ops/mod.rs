@@ -1,12 +1,9 @@
 //! Built-in tasks. Their kernels ship as PTX, which `.ci/ptx` makes, so all but maps need only the driver.
 
-mod copy;
-mod fill;
 mod index;
 pub(crate) mod map;
 mod number;
 mod operands;
-mod pieces;
 mod reduce;
 mod scan;
 

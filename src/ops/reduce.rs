@@ -14,7 +14,7 @@ use crate::flow::{Flow, Task};
 use crate::order::Mode;
 use crate::{Grid, Module};
 
-static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("reduce.ptx")));
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/reduce.ptx")));
 
 // As in reduce.cu.
 const THREADS: usize = 256;

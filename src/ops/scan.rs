@@ -12,7 +12,7 @@ use crate::flow::{Flow, Task};
 use crate::order::Mode;
 use crate::{Grid, Module};
 
-static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("scan.ptx")));
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/scan.ptx")));
 
 // As in scan.cu.
 const THREADS: usize = 256;

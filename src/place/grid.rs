@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Place;
-use crate::data::Shape;
 use crate::error::{Error, Result};
 use crate::partition::{Part, Partition};
+use crate::shape::Shape;
 
 const MAX_RANK: usize = 4;
 

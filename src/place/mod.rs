@@ -1,15 +1,9 @@
 //! Where tasks run and data lies.
 
-mod across;
-mod composite;
-mod contexts;
-mod direct;
 mod grid;
 
 use std::fmt;
 
-pub use contexts::Split;
-pub use direct::{Allocation, Entered, PooledStream};
 pub use grid::{PlaceGrid, Position};
 
 use crate::error::{Error, Result};

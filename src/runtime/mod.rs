@@ -1,7 +1,10 @@
 //! The owner of the devices.
 
 mod builder;
+mod composite;
+mod contexts;
 mod counters;
+mod direct;
 mod ending;
 mod report;
 mod usage;
@@ -10,18 +13,21 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::Builder;
+pub use contexts::Split;
 pub use counters::Counters;
+pub use direct::{Allocation, Entered, PooledStream};
 use futures::{Stream, TryFuture};
 pub use report::Report;
 pub use usage::Usage;
 
-use crate::data::{Data, Element, Shape};
+use crate::code::Kernel;
+use crate::data::{Data, Element};
 use crate::device::{Backend, Device};
 use crate::error::{Error, Result};
 use crate::flow::{Fence, Flow, Pipeline};
-use crate::kernel::Kernel;
 use crate::place::Place;
 use crate::schedule::{Barrier, Core, Start};
+use crate::shape::Shape;
 use crate::trace::Tracer;
 
 /// Owns the devices, each with its reactor thread, its streams and its memory pool.

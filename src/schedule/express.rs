@@ -13,7 +13,7 @@ use super::turns::{Effect, Grip};
 use super::wave::Turn;
 use super::{Cell, Core, FlowState, Origin, Use, room};
 use crate::backend::{ALIGN, Address, Launch};
-use crate::kernel::Grid;
+use crate::code::Grid;
 use crate::kernel::call::Call;
 use crate::order::{Mode, Share, Site, Ticket};
 use crate::reactor::{Class, Request};

@@ -1,8 +1,8 @@
 //! Which tasks go on on the host after a GPU error.
 
 use super::{Core, Job, Use, Work};
+use crate::code::signature::Role;
 use crate::error::{Error, ErrorKind};
-use crate::kernel::signature::Role;
 use crate::order::Mode;
 
 impl Job {

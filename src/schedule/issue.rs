@@ -19,8 +19,8 @@ use super::{
     Barrier, Cell, Core, Job, Node, Origin, Outcome, Spot, Uses, Work, launch, on_host, room, stream,
     surrender,
 };
+use crate::code::Kernel;
 use crate::error::{Error, Label, Result};
-use crate::kernel::Kernel;
 use crate::order::{Site, Ticket, Tickets};
 use crate::reactor::{Claim, Class, Full, Haste, Request};
 use crate::trace;

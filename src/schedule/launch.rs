@@ -6,8 +6,8 @@ use super::library::Loaded;
 use super::wave::Turn;
 use super::{Uses, Words};
 use crate::backend::{Driver, Launch, Route, Rows, Stream};
+use crate::code::{Grid, Kernel};
 use crate::error::{Error, Result};
-use crate::kernel::{Grid, Kernel};
 use crate::order::Mode;
 
 #[inline]

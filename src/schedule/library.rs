@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use super::wave::Turn;
 use super::{Core, Node, Settings};
 use crate::backend::{self, Address, Code, Driver, Function};
+use crate::code::compile::{self, Image};
+use crate::code::signature::Role;
+use crate::code::{Kernel, MAX_THREADS};
 use crate::error::{Error, ErrorKind, Result};
-use crate::kernel::compile::{self, Image};
-use crate::kernel::signature::Role;
-use crate::kernel::{Kernel, MAX_THREADS};
 use crate::order::{Mode, Ticket};
 
 /// A kernel that is ready to launch.

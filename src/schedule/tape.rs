@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 
 use super::{Cell, Explain, Lease, Spot, StreamBody, Use, Uses, Words};
 use crate::backend::graph::{Control, outermost};
+use crate::code::scalar::Variable;
+use crate::code::signature::Role;
+use crate::code::{Grid, Kernel};
 use crate::error::{Label, Result};
-use crate::kernel::scalar::Variable;
-use crate::kernel::signature::Role;
-use crate::kernel::{Grid, Kernel};
 use crate::order::Mode;
 
 pub(crate) type HostBody = Arc<dyn Fn(&Arc<Lease>) -> BoxFuture<'static, Result<()>> + Send + Sync>;

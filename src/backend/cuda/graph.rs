@@ -12,7 +12,7 @@ use crate::backend::graph::{Action, Control, OwnedLaunch, Test, Vertex, outermos
 use crate::backend::{Address, Capture, Code, Geometry, Stream};
 use crate::error::{Error, ErrorKind, Result};
 
-pub(super) const CONTROL_PTX: &str = concat!(include_str!("control.ptx"), "\0");
+pub(super) const CONTROL_PTX: &str = concat!(include_str!("../../ptx/control.ptx"), "\0");
 
 /// Any thread that synchronises the context invalidates a capture, which is no fault of the captured task.
 const CAPTURE_TRIES: usize = 4;

@@ -4,10 +4,11 @@ use std::sync::LazyLock;
 
 use super::check::Verdict;
 use super::plan::{Axis, FAR_32, FAR_64, NEAR, Plan};
-use crate::ops::fill::Pattern;
+use crate::moves::fill::Pattern;
 use crate::{Device, Grid, Module};
 
-pub(super) static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../index.ptx")));
+pub(super) static MODULE: LazyLock<Module> =
+    LazyLock::new(|| Module::ptx(include_str!("../../ptx/index.ptx")));
 
 const STAGE_THREADS: usize = 512;
 

@@ -7,7 +7,7 @@ use crate::data::Data;
 use crate::error::Result;
 use crate::flow::{Flow, Task};
 use crate::kernel::call::Packer;
-use crate::ops::pieces::Batches;
+use crate::moves::pieces::Batches;
 use crate::order::Mode;
 use crate::schedule::{Origin, Use, check_aliases};
 use crate::{Call, Grid, Kernel};

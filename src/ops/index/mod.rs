@@ -10,12 +10,12 @@ pub use select::{Select, Selection};
 
 use self::plan::Planned;
 use self::select::Selects;
-use super::fill::Value;
-use super::pieces::{COPY_BATCHES, FILL_BATCHES};
 use crate::Call;
 use crate::data::{Data, Element};
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
+use crate::moves::fill::Value;
+use crate::moves::pieces::{COPY_BATCHES, FILL_BATCHES};
 use crate::order::Mode;
 use crate::schedule::Origin;
 

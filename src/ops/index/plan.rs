@@ -12,10 +12,11 @@ use smallvec::SmallVec;
 
 use super::check::{Check, List, bad_index};
 use super::select::{Choice, DeviceList, Selects};
-use crate::data::{Data, Shape};
+use crate::data::Data;
 use crate::error::{Error, Result};
-use crate::ops::pieces::{Divisor, Pieces};
+use crate::moves::pieces::{Divisor, Pieces};
 use crate::schedule::Cell;
+use crate::shape::Shape;
 
 pub(super) const MAX_AXES: usize = 8;
 const NEAR_INDICES: usize = 32;

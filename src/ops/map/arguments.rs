@@ -6,9 +6,9 @@ use bytemuck::NoUninit;
 use smallvec::SmallVec;
 
 use super::{Demand, Function, MapCall};
+use crate::code::scalar::Argument;
 use crate::data::{Data, Element};
 use crate::kernel::call::{Packer, Unpacker};
-use crate::kernel::scalar::Argument;
 use crate::order::Mode;
 
 /// Makes a call, with a method for each [`Kind`](super::parameter::Kind) of parameter.

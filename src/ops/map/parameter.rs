@@ -1,6 +1,6 @@
 //! The parameters of an elementwise function.
 
-use crate::kernel::signature::{Class, Param, Role};
+use crate::code::signature::{Class, Param, Role};
 use crate::order::Mode;
 
 /// Where a parameter gets its value for one element of the output.

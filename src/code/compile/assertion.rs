@@ -4,8 +4,8 @@
 
 use super::source::NAME_MAP;
 use super::{compile_error, cuda_name, describe, mismatch};
+use crate::code::signature::{Class, Param, Role};
 use crate::error::Error;
-use crate::kernel::signature::{Class, Param, Role};
 use crate::order::Mode;
 
 const FILE: &str = "cutask-signature";

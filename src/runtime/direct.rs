@@ -6,15 +6,15 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::Place;
+use super::Runtime;
 use crate::backend::Stream;
-use crate::data::Shape;
 use crate::device::{Backend, Device};
 use crate::error::Result;
 use crate::memory::Buffer;
 use crate::order::Tickets;
-use crate::runtime::Runtime;
+use crate::place::Place;
 use crate::schedule::{Core, Spot};
+use crate::shape::Shape;
 
 thread_local! {
     /// What is on the driver's stack of contexts, kept alive whatever order the guards are dropped in.

@@ -8,15 +8,15 @@ const THREADS: usize = 256;
 const LONG_PIECE: usize = 256;
 
 /// The steps that a thread takes at once, when the pieces are aligned and when they are ragged.
-pub(super) type Batches = (usize, usize);
-pub(super) const COPY_BATCHES: Batches = (4, 2);
+pub(crate) type Batches = (usize, usize);
+pub(crate) const COPY_BATCHES: Batches = (4, 2);
 /// Ragged words are filled one by one, and four of them pay for a thread's start.
-pub(super) const FILL_BATCHES: Batches = (4, 4);
+pub(crate) const FILL_BATCHES: Batches = (4, 4);
 
 /// A number that a kernel divides by with one multiplication.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Divisor {
+pub(crate) struct Divisor {
     pub value: usize,
     /// 2^(63 + ⌈log₂ value⌉) / value, rounded up. Granlund and Montgomery show that it is exact below 2^63.
     magic: u64,
@@ -36,7 +36,7 @@ impl Divisor {
 /// `count` pieces of `width` bytes, which are at most `isize::MAX` in all.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Pieces {
+pub(crate) struct Pieces {
     pub count: usize,
     pub width: Divisor,
     /// Whole wide words that cover a piece wherever it starts. Short pieces have no use for it.

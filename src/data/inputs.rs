@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display, Write};
 use std::sync::Arc;
 
-use crate::data::{Data, Element};
+use super::{Data, Element};
 use crate::error::{Error, Result};
 use crate::schedule::Cell;
 
-/// One [`Data`] or several, for [`Graph::bind`](super::Graph::bind) and [`Flow::copy`](crate::Flow::copy):
+/// One [`Data`] or several, for [`Graph::bind`](crate::Graph::bind) and [`Flow::copy`](crate::Flow::copy):
 /// a tuple, a `Vec`, a map, or a struct that implements this.
 ///
 /// ```

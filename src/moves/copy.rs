@@ -5,16 +5,15 @@ use std::sync::{Arc, LazyLock};
 use bytemuck::{Pod, Zeroable};
 
 use super::pieces::{COPY_BATCHES, Pieces};
-use crate::data::{Data, Element, Tile};
+use crate::code::scalar::{Argument, check_offset};
+use crate::data::{Data, Element, Inputs, Tile, pair};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
-use crate::graph::{Inputs, pair};
-use crate::kernel::scalar::{Argument, check_offset};
 use crate::order::Mode;
 use crate::schedule::{Cell, Job, Use, Uses, Work, check_aliases};
 use crate::{Call, Grid, Module};
 
-static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("copy.ptx")));
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/copy.ptx")));
 
 /// Rows of bytes, each `width` long and a pitch after the one before.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

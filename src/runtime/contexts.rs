@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use super::Place;
+use super::Runtime;
 use crate::error::{Error, Result};
-use crate::runtime::Runtime;
+use crate::place::Place;
 use crate::schedule::Purpose;
 
 /// Disjoint sets of one device's processors, from [`Runtime::split`].

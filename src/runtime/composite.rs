@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use super::PlaceGrid;
-use crate::data::{Data, Element, Shape};
+use super::Runtime;
+use crate::data::{Data, Element};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
 use crate::order::Site;
 use crate::partition::{Partition, Placement};
-use crate::runtime::Runtime;
+use crate::place::PlaceGrid;
 use crate::schedule::{Anchor, Cell, Core};
+use crate::shape::Shape;
 
 impl Runtime {
     /// Predicts what [`composite`](Self::composite) would do, at the granularity of the grid's devices. It

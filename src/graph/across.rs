@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{PlaceGrid, Position};
 use crate::error::Result;
 use crate::flow::{Flow, Task};
+use crate::place::{PlaceGrid, Position};
 
 impl Flow {
     /// Calls `body` for each position of the grid, with a flow at its place, and submits all their tasks or,

@@ -18,7 +18,7 @@ const NEAR_WORDS: usize = 16;
 /// The bytes of an element, repeated so far that three words can be read from the word of any of them.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     period: Divisor,
     /// The address of the words, if they do not fit into `near`.
     far: u64,
@@ -47,7 +47,7 @@ impl Pattern {
 }
 
 /// An element on its way to a kernel.
-pub(super) struct Value {
+pub(crate) struct Value {
     pub pattern: Pattern,
     far: Option<Data<u64>>,
 }
@@ -80,7 +80,7 @@ impl Value {
 crate::kernel! {
     // SAFETY: it stays below the length. Only this file calls it, with a pattern that is attached.
     unsafe fn fill(to: &out [u8], pattern: Pattern);
-    cuda = Module::ptx(include_str!("fill.ptx"));
+    cuda = Module::ptx(include_str!("../ptx/fill.ptx"));
     // SAFETY: this is that twin.
     host = |to, pattern| unsafe { pattern.write(to) };
 }
