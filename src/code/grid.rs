@@ -63,7 +63,7 @@ pub struct Grid {
     shared_memory: u32,
     cooperative: bool,
     /// The launch is known to be over within microseconds.
-    brief: bool,
+    tiny: bool,
 }
 
 impl Grid {
@@ -81,7 +81,7 @@ impl Grid {
             cluster: None,
             shared_memory: 0,
             cooperative: false,
-            brief: false,
+            tiny: false,
         }
     }
 
@@ -114,13 +114,13 @@ impl Grid {
     }
 
     #[inline]
-    pub(crate) fn brief(self, brief: bool) -> Self {
-        Self { brief, ..self }
+    pub(crate) fn tiny(self, tiny: bool) -> Self {
+        Self { tiny, ..self }
     }
 
     #[inline]
-    pub(crate) fn is_brief(&self) -> bool {
-        self.brief
+    pub(crate) fn is_tiny(&self) -> bool {
+        self.tiny
     }
 
     #[inline]

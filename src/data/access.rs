@@ -8,7 +8,7 @@ use super::{Acquire, Data, Element, ReadGuard, Span, SpanMut, WriteGuard};
 use crate::backend::Address;
 use crate::error::{Label, Result};
 use crate::order::Mode;
-use crate::schedule::{Lease, Uses};
+use crate::schedule::{HostAccess, Uses};
 
 pub trait Sealed {}
 
@@ -36,16 +36,16 @@ pub trait Access: Sealed + Send + Sync + 'static {
 /// A lease, and the next of its slots.
 #[derive(Debug)]
 pub struct Grant<'a> {
-    lease: &'a Arc<Lease>,
+    lease: &'a Arc<HostAccess>,
     slot: usize,
 }
 
 impl<'a> Grant<'a> {
-    pub(crate) fn new(lease: &'a Arc<Lease>) -> Self {
+    pub(crate) fn new(lease: &'a Arc<HostAccess>) -> Self {
         Self { lease, slot: 0 }
     }
 
-    pub(super) fn next(&mut self) -> (&'a Arc<Lease>, usize) {
+    pub(super) fn next(&mut self) -> (&'a Arc<HostAccess>, usize) {
         self.slot += 1;
         (self.lease, self.slot - 1)
     }
@@ -99,7 +99,7 @@ impl<T: Element> Access for Read<T> {
     type Spans = Span<T>;
 
     fn declare(&self, uses: &mut Uses) {
-        uses.push(self.data.cell(), Mode::Read);
+        uses.push(self.data.view(), Mode::Read);
     }
 
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {
@@ -119,7 +119,7 @@ impl<T: Element> Access for Write<T> {
     type Spans = SpanMut<T>;
 
     fn declare(&self, uses: &mut Uses) {
-        uses.push(self.data.cell(), self.mode);
+        uses.push(self.data.view(), self.mode);
     }
 
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {

@@ -11,7 +11,7 @@ use super::access::Grant;
 use super::{Access, Data};
 use crate::backend::Address;
 use crate::error::{Error, ErrorKind, Label, Result};
-use crate::schedule::{Lease, Request, Uses};
+use crate::schedule::{HostAccess, Request, Uses};
 use crate::shape::Shape;
 
 /// The contents of a [`Data`], to read on the host. Writers wait until it is dropped.
@@ -21,14 +21,14 @@ pub struct ReadGuard<T> {
     address: Address,
     len: usize,
     shape: Shape,
-    lease: Arc<Lease>,
+    lease: Arc<HostAccess>,
     element: std::marker::PhantomData<fn(T) -> T>,
 }
 
 impl<T> ReadGuard<T> {
     /// # Safety
     /// `slot` of the lease is a use of `data`.
-    pub(super) unsafe fn new(data: &Data<T>, (lease, slot): (&Arc<Lease>, usize)) -> Self {
+    pub(super) unsafe fn new(data: &Data<T>, (lease, slot): (&Arc<HostAccess>, usize)) -> Self {
         let (address, lease) = (lease.address(slot), Arc::clone(lease));
         Self { address, len: data.len, shape: data.shape.clone(), lease, element: data.element }
     }
@@ -70,7 +70,7 @@ impl<T> WriteGuard<T> {
     /// `slot` of the lease is a write of `data`, and has no other guard.
     pub(super) unsafe fn new(
         data: &Data<T>,
-        (lease, slot): (&Arc<Lease>, usize),
+        (lease, slot): (&Arc<HostAccess>, usize),
         site: &'static Location,
     ) -> Self {
         // SAFETY: by the caller's promise.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Data, Element};
 use crate::error::{Error, Result};
-use crate::schedule::Cell;
+use crate::schedule::ArrayView;
 
 /// One [`Data`] or several, for [`Graph::bind`](crate::Graph::bind) and [`Flow::copy`](crate::Flow::copy):
 /// a tuple, a `Vec`, a map, or a struct that implements this.
@@ -40,7 +40,7 @@ pub struct InputList<'a> {
 
 pub(crate) struct Input<'a> {
     path: String,
-    pub cell: &'a Arc<Cell>,
+    pub view: &'a Arc<ArrayView>,
     shape: &'a [usize],
     element: (TypeId, &'static str),
 }
@@ -76,8 +76,8 @@ impl fmt::Debug for InputList<'_> {
 
 impl Input<'_> {
     pub fn describe(&self) -> String {
-        match (self.path.as_str(), self.cell.name()) {
-            ("", _) => self.cell.describe(),
+        match (self.path.as_str(), self.view.name()) {
+            ("", _) => self.view.describe(),
             (path, None) => format!("input `{path}`"),
             (path, Some(name)) => format!("input `{path}` (`{name}`)"),
         }
@@ -115,7 +115,7 @@ pub(crate) fn pair<'a, I: Inputs + ?Sized>(
 impl<T: Element> Inputs for Data<T> {
     fn visit<'a>(&'a self, list: &mut InputList<'a>) {
         let element = (TypeId::of::<T>(), std::any::type_name::<T>());
-        list.found.push(Input { path: list.path.clone(), cell: self.cell(), shape: self.shape(), element });
+        list.found.push(Input { path: list.path.clone(), view: self.view(), shape: self.shape(), element });
     }
 }
 

@@ -29,7 +29,7 @@ use crate::error::{Error, Result};
 use crate::memory::Buffer;
 use crate::order::Mode;
 use crate::place::Place;
-use crate::schedule::{Cell, Start};
+use crate::schedule::{ArrayView, Start};
 use crate::shape::Shape;
 
 /// What [`Data`] can hold: any plain-old-data type that is aligned to at most 256 bytes.
@@ -58,7 +58,7 @@ impl<T: bytemuck::Pod + Send + Sync> Element for T {}
 /// # Ok(()) }
 /// ```
 pub struct Data<T> {
-    cell: Arc<Cell>,
+    view: Arc<ArrayView>,
     shape: Shape,
     len: usize,
     element: PhantomData<fn(T) -> T>,
@@ -77,17 +77,17 @@ impl<T: Element> Data<T> {
 
     pub(crate) fn blank(shape: Shape, start: Start, pinned: bool) -> Result<Self> {
         let len = shape.elements(size_of::<T>())?;
-        Ok(Self::new(Cell::new(len * size_of::<T>(), start, pinned), shape, len))
+        Ok(Self::new(ArrayView::new(len * size_of::<T>(), start, pinned), shape, len))
     }
 
-    pub(crate) fn new(cell: Arc<Cell>, shape: Shape, len: usize) -> Self {
+    pub(crate) fn new(view: Arc<ArrayView>, shape: Shape, len: usize) -> Self {
         const { assert!(align_of::<T>() <= ALIGN, "elements can be aligned to at most 256 bytes") };
-        Self { cell, shape, len, element: PhantomData }
+        Self { view, shape, len, element: PhantomData }
     }
 
     /// The same type and shape over a cell of as many bytes.
-    pub(crate) fn over(&self, cell: Arc<Cell>) -> Self {
-        Self::new(cell, self.shape.clone(), self.len)
+    pub(crate) fn over(&self, view: Arc<ArrayView>) -> Self {
+        Self::new(view, self.shape.clone(), self.len)
     }
 
     /// Another handle to the same array, with a shape of as many elements. Nothing is copied.
@@ -95,19 +95,19 @@ impl<T: Element> Data<T> {
         let shape = shape.into();
         let len = shape.elements(size_of::<T>())?;
         if len != self.len {
-            let (name, old) = (self.cell.describe(), self.len);
+            let (name, old) = (self.view.describe(), self.len);
             return Err(Error::invalid(format!(
                 "{name} has {old} elements, but the shape {shape:?} has {len}; use a shape of {old}"
             )));
         }
-        Ok(Self::new(Arc::clone(&self.cell), shape, len))
+        Ok(Self::new(Arc::clone(&self.view), shape, len))
     }
 
     /// Another handle to the same data, which kernels and stream tasks use in the memory of `place` instead of
     /// their own: pinned data on the host, or any data on a device that they can reach.
     #[must_use]
     pub fn at(&self, place: &Place) -> Self {
-        self.over(self.cell.used_at(place.memory().map(Into::into)))
+        self.over(self.view.used_at(place.memory().map(Into::into)))
     }
 
     /// Declares reading. Give it to a task, or await it for a [`ReadGuard`].
@@ -140,8 +140,8 @@ impl<T: Element> Data<T> {
 }
 
 impl Data<u8> {
-    pub(crate) fn bytes_of(cell: &Arc<Cell>) -> Self {
-        Self::new(Arc::clone(cell), cell.bytes.into(), cell.bytes)
+    pub(crate) fn bytes_of(view: &Arc<ArrayView>) -> Self {
+        Self::new(Arc::clone(view), view.bytes.into(), view.bytes)
     }
 }
 
@@ -149,24 +149,24 @@ impl<T> Data<T> {
     /// Gives the array a name, which errors use. All its handles and parts share it.
     #[must_use]
     pub fn named(self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.cell.rename(name.into());
+        self.view.rename(name.into());
         self
     }
 
     /// The name, if it has one.
     pub fn name(&self) -> Option<String> {
-        self.cell.name()
+        self.view.name()
     }
 
     /// Makes the whole array read-only for good, after the writers that have been submitted. Launches then
     /// read it with no lock and no record, so any number of threads can share it at no cost.
     pub fn freeze(&self) {
-        self.cell.freeze();
+        self.view.freeze();
     }
 
     /// Whether the array has been [frozen](Self::freeze).
     pub fn is_frozen(&self) -> bool {
-        self.cell.is_frozen()
+        self.view.is_frozen()
     }
 
     /// The size of each axis, the slowest first.
@@ -186,8 +186,8 @@ impl<T> Data<T> {
     }
 
     #[inline]
-    pub(crate) fn cell(&self) -> &Arc<Cell> {
-        &self.cell
+    pub(crate) fn view(&self) -> &Arc<ArrayView> {
+        &self.view
     }
 }
 
@@ -195,7 +195,7 @@ impl<T: Element> From<Vec<T>> for Data<T> {
     /// Takes the vector over as the host's copy.
     fn from(elements: Vec<T>) -> Self {
         let (len, bytes) = (elements.len(), size_of_val(elements.as_slice()));
-        Self::new(Cell::new(bytes, Start::Host(Buffer::from_vec(elements)), false), len.into(), len)
+        Self::new(ArrayView::new(bytes, Start::Host(Buffer::from_vec(elements)), false), len.into(), len)
     }
 }
 
@@ -219,7 +219,7 @@ impl<T: Element> FromIterator<T> for Data<T> {
 
 impl<T> Clone for Data<T> {
     fn clone(&self) -> Self {
-        Self { cell: Arc::clone(&self.cell), shape: self.shape.clone(), len: self.len, element: PhantomData }
+        Self { view: Arc::clone(&self.view), shape: self.shape.clone(), len: self.len, element: PhantomData }
     }
 }
 

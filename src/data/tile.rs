@@ -11,14 +11,14 @@ use super::view::Layout;
 use super::{Access, Acquire, Data, Element, ReadGuard, Span, SpanMut, TileMut, TileRef, WriteGuard};
 use crate::error::{Error, Label, Result};
 use crate::order::{Mode, Region};
-use crate::schedule::{Cell, Uses};
+use crate::schedule::{ArrayView, Uses};
 
 /// A rectangle of a two-dimensional [`Data`], from [`Data::tile`]. Nothing is copied: its rows lie a
 /// [leading dimension](Self::leading_dimension) apart.
 ///
 /// Tasks on tiles that do not overlap run side by side.
 pub struct Tile<T> {
-    cell: Arc<Cell>,
+    view: Arc<ArrayView>,
     layout: Layout,
     element: PhantomData<fn(T) -> T>,
 }
@@ -41,30 +41,30 @@ impl<T: Element> Data<T> {
     pub fn rows(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         let mut axes = self.shape().to_vec();
         let Some(count) = axes.first_mut() else {
-            return Err(Error::invalid(format!("{} has no axes; reshape it first", self.cell.describe())));
+            return Err(Error::invalid(format!("{} has no axes; reshape it first", self.view.describe())));
         };
         let (rows, row) =
-            (within(range, *count, "rows", &self.cell)?, self.len.checked_div(*count).unwrap_or(0));
+            (within(range, *count, "rows", &self.view)?, self.len.checked_div(*count).unwrap_or(0));
         *count = rows.len();
         let bytes = rows.start * row * size_of::<T>()..rows.end * row * size_of::<T>();
-        Ok(Self::new(self.cell.part(Region::flat(bytes))?, axes.into(), rows.len() * row))
+        Ok(Self::new(self.view.part(Region::flat(bytes))?, axes.into(), rows.len() * row))
     }
 
     /// A rectangle of data with two axes. All tiles of one array are taken from shapes with the same number
     /// of columns.
     pub fn tile(&self, rows: impl RangeBounds<usize>, columns: impl RangeBounds<usize>) -> Result<Tile<T>> {
         let &[height, leading] = self.shape() else {
-            let (name, shape) = (self.cell.describe(), self.shape());
+            let (name, shape) = (self.view.describe(), self.shape());
             return Err(Error::invalid(format!(
                 "{name} has the shape {shape:?}; reshape it to two axes first"
             )));
         };
         let layout = Layout { rows: height, columns: leading, leading };
-        Tile { cell: Arc::clone(&self.cell), layout, element: PhantomData }.tile(rows, columns)
+        Tile { view: Arc::clone(&self.view), layout, element: PhantomData }.tile(rows, columns)
     }
 }
 
-fn within(range: impl RangeBounds<usize>, len: usize, what: &str, cell: &Cell) -> Result<Range<usize>> {
+fn within(range: impl RangeBounds<usize>, len: usize, what: &str, view: &ArrayView) -> Result<Range<usize>> {
     let after = |at: usize| at as u128 + 1;
     let start = match range.start_bound() {
         Bound::Included(&at) => at as u128,
@@ -77,7 +77,7 @@ fn within(range: impl RangeBounds<usize>, len: usize, what: &str, cell: &Cell) -
         Bound::Unbounded => len as u128,
     };
     if start > end || end > len as u128 {
-        let name = cell.describe();
+        let name = view.describe();
         return Err(Error::invalid(format!(
             "{name} has no {what} {start}..{end}; use a range within 0..{len}"
         )));
@@ -88,8 +88,8 @@ fn within(range: impl RangeBounds<usize>, len: usize, what: &str, cell: &Cell) -
 impl<T: Element> Tile<T> {
     /// A rectangle of this one.
     pub fn tile(&self, rows: impl RangeBounds<usize>, columns: impl RangeBounds<usize>) -> Result<Self> {
-        let down = within(rows, self.layout.rows, "rows", &self.cell)?;
-        let across = within(columns, self.layout.columns, "columns", &self.cell)?;
+        let down = within(rows, self.layout.rows, "rows", &self.view)?;
+        let across = within(columns, self.layout.columns, "columns", &self.view)?;
         let layout = Layout { rows: down.len(), columns: across.len(), ..self.layout };
         let (size, leading) = (size_of::<T>(), layout.leading);
         let region = match layout.span() {
@@ -101,7 +101,7 @@ impl<T: Element> Tile<T> {
                 leading * size,
             ),
         };
-        Ok(Self { cell: self.cell.part(region)?, layout, element: PhantomData })
+        Ok(Self { view: self.view.part(region)?, layout, element: PhantomData })
     }
 
     /// As [`Data::read`]. The guard is a [`TileRef`].
@@ -130,7 +130,7 @@ impl<T: Element> Tile<T> {
 
     /// The tile's first element, with none after it, to hold a lease by.
     fn corner(&self) -> Data<T> {
-        Data::new(Arc::clone(&self.cell), 0.into(), 0)
+        Data::new(Arc::clone(&self.view), 0.into(), 0)
     }
 }
 
@@ -147,23 +147,23 @@ impl<T> Tile<T> {
 
     pub(crate) fn as_bytes(&self) -> Tile<u8> {
         // The axes of an empty array can multiply to anything.
-        let size = if self.cell.bytes == 0 { 0 } else { size_of::<T>() };
+        let size = if self.view.bytes == 0 { 0 } else { size_of::<T>() };
         let layout = Layout {
             columns: self.layout.columns * size,
             leading: self.layout.leading * size,
             rows: self.layout.rows * size.min(1),
         };
-        Tile { cell: Arc::clone(&self.cell), layout, element: PhantomData }
+        Tile { view: Arc::clone(&self.view), layout, element: PhantomData }
     }
 
-    pub(crate) fn cell(&self) -> &Arc<Cell> {
-        &self.cell
+    pub(crate) fn view(&self) -> &Arc<ArrayView> {
+        &self.view
     }
 }
 
 impl<T> Clone for Tile<T> {
     fn clone(&self) -> Self {
-        Self { cell: Arc::clone(&self.cell), layout: self.layout, element: PhantomData }
+        Self { view: Arc::clone(&self.view), layout: self.layout, element: PhantomData }
     }
 }
 
@@ -171,7 +171,7 @@ impl<T> fmt::Debug for Tile<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut out = f.debug_struct("Tile");
         out.field("element", &std::any::type_name::<T>()).field("shape", &self.shape());
-        out.field("name", &self.cell.name()).finish()
+        out.field("name", &self.view.name()).finish()
     }
 }
 
@@ -193,7 +193,7 @@ impl<T: Element> Access for TileRead<T> {
     type Spans = Span<T>;
 
     fn declare(&self, uses: &mut Uses) {
-        uses.push(&self.0.cell, Mode::Read);
+        uses.push(&self.0.view, Mode::Read);
     }
 
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {
@@ -213,7 +213,7 @@ impl<T: Element> Access for TileWrite<T> {
     type Spans = SpanMut<T>;
 
     fn declare(&self, uses: &mut Uses) {
-        uses.push(&self.0.cell, self.2);
+        uses.push(&self.0.view, self.2);
     }
 
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Access;
 use super::access::{Addresses, Grant, Sealed};
 use crate::order::Mode;
-use crate::schedule::{Cell, Start, Uses};
+use crate::schedule::{ArrayView, Start, Uses};
 
 /// Orders tasks as [`Data`](super::Data) does, but has no contents. It can stand for a file, a socket
 /// or memory that cutask does not know. A clone is the same token.
@@ -15,7 +15,7 @@ use crate::schedule::{Cell, Start, Uses};
 /// A writer that fails or is cancelled marks the token, and later tasks on it fail until one
 /// [overwrites](Self::overwrite) it.
 #[derive(Clone)]
-pub struct Token(Arc<Cell>);
+pub struct Token(Arc<ArrayView>);
 
 /// A declaration of using a [`Token`]. A closure is handed `()` for it.
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ pub struct TokenAccess(Token, Mode);
 impl Token {
     /// A token that no task has used.
     pub fn new() -> Self {
-        Self(Cell::new(0, Start::Nothing, false))
+        Self(ArrayView::new(0, Start::Nothing, false))
     }
 
     /// Gives the token a name, which errors use.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use crate::error::{Error, Result};
 use crate::reactor::Wait;
-use crate::schedule::{Barrier, Core};
+use crate::schedule::{Barrier, Scheduler};
 
 /// Completes when all tasks that a flow, a device or a runtime had when the fence was made are over.
 /// If any failed, it returns the first failure.
@@ -18,20 +18,20 @@ pub struct Fence {
     barrier: Barrier,
     /// Once no task is left on the host: the wait for the device, and the first failure.
     issued: Option<(Wait, Option<Error>)>,
-    core: Arc<Core>,
+    scheduler: Arc<Scheduler>,
 }
 
 impl Fence {
-    pub(crate) fn new(core: Arc<Core>, barrier: Barrier) -> Self {
-        Self { barrier, issued: None, core }
+    pub(crate) fn new(scheduler: Arc<Scheduler>, barrier: Barrier) -> Self {
+        Self { barrier, issued: None, scheduler }
     }
 
     pub(super) fn barrier(&self) -> Barrier {
         self.barrier.clone()
     }
 
-    pub(super) fn check_runtime(&self, core: &Arc<Core>) -> Result<()> {
-        if Arc::ptr_eq(core, &self.core) {
+    pub(super) fn check_runtime(&self, scheduler: &Arc<Scheduler>) -> Result<()> {
+        if Arc::ptr_eq(scheduler, &self.scheduler) {
             return Ok(());
         }
         Err(Error::invalid("the fence belongs to another runtime; await it instead"))
@@ -39,8 +39,8 @@ impl Fence {
 
     /// Like `poll`, but a failure does not count as handed to the user.
     pub(crate) fn poll_unseen(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let Self { barrier, issued, core } = self;
-        core.check_process()?;
+        let Self { barrier, issued, scheduler } = self;
+        scheduler.check_process()?;
         let (wait, failure) = match issued {
             Some(issued) => issued,
             None => {
@@ -48,7 +48,7 @@ impl Fence {
                 issued.insert((Wait::new(tickets), failure))
             }
         };
-        let fault = ready!(wait.poll(&core.timelines, cx)).err();
+        let fault = ready!(wait.poll(&scheduler.timelines, cx)).err();
         Poll::Ready(failure.clone().or(fault).map_or(Ok(()), Err))
     }
 }
@@ -63,7 +63,7 @@ impl Future for Fence {
 
 impl Clone for Fence {
     fn clone(&self) -> Self {
-        Self::new(Arc::clone(&self.core), self.barrier())
+        Self::new(Arc::clone(&self.scheduler), self.barrier())
     }
 }
 

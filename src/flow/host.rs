@@ -12,7 +12,7 @@ use super::{Flow, Task};
 use crate::data::{Access, Grant};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::schedule::tape::Op;
-use crate::schedule::{self, Accepted, Holder, Job, Lease, Origin, Request, Uses, Work};
+use crate::schedule::{self, Accepted, Holder, HostAccess, Job, Origin, Request, Uses, Work};
 
 impl Flow {
     /// Submits an async closure, which is spawned on tokio and handed guards on its data.
@@ -133,7 +133,8 @@ impl Flow {
         let mut uses = Uses::default();
         access.declare(&mut uses);
         let slot = Slot::default();
-        let (filled, engine) = (Arc::clone(&slot), Arc::clone(&self.core().engines[origin.spot.engine]));
+        let (filled, engine) =
+            (Arc::clone(&slot), Arc::clone(&self.scheduler().engines[origin.target.engine]));
         let task = self.spawn_holder(origin, Job::new(uses, Work::Host), move |lease| {
             engine.counters.host_tasks.fetch_add(1, Ordering::Relaxed);
             // SAFETY: the lease was requested for this access, and this closure runs once.
@@ -148,7 +149,7 @@ impl Flow {
         &self,
         origin: Origin<'_>,
         job: Job,
-        start: impl FnOnce(&Arc<Lease>) -> F + Send + 'static,
+        start: impl FnOnce(&Arc<HostAccess>) -> F + Send + 'static,
     ) -> Result<Task>
     where
         F: Future<Output = Result<()>> + Send + 'static,
@@ -162,7 +163,7 @@ impl Flow {
     }
 
     fn executor(&self) -> Result<Handle> {
-        let settings = &self.core().settings;
+        let settings = &self.scheduler().settings;
         let found = settings.executor.clone().or_else(|| Handle::try_current().ok());
         found.or_else(|| settings.built_on.clone()).ok_or_else(|| {
             Error::new(

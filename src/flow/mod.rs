@@ -33,7 +33,8 @@ use crate::order::{Mode, Ticket};
 use crate::place::Place;
 use crate::schedule::tape::Op;
 use crate::schedule::{
-    self, Barrier, Cell, Core, Credit, FlowState, Job, Origin, Recorded, Spot, Start, Use, Uses, Work,
+    self, ArrayView, Barrier, Credit, FlowState, Job, Origin, Recorded, Scheduler, Start, Target, Use, Uses,
+    Work,
 };
 
 /// A lane to submit tasks to, typically one per request. Opening one costs no driver call.
@@ -49,7 +50,7 @@ pub struct Flow {
     state: Arc<FlowState>,
     place: Place,
     /// Absent if the place is missing, or is chosen for each task.
-    spot: Option<Spot>,
+    target: Option<Target>,
     priority: Priority,
     name: Option<&'static str>,
     credit: Option<Arc<Credit>>,
@@ -57,12 +58,12 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub(crate) fn new(core: &Arc<Core>) -> Self {
-        let state = FlowState::new(Arc::clone(core));
+    pub(crate) fn new(scheduler: &Arc<Scheduler>) -> Self {
+        let state = FlowState::new(Arc::clone(scheduler));
         Self {
             state,
             place: Place::default(),
-            spot: Some(Spot::default()),
+            target: Some(Target::default()),
             priority: Priority::default(),
             name: None,
             credit: None,
@@ -74,7 +75,7 @@ impl Flow {
     #[must_use]
     pub fn on(&self, place: impl Into<Place>) -> Self {
         let place = place.into();
-        Self { spot: place.definite(self.core()).ok(), place, ..self.clone() }
+        Self { target: place.definite(self.scheduler()).ok(), place, ..self.clone() }
     }
 
     /// A handle whose tasks have this name in errors, instead of their kernel's or their kind's. What differs
@@ -97,11 +98,11 @@ impl Flow {
     #[track_caller]
     pub fn launch(&self, mut call: Call<'_>, grid: Grid) -> Result<Task> {
         let label = Label::here(self.name.unwrap_or(call.kernel.name()));
-        if let Some(spot) = &self.spot
+        if let Some(target) = &self.target
             && self.recorder.is_none()
             && !Recorded::is_on(&self.state)
         {
-            let origin = Origin { flow: Some(&self.state), label, spot: *spot, priority: self.priority };
+            let origin = Origin { flow: Some(&self.state), label, target: *target, priority: self.priority };
             if let Some(ticket) = self.launch_express(&origin, &mut call, &grid) {
                 return Ok(Task::issued(Arc::clone(&self.state), label, ticket));
             }
@@ -133,7 +134,7 @@ impl Flow {
             self.origin(kernel.name(), |device| kernel.check_code(device).and_then(|()| grid.check(device)))?;
         if let Some(recorder) = &self.recorder {
             let Call { words, arguments, mut extra, variables, .. } = call;
-            extra.extend(check.map(|_| Use::new(Cell::new(0, Start::Nothing, false), Mode::Read, 0)));
+            extra.extend(check.map(|_| Use::new(ArrayView::new(0, Start::Nothing, false), Mode::Read, 0)));
             let op = if grid.is_empty() {
                 Op::Nothing
             } else {
@@ -141,8 +142,8 @@ impl Flow {
             };
             let uses: SmallVec<[_; 8]> = arguments
                 .iter()
-                .map(|used| used.of(used.cell))
-                .chain(extra.iter().map(|used| used.of(&used.cell)))
+                .map(|used| used.of(used.view))
+                .chain(extra.iter().map(|used| used.of(&used.view)))
                 .collect();
             return recorder.push(origin, &uses, op).map(|()| self.recorded(origin.label));
         }
@@ -166,7 +167,7 @@ impl Flow {
     #[track_caller]
     pub fn prefetch<T: Element>(&self, data: &Data<T>) -> Result<Task> {
         let mut uses = Uses::default();
-        uses.push(data.cell(), Mode::Read);
+        uses.push(data.view(), Mode::Read);
         self.submit(self.origin("prefetch", |_| Ok(()))?, Job::new(uses, Work::Prefetch))
     }
 
@@ -185,7 +186,7 @@ impl Flow {
             Some(_) => Barrier::failed(task::recorded("a fence")),
             None => Barrier::of_flow(&self.state),
         };
-        Fence::new(Arc::clone(self.core()), barrier)
+        Fence::new(Arc::clone(self.scheduler()), barrier)
     }
 
     /// Makes the flow's later tasks wait for `fence`, on the device wherever that is possible.
@@ -194,7 +195,7 @@ impl Flow {
     #[track_caller]
     pub fn wait_for(&self, fence: &Fence) -> Result<()> {
         self.unrecorded("wait_for", "a fence is reached only once; wait for it before the replay")?;
-        let origin = self.origin("wait_for", |_| fence.check_runtime(self.core()))?;
+        let origin = self.origin("wait_for", |_| fence.check_runtime(self.scheduler()))?;
         let mut uses = Uses::default();
         uses.push(self.gate(), Mode::Write);
         self.submit(origin, Job::new(uses, Work::After(fence.barrier()))).map(drop)

@@ -7,24 +7,24 @@ use crate::device::Device;
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::graph::Recorder;
 use crate::schedule::tape::Op;
-use crate::schedule::{self, Cell, Core, FlowState, Job, Origin, Recorded, Spot, Start, Work};
+use crate::schedule::{self, ArrayView, FlowState, Job, Origin, Recorded, Scheduler, Start, Target, Work};
 
 impl Flow {
     #[inline]
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.state.core
+    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.state.scheduler
     }
 
     pub(crate) fn state(&self) -> &Arc<FlowState> {
         &self.state
     }
 
-    pub(crate) fn spot(&self) -> Option<Spot> {
-        self.spot
+    pub(crate) fn target(&self) -> Option<Target> {
+        self.target
     }
 
-    pub(crate) fn at(&self, spot: Spot) -> Self {
-        Self { spot: Some(spot), ..self.clone() }
+    pub(crate) fn at(&self, target: Target) -> Self {
+        Self { target: Some(target), ..self.clone() }
     }
 
     pub(crate) fn recorder(&self) -> Option<&Recorder> {
@@ -38,13 +38,13 @@ impl Flow {
 
     /// A new flow with this one's settings.
     pub(crate) fn sibling(&self) -> Self {
-        Self { state: FlowState::new(Arc::clone(self.core())), recorder: None, ..self.clone() }
+        Self { state: FlowState::new(Arc::clone(self.scheduler())), recorder: None, ..self.clone() }
     }
 
     /// The token that all later tasks of the flow read.
-    pub(crate) fn gate(&self) -> &Arc<Cell> {
+    pub(crate) fn gate(&self) -> &Arc<ArrayView> {
         self.state.gate.get_or_init(|| {
-            let gate = Cell::new(0, Start::Nothing, false);
+            let gate = ArrayView::new(0, Start::Nothing, false);
             gate.rename("wait_for".into());
             gate
         })
@@ -58,19 +58,19 @@ impl Flow {
         kind: &'static str,
         check: impl FnOnce(&Device) -> Result<()>,
     ) -> Result<Origin<'_>> {
-        let (label, core) = (Label::here(self.name.unwrap_or(kind)), self.core());
+        let (label, scheduler) = (Label::here(self.name.unwrap_or(kind)), self.scheduler());
         let open = match self.recorder {
             // It would run once, now, which is hardly what a body means.
             None if Recorded::is_on(&self.state) => Err(Error::invalid(
                 "its flow is being recorded; submit to the handle that the closure is given",
             )),
             None => Ok(()),
-            Some(_) => core.check_open(),
+            Some(_) => scheduler.check_open(),
         };
-        let spot = open.and_then(|()| self.spot.map_or_else(|| self.place.spot(core), Ok));
-        let spot = spot.and_then(|spot| check(core.device_at(spot)).map(|()| spot));
-        let spot = spot.map_err(|error| error.in_task(label, "was refused"))?;
-        Ok(Origin { flow: Some(&self.state), label, spot, priority: self.priority })
+        let target = open.and_then(|()| self.target.map_or_else(|| self.place.target(scheduler), Ok));
+        let target = target.and_then(|target| check(scheduler.device_at(target)).map(|()| target));
+        let target = target.map_err(|error| error.in_task(label, "was refused"))?;
+        Ok(Origin { flow: Some(&self.state), label, target, priority: self.priority })
     }
 
     /// The origin of a task that cannot be recorded, for the reason `why`.
@@ -91,8 +91,8 @@ impl Flow {
             }
             return Ok(self.recorded(origin.label));
         }
-        if self.spot.is_none() && self.place.is_any() {
-            origin.spot = origin.spot.choose(self.core(), &job.uses);
+        if self.target.is_none() && self.place.is_any() {
+            origin.target = origin.target.choose(self.scheduler(), &job.uses);
         }
         self.submit_at(origin, job)
     }

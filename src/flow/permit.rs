@@ -22,7 +22,7 @@ impl Flow {
     /// future or cancelling the flow gives up its turn.
     pub async fn reserve(&self, tasks: usize) -> Result<Permit> {
         let (cancelled, room) =
-            (self.state.until_cancelled(), Credit::reserve(Arc::clone(self.core()), tasks));
+            (self.state.until_cancelled(), Credit::reserve(Arc::clone(self.scheduler()), tasks));
         match select(pin!(cancelled), pin!(room)).await {
             Either::Left(_) => {
                 Err(Error::new(ErrorKind::Cancelled, "the flow has been cancelled; open a new one"))
@@ -37,11 +37,13 @@ impl Flow {
     pub(crate) fn reserve_now(&self, origin: Origin<'_>, tasks: usize) -> Result<Self> {
         match self.credit.as_ref().filter(|credit| credit.left() > 0) {
             Some(credit) => credit.spend(),
-            None => {
-                self.core().admission.check().map_err(|error| error.in_task(origin.label, "was refused"))?
-            }
+            None => self
+                .scheduler()
+                .admission
+                .check()
+                .map_err(|error| error.in_task(origin.label, "was refused"))?,
         }
-        Ok(Self { credit: Some(Arc::new(Credit::take(Arc::clone(self.core()), tasks))), ..self.clone() })
+        Ok(Self { credit: Some(Arc::new(Credit::take(Arc::clone(self.scheduler()), tasks))), ..self.clone() })
     }
 }
 

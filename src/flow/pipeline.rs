@@ -11,7 +11,7 @@ use pin_project::pin_project;
 
 use super::{Fence, Flow};
 use crate::error::{Error, Result};
-use crate::schedule::Core;
+use crate::schedule::Scheduler;
 
 /// The results of a stream's items, in order, from [`Runtime::pipeline`](crate::Runtime::pipeline).
 ///
@@ -25,15 +25,15 @@ pub struct Pipeline<S, F, Fut: TryFuture<Error: From<Error>>> {
     start: F,
     limit: usize,
     running: FuturesOrdered<Item<Fut>>,
-    core: Arc<Core>,
+    scheduler: Arc<Scheduler>,
 }
 
 impl<S: Stream, F, Fut: TryFuture<Error: From<Error>>> Pipeline<S, F, Fut> {
-    pub(crate) fn new(core: Arc<Core>, items: S, limit: usize, start: F) -> Result<Self> {
+    pub(crate) fn new(scheduler: Arc<Scheduler>, items: S, limit: usize, start: F) -> Result<Self> {
         if limit == 0 {
             return Err(Error::invalid("a pipeline with no items in flight never moves; allow at least one"));
         }
-        Ok(Self { items: items.fuse(), start, limit, running: FuturesOrdered::new(), core })
+        Ok(Self { items: items.fuse(), start, limit, running: FuturesOrdered::new(), scheduler })
     }
 }
 
@@ -50,7 +50,7 @@ where
         while this.running.len() < *this.limit
             && let Poll::Ready(Some(item)) = this.items.as_mut().poll_next(cx)
         {
-            let flow = Flow::new(this.core);
+            let flow = Flow::new(this.scheduler);
             this.running.push_back(Item {
                 future: Some((this.start)(flow.clone(), item)),
                 ending: None,

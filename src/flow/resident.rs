@@ -22,7 +22,7 @@ impl Flow {
         data: &Data<T>,
     ) -> impl Future<Output = Result<Resident>> + Send + use<T> {
         let started = self.unrecorded("keep_resident", "call it before the recording").and_then(|origin| {
-            let resident = Resident { _keep: Keep::new(data.cell(), origin.spot.device) };
+            let resident = Resident { _keep: Keep::new(data.view(), origin.target.device) };
             Ok((resident, self.prefetch(data)?))
         });
         async move {

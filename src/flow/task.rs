@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::{Ticket, Tickets};
 use crate::reactor::Wait;
-use crate::schedule::{self, Accepted, FlowState, Node, Outcome};
+use crate::schedule::{self, Accepted, FlowState, HeldTask, Outcome};
 
 /// Where a host task leaves its value.
 pub(super) type Slot<T> = Arc<Mutex<Option<T>>>;
@@ -27,7 +27,7 @@ pub struct Task<T = ()> {
 }
 
 enum Stage {
-    Held(Arc<Node>),
+    Held(Arc<HeldTask>),
     Issued(Ticket),
     Awaited(Wait),
     Failed(Error),
@@ -81,7 +81,7 @@ impl Task {
 
 impl<T> Task<T> {
     fn poll_stage(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        self.flow.core.check_process()?;
+        self.flow.scheduler.check_process()?;
         loop {
             self.stage = match &mut self.stage {
                 Stage::Failed(error) => return Poll::Ready(Err(error.clone())),
@@ -97,7 +97,7 @@ impl<T> Task<T> {
                 Stage::Recorded => Stage::Failed(recorded(&format!("task {}", self.label))),
                 Stage::Issued(ticket) => Ok(Tickets::from_iter([*ticket])).into(),
                 Stage::Awaited(wait) => {
-                    let done = wait.poll(&self.flow.core.timelines, cx);
+                    let done = wait.poll(&self.flow.scheduler.timelines, cx);
                     return done.map_err(|fault| fault.in_task(self.label, "failed"));
                 }
                 Stage::Held(node) => match node.poll_outcome(cx) {

@@ -29,8 +29,10 @@ impl Flow {
         grid: &PlaceGrid,
         mut body: impl FnMut(&Flow, Position<'_>) -> Result<R>,
     ) -> Result<Task> {
-        let core = Arc::as_ref(self.core());
-        self.origin("across", |_| grid.places().iter().try_for_each(|place| place.definite(core).map(drop)))?;
+        let scheduler = Arc::as_ref(self.scheduler());
+        self.origin("across", |_| {
+            grid.places().iter().try_for_each(|place| place.definite(scheduler).map(drop))
+        })?;
         self.all_or_none("across", |flow| {
             grid.positions().try_for_each(|at| body(&flow.on(at.place()), at).map(drop))
         })

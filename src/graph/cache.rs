@@ -10,7 +10,7 @@ use super::program::{Program, Snapshot, Streams};
 use super::recorder::Runs;
 use crate::error::Result;
 use crate::flow::Flow;
-use crate::schedule::Core;
+use crate::schedule::Scheduler;
 use crate::schedule::tape::Tape;
 
 /// The graphs of [`Flow::cached`]. When it is full, the least recently used one goes.
@@ -55,16 +55,17 @@ impl GraphCache {
         self.state.lock().misses
     }
 
-    fn program(&self, core: &Arc<Core>, tape: &Arc<Tape>) -> Arc<Program> {
+    fn program(&self, scheduler: &Arc<Scheduler>, tape: &Arc<Tape>) -> Arc<Program> {
         let mut state = self.state.lock();
         let found = state.entries.iter().position(|(program, known)| {
             let alike = || known.0.iter().zip(&tape.0).all(|(known, new)| known.has_structure_of(new));
-            Arc::ptr_eq(&program.core, core) && known.0.len() == tape.0.len() && alike()
+            Arc::ptr_eq(&program.scheduler, scheduler) && known.0.len() == tape.0.len() && alike()
         });
         *if found.is_some() { &mut state.hits } else { &mut state.misses } += 1;
         let old = found.and_then(|at| state.entries.remove(at));
-        let program =
-            old.as_ref().map_or_else(|| Program::new(core, tape, Streams::Driven), |old| Arc::clone(&old.0));
+        let program = old
+            .as_ref()
+            .map_or_else(|| Program::new(scheduler, tape, Streams::Driven), |old| Arc::clone(&old.0));
         state.entries.push_front((Arc::clone(&program), Arc::clone(tape)));
         let evicted = (state.entries.len() > self.capacity).then(|| state.entries.pop_back());
         // A tape can own a user's closures, which are dropped after the lock.
@@ -87,7 +88,7 @@ impl Flow {
         }
         let (value, recording) = self.tape(Runs::Once, body)?;
         let tape = Arc::new(recording.tape);
-        Snapshot { program: cache.program(self.core(), &tape), tape, cells: recording.cells }
+        Snapshot { program: cache.program(self.scheduler(), &tape), tape, views: recording.views }
             .submit(self, "cached")?;
         Ok(value)
     }

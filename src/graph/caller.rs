@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
 use crate::schedule::tape::resolve;
-use crate::schedule::{self, Barrier, Captured, Job, Spot, Uses, Work};
+use crate::schedule::{self, Barrier, Captured, Job, Target, Uses, Work};
 
 /// A [`Flow`] whose tasks come after the work on a caller's stream, from [`Flow::on_stream`].
 #[derive(Debug)]
@@ -45,16 +45,17 @@ impl Flow {
     #[track_caller]
     pub unsafe fn on_stream(&self, stream: *mut c_void) -> Result<StreamFlow> {
         let origin = self.unrecorded("on_stream", "a recording has no streams; open the flow outside it")?;
-        let (stream, driver) = (Stream(stream as usize), &self.core().engines[origin.spot.engine].driver);
+        let (stream, driver) =
+            (Stream(stream as usize), &self.scheduler().engines[origin.target.engine].driver);
         let refused = |error: Error| error.in_task(origin.label, "was refused");
-        if self.core().device_at(origin.spot).backend != Backend::Cuda {
+        if self.scheduler().device_at(origin.target).backend != Backend::Cuda {
             return Err(refused(Error::new(
                 ErrorKind::Unsupported,
                 "the CPU backend has no CUDA streams; use a plain flow",
             )));
         }
-        self.core().check_open().map_err(refused)?;
-        let flow = self.sibling().at(origin.spot);
+        self.scheduler().check_open().map_err(refused)?;
+        let flow = self.sibling().at(origin.target);
         // SAFETY: the caller vouches for the stream.
         if unsafe { driver.is_capturing(stream) }.map_err(refused)? {
             return Ok(StreamFlow { flow: flow.recording_on(&Recorder::new()), stream });
@@ -77,12 +78,13 @@ impl StreamFlow {
     /// prepared, what they read is on the device, and earlier tasks on their data are complete.
     pub fn join(self) -> impl Future<Output = Result<Joined>> + Send + use<> {
         let Self { flow, stream } = self;
-        let spot = Spot { data: None, ..flow.spot().unwrap_or_default() };
+        let target = Target { data: None, ..flow.target().unwrap_or_default() };
         let captured = flow.recorder().map(|recorder| {
             let recording = recorder.finish()?;
             // SAFETY: `on_stream` was promised that the capture goes on, and that `Joined` outlives it.
-            let scratch =
-                unsafe { schedule::capture(flow.core(), spot, stream, &recording.tape, &recording.cells) }?;
+            let scratch = unsafe {
+                schedule::capture(flow.scheduler(), target, stream, &recording.tape, &recording.views)
+            }?;
             Ok::<_, Error>((recording, scratch))
         });
         let mut barrier = Barrier::of_flow(flow.state());
@@ -91,7 +93,7 @@ impl StreamFlow {
             let (tickets, failure) = poll_fn(|cx| barrier.poll(cx)).await?;
             if captured.is_none() {
                 // SAFETY: `on_stream` was promised that the stream lives until now.
-                unsafe { flow.core().timelines.follow(spot.engine, stream, &tickets) }?;
+                unsafe { flow.scheduler().timelines.follow(target.engine, stream, &tickets) }?;
             }
             failure.map_or_else(|| Ok(Joined { flow: flow.sibling(), captured }), |error| Err(error.seen()))
         }
@@ -117,7 +119,7 @@ impl Joined {
         // SAFETY: by the caller's promise, and the flow is done with the stream when this returns.
         let flow = unsafe { self.flow.on_stream(stream) }?.flow;
         let captured =
-            self.captured.as_ref().map(|(it, _)| resolve(&it.tape.uses(0..it.tape.0.len()), &it.cells));
+            self.captured.as_ref().map(|(it, _)| resolve(&it.tape.uses(0..it.tape.0.len()), &it.views));
         let mut uses = captured.unwrap_or_default();
         uses.push(flow.gate(), Mode::Read);
         flow.submit(flow.origin("launched", |_| Ok(()))?, Job::new(uses, Work::Reset))
@@ -127,9 +129,9 @@ impl Joined {
 impl Drop for Joined {
     fn drop(&mut self) {
         // A launch that `launched` announced may still be using the scratch memory.
-        let core = Arc::clone(self.flow.core());
+        let scheduler = Arc::clone(self.flow.scheduler());
         if let Some(captured) = self.captured.take() {
-            core.retire(core.timelines.tails().collect(), captured, false);
+            scheduler.retire(scheduler.timelines.tails().collect(), captured, false);
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
 use crate::schedule::tape::{STATUS, Tape, VALUE};
-use crate::schedule::{Cell, Use};
+use crate::schedule::{ArrayView, Use};
 
 /// What a [`Condition`] can test: an integer of up to 64 bits, an `f32` or an `f64`.
 pub trait Number: Element + Widen {}
@@ -44,7 +44,7 @@ numbers!(FLOAT, value => (value as f64).to_bits(); f32 f64);
 /// A test of a one-element [`Data`], made where the data lies. It never holds for NaN.
 #[derive(Clone)]
 pub struct Condition {
-    cell: Arc<Cell>,
+    view: Arc<ArrayView>,
     test: Test,
 }
 
@@ -73,15 +73,15 @@ impl Condition {
             if_above,
             padding: 0,
         };
-        Self { cell: Arc::clone(value.cell()), test }
+        Self { view: Arc::clone(value.view()), test }
     }
 
     fn check(&self) -> Result<()> {
-        match self.cell.bytes / usize::from(self.test.bytes) {
+        match self.view.bytes / usize::from(self.test.bytes) {
             1 => Ok(()),
             len => Err(Error::invalid(format!(
                 "its condition, {}, has {len} elements; test data of one",
-                self.cell.describe()
+                self.view.describe()
             ))),
         }
     }
@@ -89,7 +89,7 @@ impl Condition {
 
 impl std::fmt::Debug for Condition {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Condition").field("name", &self.cell.name()).finish_non_exhaustive()
+        f.debug_struct("Condition").field("name", &self.view.name()).finish_non_exhaustive()
     }
 }
 
@@ -187,9 +187,9 @@ impl Flow {
             cap: looping.map(|(cap, _)| cap),
             bodies: [0; 2],
         };
-        let status = looping.map(|(_, status)| Use::new(Arc::clone(status.cell()), Mode::Overwrite, STATUS));
+        let status = looping.map(|(_, status)| Use::new(Arc::clone(status.view()), Mode::Overwrite, STATUS));
         let uses: Vec<_> =
-            status.into_iter().chain(condition.map(|it| Use::new(it.cell, Mode::Read, VALUE))).collect();
+            status.into_iter().chain(condition.map(|it| Use::new(it.view, Mode::Read, VALUE))).collect();
 
         let record = |flow: &Flow, recorder: &Recorder| {
             let mut tapes = [Tape::default(), Tape::default()];

@@ -19,17 +19,17 @@ impl Graph {
 }
 
 fn draw(snapshot: &Snapshot, edges: &[Vec<usize>], range: Range<usize>, dot: &mut Dot) {
-    let Snapshot { tape, cells, program } = snapshot;
+    let Snapshot { tape, views, program } = snapshot;
     let uses = |at: usize| tape.summary(at..at + 1 + tape.0[at].inside());
     for at in tape.outermost(range) {
         let (item, ours) = (&tape.0[at], uses(at));
-        let place = item.spot.title(&program.core).filter(|_| !matches!(item.op, Op::Host(_)));
+        let place = item.target.title(&program.scheduler).filter(|_| !matches!(item.op, Op::Host(_)));
         dot.task(at, item.label, place.as_deref(), None);
         for &earlier in &edges[at] {
             let shared = uses(earlier)
                 .into_iter()
                 .filter(|(data, mode)| ours.get(data).is_some_and(|ours| ours.writes() || mode.writes()));
-            let mut names: Vec<_> = shared.filter_map(|(data, _)| cells[data as usize].name()).collect();
+            let mut names: Vec<_> = shared.filter_map(|(data, _)| views[data as usize].name()).collect();
             names.dedup();
             dot.edge(earlier, at, Some(&names.join(", ")));
         }

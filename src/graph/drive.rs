@@ -16,7 +16,9 @@ use crate::backend::{Address, Priority};
 use crate::error::{Error, Result};
 use crate::flow::Fence;
 use crate::schedule::tape::{Item, Op, STATUS, VALUE, resolve};
-use crate::schedule::{self, Accepted, Barrier, FlowState, Holder, Job, Lease, Origin, Request, Use, Work};
+use crate::schedule::{
+    self, Accepted, Barrier, FlowState, Holder, HostAccess, Job, Origin, Request, Use, Work,
+};
 
 struct Drive {
     snapshot: Snapshot,
@@ -30,8 +32,8 @@ impl Drop for Drive {
     }
 }
 
-pub(super) async fn run(snapshot: Snapshot, lease: Arc<Lease>, priority: Priority) -> Result<()> {
-    let flow = FlowState::inside(Arc::clone(&snapshot.program.core), lease);
+pub(super) async fn run(snapshot: Snapshot, lease: Arc<HostAccess>, priority: Priority) -> Result<()> {
+    let flow = FlowState::inside(Arc::clone(&snapshot.program.scheduler), lease);
     let drive = Drive { snapshot, flow, priority };
     let submitted = drive.steps(&drive.snapshot.program.steps).await;
     submitted.and(wait(drive.fence()).await)
@@ -44,13 +46,17 @@ async fn wait(mut fence: Fence) -> Result<()> {
 
 impl Drive {
     fn fence(&self) -> Fence {
-        Fence::new(Arc::clone(&self.flow.core), Barrier::of_flow(&self.flow))
+        Fence::new(Arc::clone(&self.flow.scheduler), Barrier::of_flow(&self.flow))
     }
 
     fn submit(&self, item: &Item, uses: &[Use<u32>], work: Work) -> Result<Accepted> {
-        let origin =
-            Origin { flow: Some(&self.flow), label: item.label, spot: item.spot, priority: self.priority };
-        schedule::submit(origin, Job::new(resolve(uses, &self.snapshot.cells), work), None)
+        let origin = Origin {
+            flow: Some(&self.flow),
+            label: item.label,
+            target: item.target,
+            priority: self.priority,
+        };
+        schedule::submit(origin, Job::new(resolve(uses, &self.snapshot.views), work), None)
     }
 
     fn steps<'a>(&'a self, steps: &'a [Step]) -> BoxFuture<'a, Result<()>> {
@@ -89,7 +95,8 @@ impl Drive {
             Op::Nothing | Op::Control(_) => Work::Nothing,
         };
         if let (Accepted::Held(node), Op::Host(body)) = (self.submit(item, &uses, work)?, &item.op) {
-            let (body, engine) = (Arc::clone(body), Arc::clone(&self.flow.core.engines[item.spot.engine]));
+            let (body, engine) =
+                (Arc::clone(body), Arc::clone(&self.flow.scheduler.engines[item.target.engine]));
             tokio::spawn(Holder::run(Request::new(node), move |lease| {
                 engine.counters.host_tasks.fetch_add(1, Ordering::Relaxed);
                 body(lease)
@@ -99,7 +106,7 @@ impl Drive {
     }
 
     async fn control(&self, item: &Item, control: Control, bodies: &[Vec<Step>; 2]) -> Result<()> {
-        self.flow.core.engines[item.spot.engine].counters.driven.fetch_add(1, Ordering::Relaxed);
+        self.flow.scheduler.engines[item.target.engine].counters.driven.fetch_add(1, Ordering::Relaxed);
         let Some(cap) = control.cap else {
             let chosen = usize::from(!self.holds(item, control).await?);
             return self.steps(&bodies[chosen]).await;
@@ -140,7 +147,7 @@ impl Drive {
             .collect();
         let mut value = None;
         if let Accepted::Held(node) = self.submit(item, &uses, Work::Host)? {
-            let start = |lease: &Arc<Lease>| {
+            let start = |lease: &Arc<HostAccess>| {
                 value = Some(work(lease.address(0)));
                 std::future::ready(Ok(()))
             };

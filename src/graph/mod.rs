@@ -28,8 +28,8 @@ use crate::code::scalar::Scalar;
 use crate::data::{Data, Element, Inputs, pair};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
-use crate::schedule::tape::{Cells, Op};
-use crate::schedule::{Cell, Start};
+use crate::schedule::tape::{Op, Views};
+use crate::schedule::{ArrayView, Start};
 
 /// Recorded tasks, from [`Flow::record`]. A [replay](Flow::replay) runs them all as one task.
 ///
@@ -57,9 +57,9 @@ pub struct Graph(Arc<Shared>);
 
 struct Shared {
     /// The data as it was recorded, by which users name it.
-    recorded: Cells,
+    recorded: Views,
     /// The temporaries that this instance writes, unless they are bound, by number.
-    temporaries: BTreeMap<u32, Arc<Cell>>,
+    temporaries: BTreeMap<u32, Arc<ArrayView>>,
     current: Mutex<Snapshot>,
 }
 
@@ -77,20 +77,20 @@ impl Flow {
         let body = |flow: &Flow| body(flow).map(drop);
         let refusal = "a recording cannot be awaited inside another; record it first, and replay it here";
         let recorded = self.unrecorded("record", refusal).and_then(|_| self.tape(Runs::Repeatedly, body));
-        let core = Arc::clone(self.core());
+        let scheduler = Arc::clone(self.scheduler());
         async move {
-            let ((), Recording { tape, cells, temporaries }) = recorded?;
-            let program = Program::new(&core, &tape, Streams::Captured);
-            let snapshot = Snapshot { program, tape: Arc::new(tape), cells: Arc::clone(&cells) };
-            let seat = core.seat().await;
+            let ((), Recording { tape, views, temporaries }) = recorded?;
+            let program = Program::new(&scheduler, &tape, Streams::Captured);
+            let snapshot = Snapshot { program, tape: Arc::new(tape), views: Arc::clone(&views) };
+            let seat = scheduler.seat().await;
             let warm = move || {
                 let _seat = seat;
                 snapshot.warm().map(|()| snapshot)
             };
-            let warmed = core.workers.ask(warm).await;
+            let warmed = scheduler.workers.ask(warm).await;
             let snapshot =
                 warmed.map_err(|_| Error::new(ErrorKind::Task, "instantiating the graph panicked"))??;
-            Ok(Graph::new(cells, temporaries, snapshot))
+            Ok(Graph::new(views, temporaries, snapshot))
         }
     }
 
@@ -104,7 +104,7 @@ impl Flow {
         let Some(recorder) = self.recorder() else { return snapshot.submit(self, "replay") };
         // One that has been bound to the user's data is a temporary no more.
         let own =
-            graph.0.temporaries.iter().filter(|&(&number, cell)| snapshot.cells[number as usize].is(cell));
+            graph.0.temporaries.iter().filter(|&(&number, view)| snapshot.views[number as usize].is(view));
         snapshot.record(self, recorder, &Vec::from_iter(own.map(|(&number, _)| number)))
     }
 
@@ -119,9 +119,9 @@ impl Flow {
             let label = self.origin(kind, |_| Ok(()))?.label;
             return body(self).map(|()| self.recorded(label));
         }
-        let ((), Recording { tape, cells, .. }) = self.tape(Runs::Once, body)?;
-        let program = Program::new(self.core(), &tape, Streams::Captured);
-        Snapshot { program, tape: Arc::new(tape), cells }.submit(self, kind)
+        let ((), Recording { tape, views, .. }) = self.tape(Runs::Once, body)?;
+        let program = Program::new(self.scheduler(), &tape, Streams::Captured);
+        Snapshot { program, tape: Arc::new(tape), views }.submit(self, kind)
     }
 }
 
@@ -131,23 +131,23 @@ impl Graph {
     ///
     /// Types and shapes have to match. If any input does not, the error names it and nothing changes.
     pub fn bind<I: Inputs + ?Sized>(&self, recorded: &I, other: &I) -> Result<()> {
-        let core = Arc::clone(&self.0.current.lock().program.core);
+        let scheduler = Arc::clone(&self.0.current.lock().program.scheduler);
         let mut changes = Vec::new();
         for (recorded, other) in pair(recorded, other)? {
             let named = |error: Error| error.context(format!("cannot bind {}", recorded.describe()));
-            other.cell.check_owner(&core).map_err(named)?;
-            let moved = overlap::rebase(&self.0.recorded, recorded.cell, other.cell).map_err(named)?;
+            other.view.check_owner(&scheduler).map_err(named)?;
+            let moved = overlap::rebase(&self.0.recorded, recorded.view, other.view).map_err(named)?;
             if moved.is_empty() {
                 return Err(named(unused()));
             }
             changes.extend(moved);
         }
         let mut current = self.0.current.lock();
-        let mut cells = current.cells.to_vec();
-        for (number, cell) in changes {
-            cells[number] = cell;
+        let mut views = current.views.to_vec();
+        for (number, view) in changes {
+            views[number] = view;
         }
-        let _old = std::mem::replace(&mut current.cells, cells.into());
+        let _old = std::mem::replace(&mut current.views, views.into());
         drop(current);
         Ok(())
     }
@@ -156,8 +156,8 @@ impl Graph {
     /// has to use exactly that data, not only its parts.
     pub fn bound<T: Element>(&self, recorded: &Data<T>) -> Result<Data<T>> {
         let number =
-            self.number_of(recorded.cell()).map_err(|error| error.context(recorded.cell().describe()))?;
-        Ok(recorded.over(Arc::clone(&self.0.current.lock().cells[number])))
+            self.number_of(recorded.view()).map_err(|error| error.context(recorded.view().describe()))?;
+        Ok(recorded.over(Arc::clone(&self.0.current.lock().views[number])))
     }
 
     /// Makes later replays pass `value` wherever `scalar` was passed.
@@ -192,31 +192,31 @@ impl Graph {
     #[must_use]
     pub fn instance(&self) -> Self {
         let Shared { recorded, temporaries, current } = &*self.0;
-        let Snapshot { program, tape, cells } = current.lock().clone();
-        let mut cells = cells.to_vec();
+        let Snapshot { program, tape, views } = current.lock().clone();
+        let mut views = views.to_vec();
         for &number in temporaries.keys() {
             let old = &recorded[number as usize];
-            let new = Cell::new(old.bytes, Start::Nothing, old.pinned);
-            new.core.get_or_init(|| Arc::clone(&program.core));
+            let new = ArrayView::new(old.bytes, Start::Nothing, old.pinned);
+            new.scheduler.get_or_init(|| Arc::clone(&program.scheduler));
             old.name().into_iter().for_each(|name| new.rename(name.into()));
             // A new array of the same size takes any parts.
-            for (number, cell) in overlap::rebase(recorded, old, &new).into_iter().flatten() {
-                cells[number] = cell;
+            for (number, view) in overlap::rebase(recorded, old, &new).into_iter().flatten() {
+                views[number] = view;
             }
         }
-        let program = Program::new(&program.core, &tape, Streams::Captured);
-        let snapshot = Snapshot { program, tape, cells: cells.into() };
+        let program = Program::new(&program.scheduler, &tape, Streams::Captured);
+        let snapshot = Snapshot { program, tape, views: views.into() };
         Self::new(Arc::clone(recorded), temporaries.keys().copied(), snapshot)
     }
 
-    fn new(recorded: Cells, temporaries: impl IntoIterator<Item = u32>, snapshot: Snapshot) -> Self {
-        let own = |number| (number, Arc::clone(&snapshot.cells[number as usize]));
+    fn new(recorded: Views, temporaries: impl IntoIterator<Item = u32>, snapshot: Snapshot) -> Self {
+        let own = |number| (number, Arc::clone(&snapshot.views[number as usize]));
         let temporaries = temporaries.into_iter().map(own).collect();
         Self(Arc::new(Shared { recorded, temporaries, current: Mutex::new(snapshot) }))
     }
 
-    fn number_of(&self, cell: &Arc<Cell>) -> Result<usize> {
-        self.0.recorded.iter().position(|recorded| recorded.is(cell)).ok_or_else(unused)
+    fn number_of(&self, view: &Arc<ArrayView>) -> Result<usize> {
+        self.0.recorded.iter().position(|recorded| recorded.is(view)).ok_or_else(unused)
     }
 }
 

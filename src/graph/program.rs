@@ -8,8 +8,8 @@ use super::{Recorder, drive};
 use crate::device::{Backend, Feature};
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
-use crate::schedule::tape::{Cells, Item, Op, Tape, resolve};
-use crate::schedule::{self, Core, Job, Origin, Segment, Use, Work};
+use crate::schedule::tape::{Item, Op, Tape, Views, resolve};
+use crate::schedule::{self, Job, Origin, Scheduler, Segment, Use, Work};
 
 /// What becomes of stream tasks on a GPU.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub(super) enum Streams {
 pub(super) struct Program {
     pub steps: Vec<Step>,
     uses: Vec<Use<u32>>,
-    pub core: Arc<Core>,
+    pub scheduler: Arc<Scheduler>,
 }
 
 pub(super) enum Step {
@@ -39,57 +39,58 @@ pub(super) enum Step {
 pub(super) struct Snapshot {
     pub program: Arc<Program>,
     pub tape: Arc<Tape>,
-    pub cells: Cells,
+    pub views: Views,
 }
 
 impl Program {
-    pub fn new(core: &Arc<Core>, tape: &Tape, streams: Streams) -> Arc<Self> {
+    pub fn new(scheduler: &Arc<Scheduler>, tape: &Tape, streams: Streams) -> Arc<Self> {
         let whole = 0..tape.0.len();
         Arc::new(Self {
-            steps: split(core, tape, whole.clone(), streams, &tape.roaming()),
+            steps: split(scheduler, tape, whole.clone(), streams, &tape.roaming()),
             uses: tape.uses(whole),
-            core: Arc::clone(core),
+            scheduler: Arc::clone(scheduler),
         })
     }
 }
 
 fn split(
-    core: &Arc<Core>,
+    scheduler: &Arc<Scheduler>,
     tape: &Tape,
     range: Range<usize>,
     streams: Streams,
     roaming: &HashSet<u32>,
 ) -> Vec<Step> {
     let is_native = |item: &Item| {
-        let device = core.device_at(item.spot);
+        let device = scheduler.device_at(item.target);
         match item.op {
-            _ if item.spot.on_host
-                || item.uses.iter().any(|used| used.at.is_some() && roaming.contains(&used.cell)) =>
+            _ if item.target.on_host
+                || item.uses.iter().any(|used| used.at.is_some() && roaming.contains(&used.view)) =>
             {
                 false
             }
             // On the CPU the closure is the work, and can fail.
             Op::Stream(_) => streams == Streams::Captured && device.backend == Backend::Cuda,
             Op::Control(_) => {
-                core.settings.device_control_flow && device.supports(Feature::ConditionalGraphs)
+                scheduler.settings.device_control_flow && device.supports(Feature::ConditionalGraphs)
             }
             _ => item.fits_a_capture(),
         }
     };
     let (mut steps, mut run) = (Vec::new(), range.start..range.start);
-    let close = |run: Range<usize>| (!run.is_empty()).then(|| Step::Native(Segment::new(core, tape, run)));
+    let close =
+        |run: Range<usize>| (!run.is_empty()).then(|| Step::Native(Segment::new(scheduler, tape, run)));
     for at in tape.outermost(range) {
         let (item, end) = (&tape.0[at], at + 1 + tape.0[at].inside());
-        if !tape.0[at..end].iter().all(|inner| is_native(inner) && inner.spot == item.spot) {
+        if !tape.0[at..end].iter().all(|inner| is_native(inner) && inner.target == item.target) {
             steps.extend(close(std::mem::replace(&mut run, end..end)));
             steps.push(match &item.op {
                 Op::Control(control) => Step::Control(
                     at,
-                    control.ranges(at).map(|body| split(core, tape, body, streams, roaming)),
+                    control.ranges(at).map(|body| split(scheduler, tape, body, streams, roaming)),
                 ),
                 _ => Step::Task(at),
             });
-        } else if tape.0[run.start].spot == item.spot {
+        } else if tape.0[run.start].target == item.target {
             run.end = end;
         } else {
             steps.extend(close(std::mem::replace(&mut run, at..end)));
@@ -102,11 +103,11 @@ fn split(
 impl Snapshot {
     /// Loads and instantiates all that a replay needs. Blocks.
     pub fn warm(&self) -> Result<()> {
-        schedule::load_kernels(&self.program.core, &self.tape.0)?;
+        schedule::load_kernels(&self.program.scheduler, &self.tape.0)?;
         let mut steps: Vec<_> = self.program.steps.iter().collect();
         while let Some(step) = steps.pop() {
             match step {
-                Step::Native(segment) => segment.warm(&self.tape, &self.cells)?,
+                Step::Native(segment) => segment.warm(&self.tape, &self.views)?,
                 Step::Control(_, bodies) => steps.extend(bodies.iter().flatten()),
                 Step::Task(_) => {}
             }
@@ -116,9 +117,10 @@ impl Snapshot {
 
     /// The same tasks, with those of failed devices moved to the host, if that has been asked for and they can be.
     fn fallen_back(&self) -> Option<Self> {
-        let core = Some(&self.program.core).filter(|core| core.settings.fallback && core.faults.any())?;
+        let scheduler = Some(&self.program.scheduler)
+            .filter(|scheduler| scheduler.settings.fallback && scheduler.faults.any())?;
         let fault = |item: &Item| {
-            core.engines[item.spot.engine].timeline.health().err().filter(|_| !item.spot.on_host)
+            scheduler.engines[item.target.engine].timeline.health().err().filter(|_| !item.target.on_host)
         };
         let first = self.tape.0.iter().find_map(fault)?;
         let mut tape = Tape::clone(&self.tape);
@@ -128,20 +130,20 @@ impl Snapshot {
                 Op::Stream(_) => return None,
                 _ => {}
             }
-            item.spot.on_host = true;
+            item.target.on_host = true;
             item.uses.iter_mut().for_each(|used| used.at = None);
         }
-        core.note_fallback(&first);
+        scheduler.note_fallback(&first);
         Some(Self {
-            program: Program::new(core, &tape, Streams::Driven),
+            program: Program::new(scheduler, &tape, Streams::Driven),
             tape: Arc::new(tape),
-            cells: Arc::clone(&self.cells),
+            views: Arc::clone(&self.views),
         })
     }
 
     #[track_caller]
     fn origin<'a>(&self, flow: &'a Flow, kind: &'static str) -> Result<Origin<'a>> {
-        flow.origin(kind, |_| match Arc::ptr_eq(flow.core(), &self.program.core) {
+        flow.origin(kind, |_| match Arc::ptr_eq(flow.scheduler(), &self.program.scheduler) {
             true => Ok(()),
             false => Err(Error::invalid("the graph belongs to another runtime; record it on this one")),
         })
@@ -152,7 +154,7 @@ impl Snapshot {
     pub fn record(&self, flow: &Flow, recorder: &Recorder, temporaries: &[u32]) -> Result<Task> {
         let origin = self.origin(flow, "replay")?;
         recorder
-            .append(origin, &self.tape, &self.cells, temporaries)
+            .append(origin, &self.tape, &self.views, temporaries)
             .map_err(|error| error.in_task(origin.label, "was refused"))?;
         Ok(flow.recorded(origin.label))
     }
@@ -164,12 +166,12 @@ impl Snapshot {
         if let Some(on_host) = self.fallen_back() {
             return on_host.submit(flow, kind);
         }
-        let uses = resolve(&self.program.uses, &self.cells);
+        let uses = resolve(&self.program.uses, &self.views);
         match &self.program.steps[..] {
             [] => flow.submit(origin, Job::new(uses, Work::Nothing)),
             [Step::Native(segment)] => {
                 let work = Work::Replay(segment.replay(&self.tape));
-                flow.submit_at(Origin { spot: segment.spot, ..origin }, Job::new(uses, work))
+                flow.submit_at(Origin { target: segment.target, ..origin }, Job::new(uses, work))
             }
             _ => {
                 let priority = origin.priority;

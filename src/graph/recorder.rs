@@ -12,8 +12,8 @@ use crate::backend::graph::Control;
 use crate::error::{Error, Result};
 use crate::flow::Flow;
 use crate::order::{Mode, Region, Site};
-use crate::schedule::tape::{Cells, Item, Op, Tape};
-use crate::schedule::{Cell, Origin, Recorded, Spot, Start, Use, check_aliases};
+use crate::schedule::tape::{Item, Op, Tape, Views};
+use crate::schedule::{ArrayView, Origin, Recorded, Start, Target, Use, check_aliases};
 
 /// A grid task records this much data without growing its tables.
 const FEW: usize = 14;
@@ -23,7 +23,7 @@ pub(crate) struct Recorder(Mutex<Option<Draft>>);
 
 #[derive(Default)]
 pub(super) struct Draft {
-    pub cells: Vec<Arc<Cell>>,
+    pub views: Vec<Arc<ArrayView>>,
     /// By array and region.
     numbers: HashMap<(usize, Region), u32>,
     /// The innermost open body.
@@ -33,7 +33,7 @@ pub(super) struct Draft {
 
 pub(super) struct Recording {
     pub tape: Tape,
-    pub cells: Cells,
+    pub views: Views,
     pub temporaries: Vec<u32>,
 }
 
@@ -74,7 +74,7 @@ impl Flow {
 impl Recorder {
     pub(super) fn new() -> Arc<Self> {
         let draft = Draft {
-            cells: Vec::with_capacity(FEW),
+            views: Vec::with_capacity(FEW),
             numbers: HashMap::with_capacity(FEW),
             ..Draft::default()
         };
@@ -90,7 +90,7 @@ impl Recorder {
     }
 
     /// Adds a task, unless submitting it would be refused.
-    pub fn push<C: Borrow<Arc<Cell>>>(&self, origin: Origin<'_>, uses: &[Use<C>], op: Op) -> Result<()> {
+    pub fn push<C: Borrow<Arc<ArrayView>>>(&self, origin: Origin<'_>, uses: &[Use<C>], op: Op) -> Result<()> {
         // It can own a user's closure, which a refusal must not drop under the lock.
         let mut op = Some(op);
         let pushed = check_aliases(uses).and_then(|()| self.edit(|draft| draft.push(origin, uses, &mut op)));
@@ -127,15 +127,15 @@ impl Recorder {
         &self,
         origin: Origin<'_>,
         tape: &Tape,
-        cells: &[Arc<Cell>],
+        views: &[Arc<ArrayView>],
         temporaries: &[u32],
     ) -> Result<()> {
-        check_aliases(&crate::schedule::tape::resolve(&tape.uses(0..tape.0.len()), cells).0)?;
+        check_aliases(&crate::schedule::tape::resolve(&tape.uses(0..tape.0.len()), views).0)?;
         self.edit(|draft| {
-            let numbers = cells.iter().map(|cell| draft.number(origin, cell)).collect::<Result<Vec<_>>>()?;
+            let numbers = views.iter().map(|view| draft.number(origin, view)).collect::<Result<Vec<_>>>()?;
             draft.temporaries.extend(temporaries.iter().map(|&number| numbers[number as usize]));
             draft.tape.0.extend(tape.0.iter().cloned().map(|mut item| {
-                item.uses.iter_mut().for_each(|used| used.cell = numbers[used.cell as usize]);
+                item.uses.iter_mut().for_each(|used| used.view = numbers[used.view as usize]);
                 item
             }));
             Ok(())
@@ -176,32 +176,32 @@ impl Recorder {
         self.edit(|draft| {
             let summary = tape.summary(0..tape.0.len());
             for (&number, &mode) in summary.iter().filter(|(_, mode)| mode.writes()) {
-                let whole = Arc::clone(draft.cells[number as usize].whole());
+                let whole = Arc::clone(draft.views[number as usize].whole());
                 if whole.born == id && whole.is_unused() {
                     let is_part =
-                        |cell: &Arc<Cell>| cell.bytes < cell.size && cell.array_id() == whole.array_id();
-                    let mode = if draft.cells.iter().any(is_part) { Mode::Amend } else { mode };
+                        |view: &Arc<ArrayView>| view.bytes < view.size && view.array_id() == whole.array_id();
+                    let mode = if draft.views.iter().any(is_part) { Mode::Amend } else { mode };
                     temporaries.insert(draft.add(&whole), (whole, mode, number));
                 }
             }
             draft.temporaries.extend(temporaries.keys());
             Ok(())
         })?;
-        for (cell, mode, number) in temporaries.into_values() {
-            let user = tape.0.iter().find(|item| item.uses.iter().any(|used| used.cell == number));
-            let flow = flow.at(user.map(|item| item.spot).unwrap_or_default()).named("temporary");
-            match (mode, cell.first_contents()?) {
+        for (view, mode, number) in temporaries.into_values() {
+            let user = tape.0.iter().find(|item| item.uses.iter().any(|used| used.view == number));
+            let flow = flow.at(user.map(|item| item.target).unwrap_or_default()).named("temporary");
+            match (mode, view.first_contents()?) {
                 (Mode::Overwrite, _) => {}
-                _ if cell.bytes == 0 => {}
+                _ if view.bytes == 0 => {}
                 (_, Start::Host(contents)) => {
-                    drop(flow.copy_cell(&Cell::new(cell.bytes, Start::Host(contents), false), &cell)?)
+                    drop(flow.copy_view(&ArrayView::new(view.bytes, Start::Host(contents), false), &view)?)
                 }
                 // Zeros also clear what a failed replay left on a temporary that may not be written.
-                (_, Start::Zeros) | (Mode::Amend, _) => drop(flow.zero_cell(&cell)?),
+                (_, Start::Zeros) | (Mode::Amend, _) => drop(flow.zero_view(&view)?),
                 (_, Start::Nothing) => {
                     let message = format!(
                         "the recording reads {} before writing it; start from `Data::zeros`",
-                        cell.describe()
+                        view.describe()
                     );
                     return Err(Error::new(crate::ErrorKind::NoContents, message));
                 }
@@ -212,29 +212,29 @@ impl Recorder {
 }
 
 impl Draft {
-    fn number(&mut self, origin: Origin<'_>, cell: &Arc<Cell>) -> Result<u32> {
-        origin.flow.map_or(Ok(()), |flow| cell.check_owner(&flow.core)).map(|()| self.add(cell))
+    fn number(&mut self, origin: Origin<'_>, view: &Arc<ArrayView>) -> Result<u32> {
+        origin.flow.map_or(Ok(()), |flow| view.check_owner(&flow.scheduler)).map(|()| self.add(view))
     }
 
-    fn add(&mut self, cell: &Arc<Cell>) -> u32 {
-        *self.numbers.entry((cell.array_id(), cell.region)).or_insert_with(|| {
-            self.cells.push(cell.used_at(None));
-            self.cells.len() as u32 - 1
+    fn add(&mut self, view: &Arc<ArrayView>) -> u32 {
+        *self.numbers.entry((view.array_id(), view.region)).or_insert_with(|| {
+            self.views.push(view.used_at(None));
+            self.views.len() as u32 - 1
         })
     }
 
     pub fn finish(mut self) -> Result<Recording> {
         let mut numbers = BTreeMap::new();
-        for (number, regions) in overlap::pieces(&self.cells) {
-            let whole = Arc::clone(self.cells[number as usize].whole());
+        for (number, regions) in overlap::pieces(&self.views) {
+            let whole = Arc::clone(self.views[number as usize].whole());
             let pieces = regions.into_iter().map(|region| Ok(self.add(&whole.part(region)?)));
             numbers.insert(number, pieces.collect::<Result<_>>()?);
         }
         overlap::substitute(&mut self.tape, &numbers);
-        Ok(Recording { tape: self.tape, cells: self.cells.into(), temporaries: self.temporaries })
+        Ok(Recording { tape: self.tape, views: self.views.into(), temporaries: self.temporaries })
     }
 
-    fn push<C: Borrow<Arc<Cell>>>(
+    fn push<C: Borrow<Arc<ArrayView>>>(
         &mut self,
         origin: Origin<'_>,
         uses: &[Use<C>],
@@ -243,13 +243,15 @@ impl Draft {
         let uses = uses
             .iter()
             .map(|used| {
-                let at =
-                    origin.spot.wanted(used.cell.borrow()).filter(|&at| Site::from(at) != origin.spot.site());
-                Ok(used.of(self.number(origin, used.cell.borrow())?).used_at(at))
+                let at = origin
+                    .target
+                    .wanted(used.view.borrow())
+                    .filter(|&at| Site::from(at) != origin.target.site());
+                Ok(used.of(self.number(origin, used.view.borrow())?).used_at(at))
             })
             .collect::<Result<_>>()?;
-        let spot = Spot { data: None, ..origin.spot };
-        self.tape.0.extend(op.take().map(|op| Item { label: origin.label, spot, uses, op }));
+        let target = Target { data: None, ..origin.target };
+        self.tape.0.extend(op.take().map(|op| Item { label: origin.label, target, uses, op }));
         Ok(())
     }
 }

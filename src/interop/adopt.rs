@@ -15,7 +15,7 @@ use crate::order::Mode;
 use crate::place::Place;
 use crate::reactor::Outside;
 use crate::runtime::Runtime;
-use crate::schedule::{Anchor, Cell, Job, Uses, Work, mark};
+use crate::schedule::{Anchor, ArrayView, Job, Uses, Work, mark};
 use crate::shape::Shape;
 
 /// Where data keeps its owner. It is filled only once nothing can be refused.
@@ -84,7 +84,7 @@ impl Runtime {
         producer: Option<*mut c_void>,
     ) -> Result<Data<T>, Refused<O>> {
         let after = |stream: *mut c_void| {
-            let driver = &self.core().device(device).map(|_| &self.core().engines[device])?.driver;
+            let driver = &self.scheduler().device(device).map(|_| &self.scheduler().engines[device])?.driver;
             if driver.device().backend() != Backend::Cuda {
                 return Err(no_streams());
             }
@@ -109,9 +109,10 @@ impl Runtime {
         owner: O,
         after: Option<Outside>,
     ) -> Result<Data<T>, Refused<O>> {
-        let (core, flow, slot) = (self.core(), self.flow().on(Place::device(device)), Slot::<O>::default());
+        let (scheduler, flow, slot) =
+            (self.scheduler(), self.flow().on(Place::device(device)), Slot::<O>::default());
         let adopt = || {
-            core.device(device)?;
+            scheduler.device(device)?;
             let len = shape.elements(size_of::<T>())?;
             let bytes = len * size_of::<T>();
             if bytes > 0 && (address == 0 || !address.is_multiple_of(align_of::<T>() as u64)) {
@@ -120,10 +121,10 @@ impl Runtime {
                     type_name::<T>()
                 )));
             }
-            let origin = flow.origin("adopt", |_| core.check_open())?;
+            let origin = flow.origin("adopt", |_| scheduler.check_open())?;
             let anchor = Anchor::new(device, 1 << device, None, Some(TypeId::of::<O>()));
-            let cell = Cell::anchored(
-                core,
+            let view = ArrayView::anchored(
+                scheduler,
                 bytes,
                 Some(Buffer::foreign(address, bytes, Arc::clone(&slot))),
                 true,
@@ -131,10 +132,10 @@ impl Runtime {
             );
             if let Some(after) = after {
                 let mut uses = Uses::default();
-                uses.push(&cell, Mode::Write);
+                uses.push(&view, Mode::Write);
                 flow.submit(origin, Job::new(uses, Work::Follow(after)))?;
             }
-            Ok(Data::new(cell, shape, len))
+            Ok(Data::new(view, shape, len))
         };
         match adopt() {
             Ok(data) => {
@@ -161,18 +162,19 @@ impl<T: Element> Data<T> {
     /// the runtime's shutdown, which refuses it.
     #[track_caller]
     pub fn give_back<O: Any + Send + Sync>(&self) -> impl Future<Output = Result<O>> + Send + use<T, O> {
-        let (cell, label) = (Arc::clone(self.cell().whole()), Label::here("give_back"));
-        let refused = move |cell: &Cell, why: &str| {
-            let message = format!("{} holds no adopted `{}`; {why}", cell.describe(), type_name::<O>());
+        let (view, label) = (Arc::clone(self.view().whole()), Label::here("give_back"));
+        let refused = move |view: &ArrayView, why: &str| {
+            let message = format!("{} holds no adopted `{}`; {why}", view.describe(), type_name::<O>());
             Error::invalid(message).in_task(label, "was refused")
         };
-        let anchor = cell.first_anchor().filter(|anchor| anchor.owner == Some(TypeId::of::<O>()));
-        let task = match cell.core.get().zip(anchor) {
-            None => Err(refused(&cell, "name the type that was adopted")),
-            Some(_) if cell.anchor().is_none() => Ok(None),
-            Some((core, anchor)) => {
-                let (flow, mut uses) = (Flow::new(core).on(Place::device(anchor.device)), Uses::default());
-                uses.push(&cell, Mode::Amend);
+        let anchor = view.first_anchor().filter(|anchor| anchor.owner == Some(TypeId::of::<O>()));
+        let task = match view.scheduler.get().zip(anchor) {
+            None => Err(refused(&view, "name the type that was adopted")),
+            Some(_) if view.anchor().is_none() => Ok(None),
+            Some((scheduler, anchor)) => {
+                let (flow, mut uses) =
+                    (Flow::new(scheduler).on(Place::device(anchor.device)), Uses::default());
+                uses.push(&view, Mode::Amend);
                 match flow.origin("give_back", |_| Ok(())) {
                     Ok(origin) => flow.submit(origin, Job::new(uses, Work::Surrender)).map(Some),
                     Err(error) => Err(error),
@@ -183,9 +185,9 @@ impl<T: Element> Data<T> {
             if let Some(task) = task? {
                 task.await?;
             }
-            let slot = cell.first_anchor().and_then(|anchor| anchor.surrendered.lock().take());
+            let slot = view.first_anchor().and_then(|anchor| anchor.surrendered.lock().take());
             let owner = slot.and_then(|slot| slot.downcast::<Slot<O>>().ok()?.lock().take());
-            owner.ok_or_else(|| refused(&cell, "it has been given back already"))
+            owner.ok_or_else(|| refused(&view, "it has been given back already"))
         }
     }
 }

@@ -63,14 +63,14 @@ impl Runtime {
     fn outside(&self, event: Arc<CudaEvent>) -> Outside {
         let handle = Event(event.cu_event() as usize);
         // SAFETY: the handle lives as long as its wrapper.
-        unsafe { Outside::new(handle, Released(Some(event), self.core().cleaner.clone())) }
+        unsafe { Outside::new(handle, Released(Some(event), self.scheduler().cleaner.clone())) }
     }
 
     /// Runs cudarc's calls, which leave their context current, and then restores this thread's.
     fn with_cudarc<T>(&self, device: usize, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (mut calls, mut result) = (Some(calls), self.core().check_process().and(Err(no_streams())));
-        if self.core().check_process().is_ok() {
-            self.core().engines[device]
+        let (mut calls, mut result) = (Some(calls), self.scheduler().check_process().and(Err(no_streams())));
+        if self.scheduler().check_process().is_ok() {
+            self.scheduler().engines[device]
                 .driver
                 .scoped(&mut || calls.take().into_iter().for_each(|calls| result = calls()));
         }
@@ -85,7 +85,7 @@ impl Runtime {
     pub fn adopt<T: Element>(&self, mut slice: CudaSlice<T>) -> Result<Data<T>, Refused<CudaSlice<T>>> {
         let stream = Arc::clone(slice.stream());
         let found = self.device_for(stream.context()).and_then(|device| {
-            if stream.context().cu_ctx() as usize != self.core().engines[device].driver.context() {
+            if stream.context().cu_ctx() as usize != self.scheduler().engines[device].driver.context() {
                 return Err(Error::new(
                     ErrorKind::Unsupported,
                     "the slice is not in its GPU's primary context; copy it there",
@@ -142,7 +142,7 @@ impl Runtime {
     ) -> impl Future<Output = Result<()>> + Send + use<> {
         let (device, event) = (self.device_for(event.context()), self.outside(event));
         let wait = device.map(|device| {
-            OutsideWait::new(Arc::clone(&self.core().engines[device].timeline), event, likeness)
+            OutsideWait::new(Arc::clone(&self.scheduler().engines[device].timeline), event, likeness)
         });
         let runtime = self.clone();
         async move {

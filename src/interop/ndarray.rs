@@ -16,14 +16,14 @@ impl<T: Element, D: Dimension> From<Array<T, D>> for Data<T> {
         let (mut elements, start) = array.into_raw_vec_and_offset();
         elements.drain(..start.unwrap_or(0));
         elements.truncate(len);
-        Self::new(Self::from(elements).cell().clone(), shape, len)
+        Self::new(Self::from(elements).view().clone(), shape, len)
     }
 }
 
 impl<T: Element, D: Dimension> From<ArrayView<'_, T, D>> for Data<T> {
     /// Copies the elements in row-major order, whatever the strides.
     fn from(view: ArrayView<'_, T, D>) -> Self {
-        Self::new(Self::from_iter(view.iter().copied()).cell().clone(), view.shape().into(), view.len())
+        Self::new(Self::from_iter(view.iter().copied()).view().clone(), view.shape().into(), view.len())
     }
 }
 

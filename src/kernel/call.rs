@@ -10,7 +10,7 @@ use crate::code::scalar::{Argument, Variable};
 use crate::code::{Kernel, words_of};
 use crate::data::{Access, Data, Element, Layout, Tile, TileMut, TileRef};
 use crate::order::Mode;
-use crate::schedule::{Cell, Explain, Use, Uses, Words};
+use crate::schedule::{ArrayView, Explain, Use, Uses, Words};
 
 /// A kernel and its arguments, ready for [`Flow::launch`](crate::Flow::launch).
 #[must_use = "a call does nothing until it is launched"]
@@ -18,7 +18,7 @@ pub struct Call<'a> {
     pub(crate) kernel: Kernel,
     pub(crate) words: Words,
     /// Borrowed, as a launch that is issued at once needs no handles of its own.
-    pub(crate) arguments: SmallVec<[Use<&'a Arc<Cell>>; 4]>,
+    pub(crate) arguments: SmallVec<[Use<&'a Arc<ArrayView>>; 4]>,
     /// What only gives order.
     pub(crate) extra: Vec<Use>,
     pub(crate) variables: Vec<Variable>,
@@ -36,11 +36,11 @@ impl Call<'_> {
     pub fn with(mut self, access: impl Access) -> Self {
         let mut uses = Uses::default();
         access.declare(&mut uses);
-        self.extra.extend(uses.0.into_iter().map(|Use { cell, mode, .. }| {
+        self.extra.extend(uses.0.into_iter().map(|Use { view, mode, .. }| {
             // The kernel cannot reach this data, so it cannot give it contents.
             let mode =
-                if mode.writes() && (cell.size > 0 || mode != Mode::Overwrite) { Mode::Write } else { mode };
-            Use::new(cell, mode, Use::UNUSED)
+                if mode.writes() && (view.size > 0 || mode != Mode::Overwrite) { Mode::Write } else { mode };
+            Use::new(view, mode, Use::UNUSED)
         }));
         self
     }
@@ -59,7 +59,7 @@ impl Call<'_> {
     }
 
     pub(crate) fn into_owned(self) -> (Kernel, Words, Uses) {
-        let owned = self.arguments.iter().map(|used| used.of(Arc::clone(used.cell)));
+        let owned = self.arguments.iter().map(|used| used.of(Arc::clone(used.view)));
         (self.kernel, self.words, Uses(owned.chain(self.extra).collect()))
     }
 }
@@ -112,7 +112,7 @@ impl<'a> Packer<'a> {
     #[inline(always)]
     pub fn data<T: Element>(&mut self, data: &'a Data<T>, mode: Mode) {
         let Call { words, arguments, .. } = &mut self.0;
-        arguments.push(Use::new(data.cell(), mode, words.len() as u32));
+        arguments.push(Use::new(data.view(), mode, words.len() as u32));
         words.push(0);
         words.push(data.len() as u64);
     }
@@ -120,7 +120,7 @@ impl<'a> Packer<'a> {
     #[inline]
     pub fn tile<T: Element>(&mut self, tile: &'a Tile<T>, mode: Mode) {
         let (Call { words, arguments, .. }, [rows, columns]) = (&mut self.0, tile.shape());
-        arguments.push(Use::new(tile.cell(), mode, words.len() as u32));
+        arguments.push(Use::new(tile.view(), mode, words.len() as u32));
         words.extend([0, rows, columns, tile.leading_dimension()].map(|word| word as u64));
     }
 

@@ -10,7 +10,7 @@ use crate::data::{Data, Element, Inputs, Tile, pair};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
-use crate::schedule::{Cell, Job, Use, Uses, Work, check_aliases};
+use crate::schedule::{ArrayView, Job, Use, Uses, Work, check_aliases};
 use crate::{Call, Grid, Module};
 
 static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/copy.ptx")));
@@ -82,25 +82,27 @@ impl Flow {
             pairs = pair(to, from)?;
             let mut uses = Vec::new();
             for (to, from) in &pairs {
-                let written = self.recorder().is_some() || from.cell.is_promised();
-                let usable = to.cell.check_owner(self.core()).and(from.cell.check_owner(self.core())).and(
-                    match written {
+                let written = self.recorder().is_some() || from.view.is_promised();
+                let usable = to
+                    .view
+                    .check_owner(self.scheduler())
+                    .and(from.view.check_owner(self.scheduler()))
+                    .and(match written {
                         true => Ok(()),
                         false => Err(Error::new(ErrorKind::NoContents, "it has no contents; write it first")),
-                    },
-                );
+                    });
                 usable.map_err(|error| error.context(format!("cannot copy {}", from.describe())))?;
-                uses.extend([Use::new(from.cell, Mode::Read, 0), Use::new(to.cell, Mode::Overwrite, 0)]);
+                uses.extend([Use::new(from.view, Mode::Read, 0), Use::new(to.view, Mode::Overwrite, 0)]);
             }
             check_aliases(&uses)
         })?;
         if let [(to, from)] = &pairs[..] {
-            return self.copy_cell(from.cell, to.cell);
+            return self.copy_view(from.view, to.view);
         }
         let (whole, mut copied) = (self.reserve_now(origin, pairs.len() + 1)?, Uses::default());
         for (to, from) in &pairs {
-            whole.copy_cell(from.cell, to.cell)?;
-            copied.push(to.cell, Mode::Read);
+            whole.copy_view(from.view, to.view)?;
+            copied.push(to.view, Mode::Read);
         }
         whole.submit(origin, Job::new(copied, Work::Nothing))
     }
@@ -129,7 +131,7 @@ impl Flow {
             }
             check_offset(offset.__cutask_resolve().0, whole[axis] - part[axis])
         })?;
-        let (source, target) = (Data::bytes_of(from.cell()), Data::bytes_of(to.cell()));
+        let (source, target) = (Data::bytes_of(from.view()), Data::bytes_of(to.view()));
         // The axes of empty data can multiply to anything, and nothing is copied then.
         let product = |axes: &[usize]| if from.is_empty() { 0 } else { axes.iter().product() };
         let step = product(&whole[axis + 1..]) * size_of::<T>();
@@ -153,12 +155,12 @@ impl Flow {
         let (from, to) = (from.as_bytes(), to.as_bytes());
         let (pieces, pitches) =
             (Pieces::new(to.shape()[0], to.shape()[1]), from.leading_dimension() | to.leading_dimension());
-        let grid = pieces.grid(from.cell().region.start | to.cell().region.start | pitches, COPY_BATCHES);
+        let grid = pieces.grid(from.view().region.start | to.view().region.start | pitches, COPY_BATCHES);
         self.launch(copy_tile(pieces, &from, &to), grid)
     }
 
     #[track_caller]
-    pub(crate) fn copy_cell(&self, from: &Arc<Cell>, to: &Arc<Cell>) -> Result<Task> {
+    pub(crate) fn copy_view(&self, from: &Arc<ArrayView>, to: &Arc<ArrayView>) -> Result<Task> {
         let (from, to) = (Data::bytes_of(from), Data::bytes_of(to));
         let rows = Rows { count: 1, width: from.len().min(to.len()), ..Rows::default() };
         // SAFETY: the row is no longer than either array.

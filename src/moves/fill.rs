@@ -10,7 +10,7 @@ use crate::data::{Data, Element};
 use crate::error::Result;
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
-use crate::schedule::{Cell, Use};
+use crate::schedule::{ArrayView, Use};
 use crate::{Call, Module};
 
 const NEAR_WORDS: usize = 16;
@@ -73,7 +73,7 @@ impl Value {
     /// Completes a call whose last argument is the pattern.
     pub fn attach<'a>(&'a self, call: &mut Call<'a>) {
         let slot = call.words.len() - (size_of::<Pattern>() - offset_of!(Pattern, far)) / 8;
-        call.arguments.extend(self.far.iter().map(|far| Use::new(far.cell(), Mode::Read, slot as u32)));
+        call.arguments.extend(self.far.iter().map(|far| Use::new(far.view(), Mode::Read, slot as u32)));
     }
 }
 
@@ -98,17 +98,17 @@ impl Flow {
     /// ```
     #[track_caller]
     pub fn fill<T: Element>(&self, data: &Data<T>, value: T) -> Result<Task> {
-        self.fill_cell(data.cell(), bytemuck::bytes_of(&value))
+        self.fill_view(data.view(), bytemuck::bytes_of(&value))
     }
 
     #[track_caller]
-    pub(crate) fn zero_cell(&self, cell: &Arc<Cell>) -> Result<Task> {
-        self.fill_cell(cell, &[0])
+    pub(crate) fn zero_view(&self, view: &Arc<ArrayView>) -> Result<Task> {
+        self.fill_view(view, &[0])
     }
 
     #[track_caller]
-    fn fill_cell(&self, cell: &Arc<Cell>, element: &[u8]) -> Result<Task> {
-        let (to, value) = (Data::bytes_of(cell), Value::new(element));
+    fn fill_view(&self, view: &Arc<ArrayView>, element: &[u8]) -> Result<Task> {
+        let (to, value) = (Data::bytes_of(view), Value::new(element));
         let mut call = fill(&to, value.pattern);
         value.attach(&mut call);
         self.launch(call, Pieces::new(1, to.len()).grid(0, FILL_BATCHES))

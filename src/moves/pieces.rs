@@ -60,7 +60,7 @@ impl Pieces {
             false => (width, size * aligned),
         };
         let blocks = (self.count * span).div_ceil(THREADS * batch).min(1 << 30);
-        Grid::new(blocks, THREADS).brief(blocks == 1)
+        Grid::new(blocks, THREADS).tiny(blocks == 1)
     }
 }
 

@@ -134,9 +134,9 @@ impl Flow {
         }
         // An input that is the output keeps its null address, by which the kernel knows it.
         let mut arguments: SmallVec<_> =
-            inputs.iter().copied().filter(|input| !input.cell.is(out.cell())).collect();
+            inputs.iter().copied().filter(|input| !input.view.is(out.view())).collect();
         let mode = if arguments.len() < inputs.len() { Mode::Write } else { Mode::Overwrite };
-        arguments.push(Use::new(out.cell(), mode, words.len() as u32));
+        arguments.push(Use::new(out.view(), mode, words.len() as u32));
         words.extend([0, out.len() as u64]);
         let grid = Grid::new(out.len().div_ceil(function.tile), THREADS);
         self.launch(Call { kernel, words, arguments, extra, variables, check }, grid)

@@ -6,7 +6,7 @@ use crate::data::Data;
 use crate::error::{Error, Result};
 use crate::flow::Flow;
 use crate::order::Mode;
-use crate::schedule::{Cell, Use, check_aliases, no_contents};
+use crate::schedule::{ArrayView, Use, check_aliases, no_contents};
 
 pub(super) fn check_shapes(names: [&str; 2], shapes: [&[usize]; 2]) -> Result<()> {
     let ([one, other], [ours, theirs]) = (names, shapes);
@@ -28,15 +28,15 @@ pub(super) fn check_single(name: &str, len: usize) -> Result<()> {
 impl Flow {
     /// Fails if a task with these uses would be refused.
     pub(super) fn check_operands(&self, operands: &[(&Data<u8>, Mode)]) -> Result<()> {
-        operands.iter().try_for_each(|(data, mode)| self.check_use(data.cell(), *mode))?;
+        operands.iter().try_for_each(|(data, mode)| self.check_use(data.view(), *mode))?;
         let uses: SmallVec<[_; 3]> =
-            operands.iter().map(|(data, mode)| Use::new(data.cell(), *mode, 0)).collect();
+            operands.iter().map(|(data, mode)| Use::new(data.view(), *mode, 0)).collect();
         check_aliases(&uses)
     }
 
-    pub(super) fn check_use(&self, cell: &Cell, mode: Mode) -> Result<()> {
-        cell.check_owner(self.core())?;
-        let blank = mode.reads() && self.recorder().is_none() && !cell.is_promised();
-        if blank { Err(no_contents(cell)) } else { Ok(()) }
+    pub(super) fn check_use(&self, view: &ArrayView, mode: Mode) -> Result<()> {
+        view.check_owner(self.scheduler())?;
+        let blank = mode.reads() && self.recorder().is_none() && !view.is_promised();
+        if blank { Err(no_contents(view)) } else { Ok(()) }
     }
 }

@@ -121,7 +121,7 @@ impl Flow {
         inputs: [&Data<T>; 2],
         result: &Data<R>,
     ) -> Result<Task> {
-        let ([x, y], out) = (inputs.map(|input| Data::bytes_of(input.cell())), Data::bytes_of(result.cell()));
+        let ([x, y], out) = (inputs.map(|input| Data::bytes_of(input.view())), Data::bytes_of(result.view()));
         let origin = self.origin(kind, |_| {
             check_shapes(["x", "y"], inputs.map(Data::shape))?;
             check_single("out", result.len())?;

@@ -73,8 +73,8 @@ impl Flow {
         x: &Data<T>,
         out: &Data<T>,
     ) -> Result<Task> {
-        let (from, to) = (Data::bytes_of(x.cell()), Data::bytes_of(out.cell()));
-        let in_place = x.cell().is(out.cell());
+        let (from, to) = (Data::bytes_of(x.view()), Data::bytes_of(out.view()));
+        let in_place = x.view().is(out.view());
         let origin = self.origin(kind, |_| {
             check_shapes(["x", "out"], [x.shape(), out.shape()])?;
             match in_place {
@@ -87,7 +87,7 @@ impl Flow {
         let whole = self.reserve_now(origin, 2)?.named(origin.label.name);
         if !tree.is_empty() {
             // Not `Data::zeros`, which a launch of someone else's capture would not put back.
-            whole.zero_cell(tree.cell())?;
+            whole.zero_view(tree.view())?;
         }
         let (element, exclusive, grid) = (type_of::<T>(), u32::from(exclusive), Grid::new(tiles, THREADS));
         match in_place {

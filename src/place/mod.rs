@@ -8,7 +8,7 @@ pub use grid::{PlaceGrid, Position};
 
 use crate::error::{Error, Result};
 use crate::order::Site;
-use crate::schedule::{Core, Spot};
+use crate::schedule::{Scheduler, Target};
 
 /// Where a task runs, or where data lies. The default is the runtime's first device.
 ///
@@ -82,38 +82,38 @@ impl Place {
         }
     }
 
-    pub(crate) fn of_engine(core: &Core, engine: usize) -> Self {
-        match core.engines[engine].device {
+    pub(crate) fn of_engine(scheduler: &Scheduler, engine: usize) -> Self {
+        match scheduler.engines[engine].device {
             device if device == engine => Self::device(device),
-            device => Self { kind: Kind::Context { runtime: core.id, engine, device }, data: None },
+            device => Self { kind: Kind::Context { runtime: scheduler.id, engine, device }, data: None },
         }
     }
 
     /// What it is in this runtime. Any device is the first for now.
-    pub(crate) fn spot(&self, core: &Core) -> Result<Spot> {
+    pub(crate) fn target(&self, scheduler: &Scheduler) -> Result<Target> {
         let (engine, device) = match self.kind {
-            Kind::Device(index) if core.settings.fallback && index >= core.devices.len() => {
-                core.device(index).inspect_err(|absent| core.note_fallback(absent)).ok();
-                return Self::host().spot(core);
+            Kind::Device(index) if scheduler.settings.fallback && index >= scheduler.devices.len() => {
+                scheduler.device(index).inspect_err(|absent| scheduler.note_fallback(absent)).ok();
+                return Self::host().target(scheduler);
             }
             Kind::Any | Kind::Host => (0, 0),
-            Kind::Device(index) => core.device(index).map(|_| (index, index))?,
-            Kind::Context { runtime, engine, device } if runtime == core.id => (engine, device),
+            Kind::Device(index) => scheduler.device(index).map(|_| (index, index))?,
+            Kind::Context { runtime, engine, device } if runtime == scheduler.id => (engine, device),
             Kind::Context { .. } => {
                 return Err(Error::invalid("the place belongs to another runtime; make one on this runtime"));
             }
         };
         if let Some(Site::Device(index)) = self.data {
-            core.device(index)?;
+            scheduler.device(index)?;
         }
-        Ok(Spot { engine, device, on_host: self.kind == Kind::Host, data: self.data.map(Into::into) })
+        Ok(Target { engine, device, on_host: self.kind == Kind::Host, data: self.data.map(Into::into) })
     }
 
     /// Like [`spot`](Self::spot), for what needs one definite place.
-    pub(crate) fn definite(&self, core: &Core) -> Result<Spot> {
+    pub(crate) fn definite(&self, scheduler: &Scheduler) -> Result<Target> {
         match self.kind {
             Kind::Any => Err(Error::invalid("`Place::any` is chosen for each task; name a place here")),
-            _ => self.spot(core),
+            _ => self.target(scheduler),
         }
     }
 }

@@ -25,7 +25,7 @@ thread_local! {
 type Events = SmallVec<[Event; 8]>;
 
 /// What decides the choice of a lane.
-pub(crate) struct Request<'a> {
+pub(crate) struct LaneRequest<'a> {
     pub class: Class,
     /// What the work comes after.
     pub waits: &'a Tickets,
@@ -33,14 +33,14 @@ pub(crate) struct Request<'a> {
     pub home: Option<Ticket>,
     pub label: Option<Label>,
     /// Whether the work may use reserved lanes.
-    pub senior: bool,
+    pub on_dispatcher: bool,
 }
 
 /// There is no room now. The number is the device's lane to wait for.
 pub(crate) struct Full(pub usize);
 
 /// The right to put one piece of work on a lane.
-pub(crate) struct Claim<'a> {
+pub(crate) struct LaneGuard<'a> {
     timeline: &'a Arc<Timeline>,
     lane: &'a Lane,
     tail: MutexGuard<'a, Tail>,
@@ -49,7 +49,7 @@ pub(crate) struct Claim<'a> {
 impl Timeline {
     /// Picks the lane on which the work waits least for what it does not depend on.
     #[inline]
-    pub fn claim(self: &Arc<Self>, request: &Request<'_>) -> Result<Claim<'_>, Full> {
+    pub fn claim(self: &Arc<Self>, request: &LaneRequest<'_>) -> Result<LaneGuard<'_>, Full> {
         let range = request.class.lanes();
         let first = self.lanes[range.start].number;
         let pool = &self.lanes[range];
@@ -79,10 +79,10 @@ impl Timeline {
 
     /// For work that is over in about the time of its launch, and has nothing to wait for. Behind more of its kind
     /// it starts as soon as anywhere, and the driver need not be asked for an idle lane.
-    pub fn claim_brief(self: &Arc<Self>, request: &Request<'_>) -> Result<Claim<'_>, Full> {
+    pub fn claim_tiny(self: &Arc<Self>, request: &LaneRequest<'_>) -> Result<LaneGuard<'_>, Full> {
         let pool = &self.lanes[request.class.lanes()];
         let is_brisk =
-            |claim: &Claim<'_>| claim.lane.in_flight() == 0 || claim.tail.brisk == claim.lane.issued();
+            |claim: &LaneGuard<'_>| claim.lane.in_flight() == 0 || claim.tail.brisk == claim.lane.issued();
         let last =
             pool.get(RECENT.get()[1].wrapping_sub(pool[0].number)).filter(|lane| self.admits(lane, request));
         let again = last.and_then(|lane| self.confirm(lane, lane.tail.try_lock()?)).filter(is_brisk);
@@ -97,8 +97,8 @@ impl Timeline {
     fn claim_unrelated<'a>(
         self: &'a Arc<Self>,
         pool: &'a [Lane],
-        request: &Request<'_>,
-    ) -> Result<Claim<'a>, Full> {
+        request: &LaneRequest<'_>,
+    ) -> Result<LaneGuard<'a>, Full> {
         // Otherwise the oldest lane is better: each chain then comes to rest on a lane of its own.
         let familiar = wait::is_crowded().then(|| self.claim_familiar(pool, request)).flatten();
         let claim = familiar.map_or_else(|| self.claim_any(pool, request), Ok)?;
@@ -113,7 +113,11 @@ impl Timeline {
     }
 
     /// A free lane that this thread used lately, whose driver state is still in this core's cache.
-    fn claim_familiar<'a>(self: &'a Arc<Self>, pool: &'a [Lane], request: &Request<'_>) -> Option<Claim<'a>> {
+    fn claim_familiar<'a>(
+        self: &'a Arc<Self>,
+        pool: &'a [Lane],
+        request: &LaneRequest<'_>,
+    ) -> Option<LaneGuard<'a>> {
         let recent =
             RECENT.get().into_iter().filter_map(|number| pool.get(number.wrapping_sub(pool[0].number)));
         recent.filter(|lane| self.admits(lane, request)).find_map(|lane| {
@@ -135,8 +139,8 @@ impl Timeline {
     fn claim_any<'a>(
         self: &'a Arc<Self>,
         pool: &'a [Lane],
-        request: &Request<'_>,
-    ) -> Result<Claim<'a>, Full> {
+        request: &LaneRequest<'_>,
+    ) -> Result<LaneGuard<'a>, Full> {
         let mut by_age: SmallVec<[(u64, &Lane); 8]> =
             pool.iter().map(|lane| (lane.used.load(Ordering::Relaxed), lane)).collect();
         by_age.sort_unstable_by_key(|&(used, _)| used);
@@ -158,23 +162,23 @@ impl Timeline {
     }
 
     #[inline]
-    fn admits(&self, lane: &Lane, request: &Request<'_>) -> bool {
+    fn admits(&self, lane: &Lane, request: &LaneRequest<'_>) -> bool {
         if lane.in_flight() >= DEPTH {
             // A fault leaves the lane full, and the dispatcher then fails the task.
             let _ = self.refresh(lane);
         }
-        lane.in_flight() < DEPTH && (request.senior || !lane.reserved.load(Ordering::Relaxed))
+        lane.in_flight() < DEPTH && (request.on_dispatcher || !lane.reserved.load(Ordering::Relaxed))
     }
 
     /// Checks again, under the lock, what other threads may have changed.
     #[inline]
-    fn confirm<'a>(self: &'a Arc<Self>, lane: &'a Lane, tail: MutexGuard<'a, Tail>) -> Option<Claim<'a>> {
+    fn confirm<'a>(self: &'a Arc<Self>, lane: &'a Lane, tail: MutexGuard<'a, Tail>) -> Option<LaneGuard<'a>> {
         let free = lane.in_flight() < DEPTH && !lane.lent.load(Ordering::Acquire);
-        free.then_some(Claim { timeline: self, lane, tail })
+        free.then_some(LaneGuard { timeline: self, lane, tail })
     }
 }
 
-impl Claim<'_> {
+impl LaneGuard<'_> {
     pub fn stream(&self) -> Stream {
         self.lane.stream
     }
@@ -334,6 +338,6 @@ impl Loan {
         let lane = &self.timeline.lanes[self.lane];
         let tail = lane.tail.lock();
         lane.lent.store(false, Ordering::Release);
-        Claim { timeline: &self.timeline, lane, tail }.commit(label)
+        LaneGuard { timeline: &self.timeline, lane, tail }.commit(label)
     }
 }

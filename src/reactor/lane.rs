@@ -179,7 +179,7 @@ impl Lane {
         Event(self.events[Self::slot(sequence)].load(Ordering::Acquire))
     }
 
-    /// Sequentially consistent, like the store in `Claim::commit`, against the reactor's `idle`.
+    /// Sequentially consistent, like the store in `LaneGuard::commit`, against the reactor's `idle`.
     #[inline]
     pub fn issued(&self) -> u64 {
         self.issued.load(Ordering::SeqCst)

@@ -1,7 +1,7 @@
 //! Streams, the completions of their work, and the thread that watches them.
 //!
 //! Each device has a [`Timeline`]: a pool of lanes, each a stream with a ring of events. Work is
-//! put on a lane through a [`Claim`], which ends in a [`Ticket`]. The device's reactor thread
+//! put on a lane through a [`LaneGuard`], which ends in a [`Ticket`]. The device's reactor thread
 //! queries events and wakes whoever waits for a ticket.
 
 mod claim;
@@ -15,7 +15,7 @@ mod wait;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-pub(crate) use claim::{Claim, Full, Loan, Request};
+pub(crate) use claim::{Full, LaneGuard, LaneRequest, Loan};
 pub(crate) use lane::{Class, LANES};
 pub(crate) use outside::{Outside, OutsideWait};
 pub use thread::Waiting;

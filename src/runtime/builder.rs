@@ -15,7 +15,7 @@ use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::probe::Probe;
 use crate::reactor::Waiting;
-use crate::schedule::{Core, Settings};
+use crate::schedule::{Scheduler, Settings};
 use crate::threads::Cleaner;
 
 const MAX_DEVICES: usize = 64;
@@ -212,13 +212,13 @@ impl Builder {
         self.settings.built_on = Handle::try_current().ok();
         let cleaner = Cleaner::start()?;
         let started = cleaner.clone().ask(move || self.start(cleaner)).await;
-        let core =
+        let scheduler =
             started.map_err(|_| Error::new(ErrorKind::Unavailable, "starting the runtime panicked"))??;
-        Ok(Runtime { core })
+        Ok(Runtime { scheduler })
     }
 
     /// Blocks.
-    fn start(mut self, cleaner: Cleaner) -> Result<Arc<Core>> {
+    fn start(mut self, cleaner: Cleaner) -> Result<Arc<Scheduler>> {
         let forced = self.backend.map_or_else(forced_by_environment, |backend| Ok(Some(backend)))?;
         let mut absent = None;
         let drivers = match forced {
@@ -241,8 +241,8 @@ impl Builder {
         };
         #[cfg(test)]
         let drivers = spy::apply(self.wrap, drivers);
-        Core::start(drivers, self.settings, cleaner)
-            .inspect(|core| absent.iter().for_each(|why| core.note_fallback(why)))
+        Scheduler::start(drivers, self.settings, cleaner)
+            .inspect(|scheduler| absent.iter().for_each(|why| scheduler.note_fallback(why)))
     }
 
     fn open_host(&mut self) -> Result<Vec<Arc<dyn Driver>>> {

@@ -9,7 +9,7 @@ use crate::memory::Buffer;
 use crate::order::Site;
 use crate::partition::{Partition, Placement};
 use crate::place::PlaceGrid;
-use crate::schedule::{Anchor, Cell, Core};
+use crate::schedule::{Anchor, ArrayView, Scheduler};
 use crate::shape::Shape;
 
 impl Runtime {
@@ -21,7 +21,7 @@ impl Runtime {
         grid: &PlaceGrid,
         partition: &Partition,
     ) -> Result<Placement> {
-        evaluate(self.core(), shape.into().axes(), size_of::<T>(), grid, partition)
+        evaluate(self.scheduler(), shape.into().axes(), size_of::<T>(), grid, partition)
     }
 
     /// Zeroed data in one address range, each block of which lies in the memory of the place that owns most
@@ -35,11 +35,11 @@ impl Runtime {
         partition: &Partition,
     ) -> Result<Data<T>> {
         let (shape, grid, partition) = (shape.into(), grid.clone(), partition.clone());
-        self.core().check_open()?;
+        self.scheduler().check_open()?;
         let len = shape.elements(size_of::<T>())?;
-        let made = self.core().on_worker(move |core| {
-            let placement = evaluate(core, shape.axes(), size_of::<T>(), &grid, &partition)?;
-            Ok(Data::new(allocate(core, len * size_of::<T>(), &grid, placement)?, shape, len))
+        let made = self.scheduler().on_worker(move |scheduler| {
+            let placement = evaluate(scheduler, shape.axes(), size_of::<T>(), &grid, &partition)?;
+            Ok(Data::new(allocate(scheduler, len * size_of::<T>(), &grid, placement)?, shape, len))
         });
         made.await
     }
@@ -48,14 +48,14 @@ impl Runtime {
 impl<T> Data<T> {
     /// Where the blocks of the whole array lie, if it is [composite](Runtime::composite).
     pub fn placement(&self) -> Option<&Placement> {
-        self.cell().anchor()?.placement.as_ref()
+        self.view().anchor()?.placement.as_ref()
     }
 }
 
 /// The memory of each position.
-fn sites(core: &Core, grid: &PlaceGrid) -> Result<Vec<Site>> {
-    let spots = grid.places().iter().map(|place| place.definite(core));
-    spots.map(|spot| spot.map(|spot| spot.data.map_or(spot.site(), Into::into))).collect()
+fn sites(scheduler: &Scheduler, grid: &PlaceGrid) -> Result<Vec<Site>> {
+    let spots = grid.places().iter().map(|place| place.definite(scheduler));
+    spots.map(|target| target.map(|target| target.data.map_or(target.site(), Into::into))).collect()
 }
 
 fn devices(sites: &[Site]) -> impl Iterator<Item = usize> + Clone {
@@ -63,34 +63,39 @@ fn devices(sites: &[Site]) -> impl Iterator<Item = usize> + Clone {
 }
 
 fn evaluate(
-    core: &Core,
+    scheduler: &Scheduler,
     shape: &[usize],
     size: usize,
     grid: &PlaceGrid,
     partition: &Partition,
 ) -> Result<Placement> {
-    let sites = sites(core, grid)?;
+    let sites = sites(scheduler, grid)?;
     let mut granularity = 0;
     for device in devices(&sites).chain(devices(&sites).next().is_none().then_some(0)) {
-        granularity = core.engines[device].driver.granularity()?.max(granularity);
+        granularity = scheduler.engines[device].driver.granularity()?.max(granularity);
     }
     partition.evaluate(shape, grid.shape(), size, granularity)
 }
 
 /// Blocks.
-fn allocate(core: &Arc<Core>, bytes: usize, grid: &PlaceGrid, placement: Placement) -> Result<Arc<Cell>> {
+fn allocate(
+    scheduler: &Arc<Scheduler>,
+    bytes: usize,
+    grid: &PlaceGrid,
+    placement: Placement,
+) -> Result<Arc<ArrayView>> {
     if placement.is_replicated() {
         return Err(Error::invalid(
             "replicated data cannot be one address range; freeze ordinary data, which is copied to each device that reads it",
         ));
     }
-    let sites = sites(core, grid)?;
-    let reach =
-        devices(&sites).fold(u64::MAX >> (64 - core.devices.len()), |reach, owner| reach & core.reach[owner]);
+    let sites = sites(scheduler, grid)?;
+    let reach = devices(&sites)
+        .fold(u64::MAX >> (64 - scheduler.devices.len()), |reach, owner| reach & scheduler.reach[owner]);
     if let Some(apart) = devices(&sites).find(|device| reach & 1 << device == 0) {
         let message = format!(
             "{} cannot reach the memory of the grid's other devices; use ordinary data",
-            core.devices[apart]
+            scheduler.devices[apart]
         );
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
@@ -104,18 +109,24 @@ fn allocate(core: &Arc<Core>, bytes: usize, grid: &PlaceGrid, placement: Placeme
         }
     }
     for (site, bytes) in totals {
-        charges.push(core.charge(site, bytes)?);
+        charges.push(scheduler.charge(site, bytes)?);
     }
-    let ordinal = |device: usize| core.devices[device].ordinal();
+    let ordinal = |device: usize| scheduler.devices[device].ordinal();
     let runs: Vec<_> = placement
         .runs()
         .map(|run| (sites[run.position()].device().map(ordinal), run.bytes().len()))
         .collect();
     let users: Vec<_> =
-        (0..core.devices.len()).filter(|device| reach & 1 << device != 0).map(ordinal).collect();
+        (0..scheduler.devices.len()).filter(|device| reach & 1 << device != 0).map(ordinal).collect();
     let buffer = (bytes > 0)
-        .then(|| Buffer::mapped(&core.engines[device].driver, &runs, &users, charges))
+        .then(|| Buffer::mapped(&scheduler.engines[device].driver, &runs, &users, charges))
         .transpose()?;
-    buffer.iter().try_for_each(|buffer| core.engines[device].memory.scrub(buffer.address(), bytes))?;
-    Ok(Cell::anchored(core, bytes, buffer, false, Anchor::new(device, reach, Some(placement), None)))
+    buffer.iter().try_for_each(|buffer| scheduler.engines[device].memory.scrub(buffer.address(), bytes))?;
+    Ok(ArrayView::anchored(
+        scheduler,
+        bytes,
+        buffer,
+        false,
+        Anchor::new(device, reach, Some(placement), None),
+    ))
 }

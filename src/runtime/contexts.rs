@@ -36,18 +36,19 @@ impl Runtime {
     ///
     /// On the CPU backend each place has streams of its own, and nothing is reserved.
     pub async fn split(&self, device: usize, groups: usize, processors: u32) -> Result<Split> {
-        let core = self.core();
-        let driver = Arc::clone(&core.device(device).map(|_| &core.engines[device])?.driver);
+        let scheduler = self.scheduler();
+        let driver = Arc::clone(&scheduler.device(device).map(|_| &scheduler.engines[device])?.driver);
         if !(1..=MAX_GROUPS).contains(&groups) || processors == 0 {
             return Err(Error::invalid(format!(
                 "a device cannot be split into {groups} groups of {processors} processors; ask for 1 to {MAX_GROUPS} groups of at least one"
             )));
         }
-        let engines = core.on_worker(move |core| {
-            core.add_engines(device, Purpose::Split(groups, processors), || driver.split(groups, processors))
+        let engines = scheduler.on_worker(move |scheduler| {
+            scheduler
+                .add_engines(device, Purpose::Split(groups, processors), || driver.split(groups, processors))
         });
         Ok(Split {
-            places: engines.await?.into_iter().map(|engine| Place::of_engine(core, engine)).collect(),
+            places: engines.await?.into_iter().map(|engine| Place::of_engine(scheduler, engine)).collect(),
             groups,
         })
     }
@@ -63,17 +64,17 @@ impl Runtime {
         device: usize,
         context: *mut c_void,
     ) -> impl Future<Output = Result<Place>> + Send + use<> {
-        let (core, context) = (Arc::clone(self.core()), context as usize);
+        let (scheduler, context) = (Arc::clone(self.scheduler()), context as usize);
         async move {
-            core.device(device)?;
-            let adopted = core.on_worker(move |core| {
+            scheduler.device(device)?;
+            let adopted = scheduler.on_worker(move |scheduler| {
                 // SAFETY: by the caller's promise.
-                let (id, driver) = unsafe { core.engines[device].driver.adopt(context) }?;
+                let (id, driver) = unsafe { scheduler.engines[device].driver.adopt(context) }?;
                 driver.map_or(Ok(vec![device]), |driver| {
-                    core.add_engines(device, Purpose::Foreign(id), || Ok(vec![driver]))
+                    scheduler.add_engines(device, Purpose::Foreign(id), || Ok(vec![driver]))
                 })
             });
-            Ok(Place::of_engine(&core, adopted.await?[0]))
+            Ok(Place::of_engine(&scheduler, adopted.await?[0]))
         }
     }
 }

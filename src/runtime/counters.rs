@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use crate::schedule::Core;
+use crate::schedule::Scheduler;
 
 /// A runtime's load at one moment, for metrics, from [`Runtime::counters`](super::Runtime::counters). Reading
 /// it makes no driver call.
@@ -14,11 +14,14 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub(super) fn of(core: &Core) -> Self {
+    pub(super) fn of(scheduler: &Scheduler) -> Self {
         Self {
-            in_flight: core.all_engines().map(|engine| engine.timeline.in_flight()).sum(),
-            held: core.all_engines().map(|engine| engine.held()).sum(),
-            failed: core.all_engines().map(|engine| engine.counters.failed.load(Ordering::Relaxed)).sum(),
+            in_flight: scheduler.all_engines().map(|engine| engine.timeline.in_flight()).sum(),
+            held: scheduler.all_engines().map(|engine| engine.held()).sum(),
+            failed: scheduler
+                .all_engines()
+                .map(|engine| engine.counters.failed.load(Ordering::Relaxed))
+                .sum(),
         }
     }
 

@@ -13,12 +13,12 @@ use crate::error::Result;
 use crate::memory::Buffer;
 use crate::order::Tickets;
 use crate::place::Place;
-use crate::schedule::{Core, Spot};
+use crate::schedule::{Scheduler, Target};
 use crate::shape::Shape;
 
 thread_local! {
     /// What is on the driver's stack of contexts, kept alive whatever order the guards are dropped in.
-    static ENTERED: RefCell<Vec<(Arc<Core>, Spot)>> = const { RefCell::new(Vec::new()) };
+    static ENTERED: RefCell<Vec<(Arc<Scheduler>, Target)>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Keeps a place's context current on this thread, from [`Runtime::enter`]. Dropping it restores the
@@ -34,7 +34,7 @@ pub struct Entered {
 pub struct PooledStream {
     stream: Option<Stream>,
     engine: usize,
-    core: Arc<Core>,
+    scheduler: Arc<Scheduler>,
 }
 
 /// Memory of a place, from [`Runtime::allocate`]. It counts towards the budget and is never evicted. No work
@@ -42,26 +42,27 @@ pub struct PooledStream {
 pub struct Allocation {
     buffer: Option<Buffer>,
     bytes: usize,
-    core: Arc<Core>,
+    scheduler: Arc<Scheduler>,
 }
 
 impl Runtime {
     /// What runs a place's tasks. For a green context, its processors are the context's.
     pub fn device_of(&self, place: &Place) -> Result<&Device> {
-        place.definite(self.core()).map(|spot| self.core().device_at(spot))
+        place.definite(self.scheduler()).map(|target| self.scheduler().device_at(target))
     }
 
     /// Makes the place's CUDA context current on this thread, for calls of your own. On the CPU it does nothing.
     pub fn enter(&self, place: &Place) -> Result<Entered> {
-        let (core, spot) = (self.core(), place.definite(self.core())?);
+        let (scheduler, target) = (self.scheduler(), place.definite(self.scheduler())?);
         let mut context = None;
-        if core.device_at(spot).backend() == Backend::Cuda {
-            let driver = &core.engines[spot.engine].driver;
+        if scheduler.device_at(target).backend() == Backend::Cuda {
+            let driver = &scheduler.engines[target.engine].driver;
             driver.push()?;
             context = Some(driver.context() as *mut c_void);
             // A thread that is ending has no list, and then the runtime is never released.
-            if ENTERED.try_with(|entered| entered.borrow_mut().push((Arc::clone(core), spot))).is_err() {
-                std::mem::forget(Arc::clone(core));
+            if ENTERED.try_with(|entered| entered.borrow_mut().push((Arc::clone(scheduler), target))).is_err()
+            {
+                std::mem::forget(Arc::clone(scheduler));
             }
         }
         Ok(Entered { context, thread: PhantomData })
@@ -69,23 +70,25 @@ impl Runtime {
 
     /// Takes a stream from the place's pool. Tasks do not use it.
     pub fn stream(&self, place: &Place) -> Result<PooledStream> {
-        let (core, spot) = (self.core(), place.definite(self.core())?);
-        core.check_open()?;
-        let on_gpu = core.device_at(spot).backend() == Backend::Cuda;
-        let stream = on_gpu.then(|| core.engines[spot.engine].timeline.take_spare()).transpose()?;
-        Ok(PooledStream { stream, engine: spot.engine, core: Arc::clone(core) })
+        let (scheduler, target) = (self.scheduler(), place.definite(self.scheduler())?);
+        scheduler.check_open()?;
+        let on_gpu = scheduler.device_at(target).backend() == Backend::Cuda;
+        let stream = on_gpu.then(|| scheduler.engines[target.engine].timeline.take_spare()).transpose()?;
+        Ok(PooledStream { stream, engine: target.engine, scheduler: Arc::clone(scheduler) })
     }
 
     /// Memory with unspecified contents at the place's [data place](Place::data_place). The host's is pinned.
     pub async fn allocate(&self, place: &Place, bytes: usize) -> Result<Allocation> {
-        let (core, spot) = (self.core(), place.definite(self.core())?);
-        core.check_open()?;
+        let (scheduler, target) = (self.scheduler(), place.definite(self.scheduler())?);
+        scheduler.check_open()?;
         Shape::from(bytes).elements(1)?;
-        let site = spot.data.map_or(spot.site(), Into::into);
-        let buffer = core
-            .on_worker(move |core| core.allocate(site, bytes).map(|buffer| (buffer, Arc::clone(core))))
+        let site = target.data.map_or(target.site(), Into::into);
+        let buffer = scheduler
+            .on_worker(move |scheduler| {
+                scheduler.allocate(site, bytes).map(|buffer| (buffer, Arc::clone(scheduler)))
+            })
             .await?;
-        Ok(Allocation { buffer: Some(buffer.0), bytes, core: buffer.1 })
+        Ok(Allocation { buffer: Some(buffer.0), bytes, scheduler: buffer.1 })
     }
 }
 
@@ -99,8 +102,8 @@ impl Entered {
 impl Drop for Entered {
     fn drop(&mut self) {
         let top = ENTERED.try_with(|entered| entered.borrow_mut().pop_if(|_| self.context.is_some()));
-        if let Ok(Some((core, spot))) = top {
-            core.engines[spot.engine].driver.pop();
+        if let Ok(Some((scheduler, target))) = top {
+            scheduler.engines[target.engine].driver.pop();
         }
     }
 }
@@ -115,7 +118,7 @@ impl PooledStream {
 impl Drop for PooledStream {
     fn drop(&mut self) {
         if let Some(stream) = self.stream.filter(|_| !crate::exit::forked()) {
-            self.core.engines[self.engine].timeline.give_spare(stream);
+            self.scheduler.engines[self.engine].timeline.give_spare(stream);
         }
     }
 }
@@ -136,7 +139,7 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         match self.buffer.take() {
             buffer if crate::exit::forked() => std::mem::forget(buffer),
-            buffer => self.core.retire(Tickets::default(), buffer, true),
+            buffer => self.scheduler.retire(Tickets::default(), buffer, true),
         }
     }
 }

@@ -20,8 +20,8 @@ impl Runtime {
     /// The future does not keep the runtime alive. A fault of other code in the same context is found when the
     /// runtime next uses the device.
     pub fn device_failure(&self, index: usize) -> impl Future<Output = Error> + Send + use<> {
-        let usable = self.core.check_process().and_then(|()| self.core.device(index));
-        let watching = usable.map(|_| self.core.engines[index].aftermath.failure.subscribe());
+        let usable = self.scheduler.check_process().and_then(|()| self.scheduler.device(index));
+        let watching = usable.map(|_| self.scheduler.engines[index].aftermath.failure.subscribe());
         async move {
             match watching {
                 Ok(mut failure) => failure
@@ -47,7 +47,7 @@ impl Runtime {
     /// Like [`shutdown`](Self::shutdown), but at the deadline it stops every task that is on the host, and
     /// returns a [`Timeout`](ErrorKind::Timeout) that names what was in the way. Work on a device runs on.
     pub async fn shutdown_within(&self, deadline: Duration) -> Result<Report> {
-        self.core.check_process()?;
+        self.scheduler.check_process()?;
         // A thread, so that it needs no executor's timer.
         let ((_waiting, done), (expire, expired)) = (mpsc::channel::<()>(), oneshot::channel::<()>());
         threads::spawn("cutask-deadline".into(), move || drop((done.recv_timeout(deadline), expire)))?;
@@ -55,11 +55,11 @@ impl Runtime {
     }
 
     async fn shut_down(&self, deadline: impl Future<Output = ()>) -> Result<Report> {
-        let core = &self.core;
-        core.check_process()?;
-        crate::schedule::refuse_inside("the shutdown of its runtime", core)?;
-        core.closed.store(true, Ordering::SeqCst);
-        core.admission.interrupt();
+        let scheduler = &self.scheduler;
+        scheduler.check_process()?;
+        crate::schedule::refuse_inside("the shutdown of its runtime", scheduler)?;
+        scheduler.closed.store(true, Ordering::SeqCst);
+        scheduler.admission.interrupt();
         let (mut fence, mut deadline) = (self.fence(), pin!(deadline));
         let drained = match select(poll_fn(|cx| fence.poll_unseen(cx)), deadline.as_mut()).await {
             Either::Left((drained, _)) => drained,
@@ -68,16 +68,17 @@ impl Runtime {
         // Unpinning waits for the kernels of others.
         select(pin!(self.tidy()), deadline).await;
 
-        let faults: Vec<_> = core.all_engines().filter_map(|engine| engine.timeline.health().err()).collect();
+        let faults: Vec<_> =
+            scheduler.all_engines().filter_map(|engine| engine.timeline.health().err()).collect();
         self.announce_end();
         let drained = drained.err().filter(|error| error.kind() != ErrorKind::Cancelled);
-        let failures = core.unseen(None).into_iter().chain(drained).chain(faults);
+        let failures = scheduler.unseen(None).into_iter().chain(drained).chain(faults);
         let first = failures.filter(|error| !error.was_seen()).map(Error::seen).reduce(|first, _| first);
         first.map_or_else(|| Ok(self.report()), Err)
     }
 
     async fn tidy(&self) {
-        if let Some(timeline) = self.core.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
+        if let Some(timeline) = self.scheduler.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
             timeline.flush().await;
         }
         self.trim().await;
@@ -85,7 +86,7 @@ impl Runtime {
 
     fn give_up(&self) -> Error {
         let why = Error::new(ErrorKind::Timeout, "the deadline of the runtime's shutdown has passed").seen();
-        let names = self.core.stop_all(&why);
+        let names = self.scheduler.stop_all(&why);
         self.announce_end();
         why.context(format!(
             "gave up waiting for {}",
@@ -94,7 +95,7 @@ impl Runtime {
     }
 
     fn announce_end(&self) {
-        for engine in self.core.all_engines() {
+        for engine in self.scheduler.all_engines() {
             let end = engine.timeline.health().err().unwrap_or_else(ended);
             threads::contain(|| drop(engine.aftermath.failure.send_replace(Some(end))));
         }
@@ -102,9 +103,9 @@ impl Runtime {
 
     /// Gives cached device memory and unused pinned memory back to the system.
     pub async fn trim(&self) {
-        if self.core.check_process().is_ok() {
-            let core = Arc::clone(&self.core);
-            let _ = self.core.cleaner.ask(move || core.trim()).await;
+        if self.scheduler.check_process().is_ok() {
+            let scheduler = Arc::clone(&self.scheduler);
+            let _ = self.scheduler.cleaner.ask(move || scheduler.trim()).await;
         }
     }
 }

@@ -26,7 +26,7 @@ use crate::device::{Backend, Device};
 use crate::error::{Error, Result};
 use crate::flow::{Fence, Flow, Pipeline};
 use crate::place::Place;
-use crate::schedule::{Barrier, Core, Start};
+use crate::schedule::{Barrier, Scheduler, Start};
 use crate::shape::Shape;
 use crate::trace::Tracer;
 
@@ -39,7 +39,7 @@ use crate::trace::Tracer;
 /// releases everything.
 #[derive(Clone)]
 pub struct Runtime {
-    core: Arc<Core>,
+    scheduler: Arc<Scheduler>,
 }
 
 impl Runtime {
@@ -53,23 +53,23 @@ impl Runtime {
         Builder::default()
     }
 
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.core
+    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.scheduler
     }
 
     /// Opens a flow on the first device.
     pub fn flow(&self) -> Flow {
-        Flow::new(&self.core)
+        Flow::new(&self.scheduler)
     }
 
     /// What runs the tasks.
     pub fn backend(&self) -> Backend {
-        self.core.devices[0].backend()
+        self.scheduler.devices[0].backend()
     }
 
     /// The devices, of which there is at least one. [`Place::device`] takes an index into them.
     pub fn devices(&self) -> &[Device] {
-        &self.core.devices
+        &self.scheduler.devices
     }
 
     /// Compiles, checks and loads a kernel on every device and context, so that its first launch does not wait.
@@ -78,12 +78,13 @@ impl Runtime {
     pub fn prepare(&self, kernel: Kernel) -> impl Future<Output = Result<()>> + Send + use<> {
         let flow = self.flow();
         let mut accepted = Ok(());
-        for index in 0..self.core.engines.count() {
+        for index in 0..self.scheduler.engines.count() {
             // A context that is lost fails the tasks that are submitted for it.
-            if index >= self.devices().len() && self.core.engines[index].timeline.health().is_err() {
+            if index >= self.devices().len() && self.scheduler.engines[index].timeline.health().is_err() {
                 continue;
             }
-            accepted = accepted.and(flow.on(Place::of_engine(&self.core, index)).prepare(kernel).map(drop));
+            accepted =
+                accepted.and(flow.on(Place::of_engine(&self.scheduler, index)).prepare(kernel).map(drop));
         }
         let fence = flow.fence();
         async move { accepted.and(fence.await) }
@@ -94,9 +95,9 @@ impl Runtime {
     /// The memory comes from a pool, when the host first uses the data. That use fails if it would pass
     /// [`Builder::pinned_limit`].
     pub fn pinned<T: Element>(&self, shape: impl Into<Shape>) -> Result<Data<T>> {
-        self.core.check_open()?;
+        self.scheduler.check_open()?;
         let data = Data::blank(shape.into(), Start::Zeros, true)?;
-        data.cell().core.get_or_init(|| Arc::clone(&self.core));
+        data.view().scheduler.get_or_init(|| Arc::clone(&self.scheduler));
         Ok(data)
     }
 
@@ -124,19 +125,19 @@ impl Runtime {
         F: FnMut(Flow, S::Item) -> Fut,
         Fut: TryFuture<Error: From<Error>>,
     {
-        Pipeline::new(Arc::clone(&self.core), items, in_flight, start)
+        Pipeline::new(Arc::clone(&self.scheduler), items, in_flight, start)
     }
 
     /// Completes when every task submitted so far has. It also returns an earlier failure that nobody
     /// has been handed yet.
     pub fn fence(&self) -> Fence {
-        Fence::new(Arc::clone(&self.core), Barrier::of_devices(&self.core, None))
+        Fence::new(Arc::clone(&self.scheduler), Barrier::of_devices(&self.scheduler, None))
     }
 
     /// Like [`fence`](Self::fence), for the tasks submitted for one of the [devices](Self::devices).
     pub fn device_fence(&self, index: usize) -> Result<Fence> {
-        self.core.device(index)?;
-        Ok(Fence::new(Arc::clone(&self.core), Barrier::of_devices(&self.core, Some(index))))
+        self.scheduler.device(index)?;
+        Ok(Fence::new(Arc::clone(&self.scheduler), Barrier::of_devices(&self.scheduler, Some(index))))
     }
 
     /// Whether a `CUstream` of one of the runtime's GPUs is being captured. On the CPU backend none is.
@@ -145,27 +146,27 @@ impl Runtime {
     /// The stream is live.
     pub unsafe fn is_capturing(&self, stream: *mut std::ffi::c_void) -> Result<bool> {
         // SAFETY: by the caller's promise. The driver answers for a stream of any context.
-        unsafe { self.core.engines[0].driver.is_capturing(crate::backend::Stream(stream as usize)) }
+        unsafe { self.scheduler.engines[0].driver.is_capturing(crate::backend::Stream(stream as usize)) }
     }
 
     /// What has run so far, and where.
     pub fn report(&self) -> Report {
-        Report::of(&self.core)
+        Report::of(&self.scheduler)
     }
 
     /// What it is doing now.
     pub fn counters(&self) -> Counters {
-        Counters::of(&self.core)
+        Counters::of(&self.scheduler)
     }
 
     /// The tasks so far and their dependencies, in Graphviz's DOT language. It needs [`Builder::task_graph`].
     pub fn task_graph(&self) -> Result<String> {
-        Tracer::task_graph(self.core.tracer.as_deref())
+        Tracer::task_graph(self.scheduler.tracer.as_deref())
     }
 
     /// How much memory a place uses now. A context shares its device's, and for the host it is pinned memory.
     pub fn usage(&self, place: &Place) -> Result<Usage> {
-        place.definite(&self.core).map(|spot| Usage::of(&self.core, spot.site()))
+        place.definite(&self.scheduler).map(|target| Usage::of(&self.scheduler, target.site()))
     }
 }
 

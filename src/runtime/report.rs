@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::device::{Backend, Device};
 use crate::error::Error;
 use crate::probe::Unavailable;
-use crate::schedule::{Core, Tally};
+use crate::schedule::{Scheduler, Tally};
 
 /// What a runtime has run so far, where, and why there. It displays as one sentence.
 #[derive(Clone, Debug)]
@@ -24,15 +24,15 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn of(core: &Core) -> Self {
-        let engines = || core.all_engines();
+    pub(super) fn of(scheduler: &Scheduler) -> Self {
+        let engines = || scheduler.all_engines();
         let sum = |counter: fn(&Tally) -> &AtomicU64| -> u64 {
             engines().map(|engine| counter(&engine.counters).load(Ordering::Relaxed)).sum()
         };
         let on = |backend| engines().filter(move |engine| engine.driver.device().backend == backend);
         let fault = || on(Backend::Cuda).find_map(|engine| engine.timeline.health().err());
         Self {
-            devices: core.devices.clone(),
+            devices: scheduler.devices.clone(),
             gpu_tasks: on(Backend::Cuda).map(|engine| engine.timeline.tasks()).sum::<u64>()
                 + sum(|counters| &counters.on_outside_streams),
             cpu_tasks: on(Backend::Host).map(|engine| engine.timeline.tasks()).sum::<u64>()
@@ -42,8 +42,8 @@ impl Report {
             host_driven_controls: sum(|counters| &counters.driven),
             bytes_uploaded: sum(|counters| &counters.uploaded),
             bytes_downloaded: sum(|counters| &counters.downloaded),
-            unavailable: core.settings.no_gpu.clone(),
-            first_gpu_error: core.first_gpu_error.get().cloned().or_else(fault),
+            unavailable: scheduler.settings.no_gpu.clone(),
+            first_gpu_error: scheduler.first_gpu_error.get().cloned().or_else(fault),
         }
     }
 

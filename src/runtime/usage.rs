@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use super::Report;
 use crate::memory::Levels;
 use crate::order::Site;
-use crate::schedule::Core;
+use crate::schedule::Scheduler;
 
 /// The memory of one place at one moment, in bytes, from [`Runtime::usage`](super::Runtime::usage).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,9 +18,9 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub(super) fn of(core: &Core, site: Site) -> Self {
+    pub(super) fn of(scheduler: &Scheduler, site: Site) -> Self {
         let Site::Device(device) = site else {
-            let (report, pool) = (Report::of(core), &core.pinned);
+            let (report, pool) = (Report::of(scheduler), &scheduler.pinned);
             let (moved_in, moved_out) = (report.bytes_downloaded(), report.bytes_uploaded());
             return Self {
                 levels: pool.usage(),
@@ -30,14 +30,14 @@ impl Usage {
                 moved_out,
             };
         };
-        let (memory, counters) = (&core.engines[device].memory, &core.engines[device].counters);
+        let (memory, counters) = (&scheduler.engines[device].memory, &scheduler.engines[device].counters);
         let [up, down, received, sent] =
             [&counters.uploaded, &counters.downloaded, &counters.received, &counters.sent]
                 .map(|counter| counter.load(Ordering::Relaxed));
         Self {
             levels: memory.usage(),
             budget: memory.budget(),
-            pinned: core.pinned.total(),
+            pinned: scheduler.pinned.total(),
             moved_in: up + received,
             moved_out: down + sent,
         }

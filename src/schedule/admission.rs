@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use crossbeam_utils::CachePadded;
 use tokio::sync::{Mutex, Notify};
 
-use super::Core;
+use super::Scheduler;
 use crate::error::{Error, ErrorKind, Result};
 
 pub(crate) struct Admission {
@@ -64,13 +64,13 @@ impl Admission {
 
 /// Room for a number of submissions, which are not refused as overloaded.
 pub(crate) struct Credit {
-    core: Arc<Core>,
+    scheduler: Arc<Scheduler>,
     left: AtomicUsize,
 }
 
 impl Credit {
-    pub async fn reserve(core: Arc<Core>, count: usize) -> Result<Self> {
-        let admission = &core.admission;
+    pub async fn reserve(scheduler: Arc<Scheduler>, count: usize) -> Result<Self> {
+        let admission = &scheduler.admission;
         let Some(level) = admission.limit.checked_sub(count) else {
             let limit = admission.limit;
             return Err(Error::invalid(format!(
@@ -81,7 +81,7 @@ impl Credit {
         let turn = admission.line.lock().await;
         admission.wanted.store(level.saturating_add(1), SeqCst);
         loop {
-            core.check_open()?;
+            scheduler.check_open()?;
             if admission
                 .taken
                 .fetch_update(SeqCst, SeqCst, |taken| (taken <= level).then(|| taken + count))
@@ -93,13 +93,13 @@ impl Credit {
         }
         admission.wanted.store(0, SeqCst);
         drop(turn);
-        Ok(Self { core, left: AtomicUsize::new(count) })
+        Ok(Self { scheduler, left: AtomicUsize::new(count) })
     }
 
     /// Takes the room even if that passes the limit.
-    pub fn take(core: Arc<Core>, count: usize) -> Self {
-        core.admission.taken.fetch_add(count, SeqCst);
-        Self { core, left: AtomicUsize::new(count) }
+    pub fn take(scheduler: Arc<Scheduler>, count: usize) -> Self {
+        scheduler.admission.taken.fetch_add(count, SeqCst);
+        Self { scheduler, left: AtomicUsize::new(count) }
     }
 
     pub fn left(&self) -> usize {
@@ -109,13 +109,13 @@ impl Credit {
     /// Uses up the room of one accepted task, which now counts by itself if it is held.
     pub fn spend(&self) {
         if self.left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
-            self.core.admission.release(1);
+            self.scheduler.admission.release(1);
         }
     }
 }
 
 impl Drop for Credit {
     fn drop(&mut self) {
-        self.core.admission.release(*self.left.get_mut());
+        self.scheduler.admission.release(*self.left.get_mut());
     }
 }

@@ -9,13 +9,13 @@ use std::sync::{Arc, OnceLock};
 use smallvec::SmallVec;
 
 use super::frozen::Frozen;
-use super::{Core, Node, Recorded};
+use super::{HeldTask, Recorded, Scheduler};
 use crate::backend::Address;
 use crate::error::Error;
 use crate::memory::Buffer;
 use crate::order::{Copies, History, Mode, Mosaic, Queue, Region, Share, Site, Tickets, Users, covers};
 use crate::partition::Placement;
-use crate::threads::Brief;
+use crate::threads::SpinLock;
 
 pub(crate) struct Array {
     pub size: usize,
@@ -24,13 +24,13 @@ pub(crate) struct Array {
     /// The recorded scope in which it was made, or zero.
     pub born: u64,
     /// The runtime that first accepted a task on it.
-    pub core: OnceLock<Arc<Core>>,
+    pub scheduler: OnceLock<Arc<Scheduler>>,
     pub(super) anchor: Option<Box<Anchor>>,
     pub(super) frozen: Frozen,
-    pub(super) state: Brief<State>,
+    pub(super) state: SpinLock<State>,
     /// That of its tiles.
     pub(super) pitch: OnceLock<usize>,
-    pub(super) label: Brief<Option<Cow<'static, str>>>,
+    pub(super) label: SpinLock<Option<Cow<'static, str>>>,
 }
 
 /// Memory that an array has for good, as its block on one device.
@@ -66,7 +66,7 @@ pub(super) struct State {
     pub blocks: SmallVec<[Block; 2]>,
     /// The fills and host allocations that are under way, and the tasks that wait for one to end.
     pub steps: u32,
-    pub waiting: Vec<Arc<Node>>,
+    pub waiting: Vec<Arc<HeldTask>>,
     pub allocating: bool,
     /// What has to stay on a device.
     pub kept: Vec<(usize, Range<usize>)>,
@@ -78,9 +78,9 @@ pub(super) struct State {
 
 #[derive(Clone)]
 pub(super) struct Piece {
-    pub queue: Queue<Arc<Node>>,
+    pub queue: Queue<Arc<HeldTask>>,
     /// Turns among the parts of replays that have their turn in `queue`.
-    inner: Option<Box<Queue<Arc<Node>>>>,
+    inner: Option<Box<Queue<Arc<HeldTask>>>>,
     pub history: History,
     /// A site with a valid copy has one block that holds all of the piece.
     pub copies: Copies,
@@ -153,10 +153,10 @@ impl Array {
             size,
             pinned,
             born: Recorded::scope(),
-            core: OnceLock::new(),
+            scheduler: OnceLock::new(),
             anchor: None,
             frozen: Frozen::default(),
-            state: Brief::new(State {
+            state: SpinLock::new(State {
                 pieces,
                 blocks,
                 steps: 0,
@@ -167,7 +167,7 @@ impl Array {
                 headed: None,
             }),
             pitch: OnceLock::new(),
-            label: Brief::default(),
+            label: SpinLock::default(),
         }
     }
 }
@@ -200,7 +200,7 @@ impl State {
 
 impl Piece {
     #[inline]
-    pub fn turns(&mut self, inner: bool) -> &mut Queue<Arc<Node>> {
+    pub fn turns(&mut self, inner: bool) -> &mut Queue<Arc<HeldTask>> {
         if inner { self.inner.get_or_insert_with(|| Box::new(Queue::new())) } else { &mut self.queue }
     }
 
@@ -241,7 +241,7 @@ impl Block {
 
 impl Drop for Array {
     fn drop(&mut self) {
-        let Some(core) = self.core.get() else { return };
+        let Some(scheduler) = self.scheduler.get() else { return };
         let state = self.state.get_mut();
         let mut buffers: SmallVec<[Buffer; 2]> = state.blocks.drain(..).map(|block| block.buffer).collect();
         if crate::exit::forked() {
@@ -249,19 +249,19 @@ impl Drop for Array {
             return std::mem::forget(buffers);
         }
         if let Some(owner) = self.anchor.as_ref().and_then(|anchor| anchor.surrendered.lock().take()) {
-            core.retire(Tickets::default(), owner, false);
+            scheduler.retire(Tickets::default(), owner, false);
         }
         let mut users = Tickets::default();
         state.pieces.all().iter().for_each(|piece| piece.history.hazards(Mode::Write, &mut users));
         if self.frozen.is_set() {
-            users.extend(core.timelines.tails());
+            users.extend(scheduler.timelines.tails());
         }
         buffers.iter_mut().for_each(Buffer::give_notice);
         let quick = !buffers.iter().any(Buffer::is_slow_to_drop);
         if let Some(ticket) = users.only().filter(|_| quick) {
-            buffers.into_iter().for_each(|buffer| core.retire_block(ticket, buffer));
+            buffers.into_iter().for_each(|buffer| scheduler.retire_block(ticket, buffer));
         } else if !buffers.is_empty() {
-            core.retire(users, buffers, quick);
+            scheduler.retire(users, buffers, quick);
         }
     }
 }

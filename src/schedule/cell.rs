@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use super::array::{Anchor, Array, Block, Piece, Start};
 use super::turns::Effect;
-use super::wave::Turn;
-use super::{At, Core, Use, gather};
+use super::wave::ReadyList;
+use super::{At, Scheduler, Use, gather};
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
 use crate::order::{Mode, Region, Share, Site};
 
 /// An array, or a part of one. It derefs to what all parts share.
-pub(crate) struct Cell {
+pub(crate) struct ArrayView {
     /// Those of the region.
     pub bytes: usize,
     pub region: Region,
@@ -26,25 +26,25 @@ pub(crate) struct Cell {
 #[allow(clippy::large_enum_variant)]
 enum Body {
     Whole(Array),
-    Part(Arc<Cell>),
+    Part(Arc<ArrayView>),
 }
 
-impl Deref for Cell {
+impl Deref for ArrayView {
     type Target = Array;
 
     #[inline]
     fn deref(&self) -> &Array {
-        let mut cell = self;
+        let mut view = self;
         loop {
-            match &cell.body {
+            match &view.body {
                 Body::Whole(array) => return array,
-                Body::Part(whole) => cell = whole,
+                Body::Part(whole) => view = whole,
             }
         }
     }
 }
 
-impl Cell {
+impl ArrayView {
     pub fn new(bytes: usize, start: Start, pinned: bool) -> Arc<Self> {
         Arc::new(Self {
             bytes,
@@ -56,7 +56,7 @@ impl Cell {
 
     /// An array in `memory`, which `holds` its contents or else stands for zeros.
     pub fn anchored(
-        core: &Arc<Core>,
+        scheduler: &Arc<Scheduler>,
         bytes: usize,
         memory: Option<Buffer>,
         holds: bool,
@@ -67,7 +67,7 @@ impl Cell {
         state.blocks.extend(memory.map(|memory| Block::new(site, 0..bytes, memory, 0)));
         state.kept.push((anchor.device, 0..bytes));
         state.pieces.all().iter_mut().filter(|_| holds).for_each(|piece| piece.copies.written(Some(site)));
-        (array.core, array.anchor) = (Arc::clone(core).into(), Some(Box::new(anchor)));
+        (array.scheduler, array.anchor) = (Arc::clone(scheduler).into(), Some(Box::new(anchor)));
         Arc::new(Self { bytes, region: Region::flat(0..bytes), at: None, body: Body::Whole(array) })
     }
 
@@ -153,8 +153,8 @@ impl Cell {
     }
 
     #[inline]
-    pub fn check_owner(&self, core: &Arc<Core>) -> Result<()> {
-        if self.core.get().is_none_or(|owner| Arc::ptr_eq(owner, core)) {
+    pub fn check_owner(&self, scheduler: &Arc<Scheduler>) -> Result<()> {
+        if self.scheduler.get().is_none_or(|owner| Arc::ptr_eq(owner, scheduler)) {
             return Ok(());
         }
         Err(Error::invalid(format!(
@@ -189,7 +189,8 @@ impl Cell {
     /// Whether no task has been accepted on it. Pinned data belongs to its runtime from the start.
     pub fn is_unused(&self) -> bool {
         let blank = |piece: &mut Piece| piece.copies.is_zeros() && piece.queue.admits(Share::Nobody);
-        self.core.get().is_none() || (self.pinned && self.state.lock().pieces.all().iter_mut().all(blank))
+        self.scheduler.get().is_none()
+            || (self.pinned && self.state.lock().pieces.all().iter_mut().all(blank))
     }
 
     /// A copy of what a whole array that is unused holds, unless a guard is writing it.
@@ -209,7 +210,7 @@ impl Cell {
             // SAFETY: the new block is ours alone, and the turn keeps writers off the old one.
             unsafe { (copy.address() as *mut u8).copy_from_nonoverlapping(from as *const u8, self.bytes) };
         });
-        let mut turn = Turn::default();
+        let mut turn = ReadyList::default();
         Use::new(self, Mode::Read, 0).release(Effect::Withdrawn, &mut turn);
         turn.finish();
         copy.map(Start::Host)

@@ -10,7 +10,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::Spot;
+use super::Target;
 use super::admission::Admission;
 use super::engine::{Engine, Purpose};
 use super::fault::Faults;
@@ -71,7 +71,7 @@ struct Resources {
 }
 
 /// A runtime's shared state. Flows, tasks and bound data all keep it alive.
-pub(crate) struct Core {
+pub(crate) struct Scheduler {
     pub id: u64,
     pub devices: Vec<Device>,
     /// What `Place::host` is.
@@ -104,7 +104,7 @@ pub(crate) struct Core {
     _release: Release,
 }
 
-impl Core {
+impl Scheduler {
     /// Blocks.
     pub fn start(drivers: Vec<Arc<dyn Driver>>, settings: Settings, cleaner: Cleaner) -> Result<Arc<Self>> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
@@ -127,7 +127,7 @@ impl Core {
                 .rev()
                 .fold(0, |reach, peer| reach << 1 | u64::from(owner.share_with(peer.device())))
         };
-        let core = Arc::new(Self {
+        let scheduler = Arc::new(Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             devices: drivers.iter().map(|driver| driver.device().clone()).collect(),
             host: HostDriver::new(0, None).device().clone(),
@@ -153,20 +153,20 @@ impl Core {
             cleaner: cleaner.clone(),
             _release: Release { resources: Some(resources), cleaner },
         });
-        core.faults.core.get_or_init(|| Arc::downgrade(&core));
-        if let Some(limit) = core.settings.slow_task {
-            let _ = core.watchdog.set(watchdog::start(Arc::downgrade(&core), limit)?);
+        scheduler.faults.scheduler.get_or_init(|| Arc::downgrade(&scheduler));
+        if let Some(limit) = scheduler.settings.slow_task {
+            let _ = scheduler.watchdog.set(watchdog::start(Arc::downgrade(&scheduler), limit)?);
         }
         for (index, driver) in drivers.into_iter().enumerate() {
             let memory = DevicePool::new(
                 Arc::clone(&driver),
-                core.settings.memory_budget,
-                core.settings.zero_memory,
-                core.cleaner.clone(),
+                scheduler.settings.memory_budget,
+                scheduler.settings.zero_memory,
+                scheduler.cleaner.clone(),
             )?;
-            core.add_engine(driver, index, memory, None)?;
+            scheduler.add_engine(driver, index, memory, None)?;
         }
-        Ok(core)
+        Ok(scheduler)
     }
 
     #[inline]
@@ -182,8 +182,8 @@ impl Core {
 
     /// What runs the tasks of a spot.
     #[inline]
-    pub fn device_at(&self, spot: Spot) -> &Device {
-        if spot.on_host { &self.host } else { self.engines[spot.engine].driver.device() }
+    pub fn device_at(&self, target: Target) -> &Device {
+        if target.on_host { &self.host } else { self.engines[target.engine].driver.device() }
     }
 
     /// Runs `work`, which may block, on a worker thread.
@@ -192,9 +192,9 @@ impl Core {
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.check_process()?;
-        let core = Arc::clone(self);
+        let scheduler = Arc::clone(self);
         self.workers
-            .ask(move || work(&core))
+            .ask(move || work(&scheduler))
             .await
             .map_err(|_| Error::new(ErrorKind::Task, "a worker thread panicked"))?
     }

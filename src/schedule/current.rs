@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Core, FlowState, Lease, Node};
+use super::{FlowState, HeldTask, HostAccess, Scheduler};
 use crate::error::{Error, ErrorKind, Result};
 
-type Current = Option<(Arc<Node>, Arc<Lease>)>;
+type Current = Option<(Arc<HeldTask>, Arc<HostAccess>)>;
 
 thread_local! {
     static CURRENT: RefCell<Current> = const { RefCell::new(None) };
@@ -48,7 +48,7 @@ impl Drop for Recorded {
 }
 
 /// Runs `work` as part of the host task `node`.
-pub(super) fn running<T>(node: &Arc<Node>, lease: &Arc<Lease>, work: impl FnOnce() -> T) -> T {
+pub(super) fn running<T>(node: &Arc<HeldTask>, lease: &Arc<HostAccess>, work: impl FnOnce() -> T) -> T {
     struct Restore(Current);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -70,17 +70,17 @@ pub(crate) fn carry_current<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
 }
 
 /// Fails inside a host task of `core`, which `what` waits for.
-pub(crate) fn refuse_inside(what: &str, core: &Arc<Core>) -> Result<()> {
-    refuse(what, |node, _| node.origin().core().is_some_and(|ours| Arc::ptr_eq(ours, core)))
+pub(crate) fn refuse_inside(what: &str, core: &Arc<Scheduler>) -> Result<()> {
+    refuse(what, |node, _| node.origin().scheduler().is_some_and(|ours| Arc::ptr_eq(ours, core)))
 }
 
 /// Fails if `awaited`, which is still held, needs data that the running host task holds.
-pub(crate) fn refuse_self_wait(awaited: &Node) -> Result<()> {
+pub(crate) fn refuse_self_wait(awaited: &HeldTask) -> Result<()> {
     refuse("work that needs data it holds", |_, lease| awaited.conflicts(&lease.uses))
 }
 
 /// Fails if `blocked_by` says that `what` cannot end before the running host task does.
-pub(super) fn refuse(what: &str, blocked_by: impl FnOnce(&Node, &Lease) -> bool) -> Result<()> {
+pub(super) fn refuse(what: &str, blocked_by: impl FnOnce(&HeldTask, &HostAccess) -> bool) -> Result<()> {
     match CURRENT.try_with(|current| current.borrow().clone()) {
         Ok(Some((node, lease))) if blocked_by(&node, &lease) => {
             let label = node.origin().label;

@@ -6,8 +6,8 @@ use std::thread::JoinHandle;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Node;
-use super::wave::Turn;
+use super::HeldTask;
+use super::wave::ReadyList;
 use crate::backend::Priority;
 use crate::error::Result;
 use crate::reactor::{Class, LANES, Timeline};
@@ -24,9 +24,9 @@ pub(crate) struct Dispatcher {
 #[derive(Default)]
 struct State {
     /// By priority.
-    ready: [VecDeque<Arc<Node>>; 3],
+    ready: [VecDeque<Arc<HeldTask>>; 3],
     /// Tasks that wait for room, by lane.
-    parked: [VecDeque<Arc<Node>>; LANES],
+    parked: [VecDeque<Arc<HeldTask>>; LANES],
     /// The lanes whose draining the reactor will announce.
     watched: [bool; LANES],
     stopped: bool,
@@ -42,7 +42,7 @@ impl Dispatcher {
         threads::spawn(format!("cutask-issue{index}"), move || {
             while let Some(node) = dispatcher.next() {
                 let _alive = exit::guard();
-                let mut turn = Turn { senior: true, ..Turn::default() };
+                let mut turn = ReadyList { on_dispatcher: true, ..ReadyList::default() };
                 threads::contain(|| {
                     node.run(&mut turn);
                     drop(node);
@@ -57,12 +57,12 @@ impl Dispatcher {
         self.tell(|state| state.stopped = true);
     }
 
-    pub(super) fn push(&self, node: Arc<Node>) {
+    pub(super) fn push(&self, node: Arc<HeldTask>) {
         self.tell(|state| state.ready[node.origin().priority as usize].push_back(node));
     }
 
     /// Runs `node` again when `lane` has room.
-    pub(super) fn park(&self, lane: usize, node: Arc<Node>) {
+    pub(super) fn park(&self, lane: usize, node: Arc<HeldTask>) {
         self.tell(|state| {
             state.parked[lane].push_back(node);
             self.timeline.reserve(lane, true);
@@ -79,7 +79,7 @@ impl Dispatcher {
         self.news.notify_one();
     }
 
-    fn next(self: &Arc<Self>) -> Option<Arc<Node>> {
+    fn next(self: &Arc<Self>) -> Option<Arc<HeldTask>> {
         let mut state = self.state.lock();
         while !state.stopped {
             for priority in BY_URGENCY {
@@ -97,7 +97,7 @@ impl Dispatcher {
         None
     }
 
-    fn unpark(self: &Arc<Self>, state: &mut State, lane: usize) -> Option<Arc<Node>> {
+    fn unpark(self: &Arc<Self>, state: &mut State, lane: usize) -> Option<Arc<HeldTask>> {
         if state.parked[lane].is_empty() || state.watched[lane] {
             return None;
         }

@@ -8,7 +8,7 @@ use crossbeam_utils::CachePadded;
 use cudarc::driver::CudaContext;
 use parking_lot::Mutex;
 
-use super::Core;
+use super::Scheduler;
 use super::dispatcher::Dispatcher;
 use super::fault::Aftermath;
 use super::library::Library;
@@ -73,7 +73,7 @@ pub(crate) enum Purpose {
     Foreign(u64),
 }
 
-impl Core {
+impl Scheduler {
     /// The engines for `purpose`, which are added unless they are there. Blocks.
     pub fn add_engines(
         &self,

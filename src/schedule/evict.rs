@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::array::{Block, State};
 use super::settle::{Fill, Later};
 use super::staged::Staged;
-use super::wave::Turn;
-use super::{Cell, Core, Node, Uses, home};
+use super::wave::ReadyList;
+use super::{ArrayView, HeldTask, Scheduler, Uses, home};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, Fit};
 use crate::order::{Mode, Region, Site, Tickets};
@@ -24,13 +24,13 @@ const POLL: Range<Duration> = Duration::from_micros(20)..Duration::from_millis(2
 /// The arrays that have had memory on one device.
 #[derive(Default)]
 pub(super) struct Tenants {
-    arrays: Mutex<Vec<Weak<Cell>>>,
+    arrays: Mutex<Vec<Weak<ArrayView>>>,
     /// The next to go last. One survey serves many evictions.
     victims: Mutex<Vec<Victim>>,
 }
 
 struct Victim {
-    cell: Weak<Cell>,
+    view: Weak<ArrayView>,
     start: usize,
     rank: (Worth, u64),
 }
@@ -46,26 +46,26 @@ enum Worth {
 }
 
 impl Tenants {
-    pub fn add(&self, cell: &Arc<Cell>) {
+    pub fn add(&self, view: &Arc<ArrayView>) {
         let mut arrays = self.arrays.lock();
         if arrays.len() == arrays.capacity() {
             arrays.retain(|array| array.strong_count() > 0);
             let len = arrays.len();
             arrays.reserve(len.max(64));
         }
-        arrays.push(Arc::downgrade(cell));
+        arrays.push(Arc::downgrade(view));
     }
 }
 
 pub(super) struct Evictor<'a> {
-    pub core: &'a Core,
+    pub scheduler: &'a Scheduler,
     pub device: usize,
     /// It waits for blocks that other tasks have pinned. Whoever has pins of its own must hold the floor.
     pub patient: bool,
     /// More tasks are waiting for room.
     crowded: bool,
     /// The task whose cancellation ends the wait.
-    node: Option<&'a Node>,
+    node: Option<&'a HeldTask>,
     since: Instant,
 }
 
@@ -78,17 +78,22 @@ struct Held {
 
 impl<'a> Evictor<'a> {
     /// One that takes only what nobody is using.
-    pub fn hasty(core: &'a Core, device: usize) -> Self {
-        Self { core, device, patient: false, crowded: false, node: None, since: Instant::now() }
+    pub fn hasty(scheduler: &'a Scheduler, device: usize) -> Self {
+        Self { scheduler, device, patient: false, crowded: false, node: None, since: Instant::now() }
     }
 
-    pub fn patient(core: &'a Core, device: usize, node: Option<&'a Node>, crowded: bool) -> Self {
-        Self { patient: true, crowded, node, ..Self::hasty(core, device) }
+    pub fn patient(
+        scheduler: &'a Scheduler,
+        device: usize,
+        node: Option<&'a HeldTask>,
+        crowded: bool,
+    ) -> Self {
+        Self { patient: true, crowded, node, ..Self::hasty(scheduler, device) }
     }
 
     /// Waits for frees, trims, and evicts, until there is room beside the caller's `own` pins.
     pub fn allocate(&self, bytes: usize, fit: Fit, own: &Uses) -> Result<Buffer> {
-        let engine = &self.core.engines[self.device];
+        let engine = &self.scheduler.engines[self.device];
         let (memory, mut pressing, mut drained, mut ahead) = (&engine.memory, None, false, self.crowded);
         loop {
             // What a failed device holds comes back late, which is no lack of memory.
@@ -114,7 +119,7 @@ impl<'a> Evictor<'a> {
                 Err(_) if memory.returns() != returns => {}
                 Err(held) if memory.leaving() > 0 || (held.passing && self.patient) => self.pause()?,
                 // Dropped graphs give their scratch memory back without notice.
-                Err(_) if !std::mem::replace(&mut drained, true) => self.core.drain(),
+                Err(_) if !std::mem::replace(&mut drained, true) => self.scheduler.drain(),
                 Err(Held { kept, .. }) => {
                     let live = memory.usage().live;
                     return Err(short.context(format!(
@@ -126,8 +131,8 @@ impl<'a> Evictor<'a> {
     }
 
     fn pause(&self) -> Result<()> {
-        self.core.engines[self.device].timeline.health()?;
-        self.node.map_or(Ok(()), Node::check_stopped)?;
+        self.scheduler.engines[self.device].timeline.health()?;
+        self.node.map_or(Ok(()), HeldTask::check_stopped)?;
         crate::exit::unguarded(|| {
             std::thread::sleep((self.since.elapsed() / 32).clamp(POLL.start, POLL.end))
         });
@@ -136,10 +141,10 @@ impl<'a> Evictor<'a> {
 
     /// Evicts the block that is worth least, and among those the least recently used.
     fn evict_one(&self, own: &Uses) -> Result<Result<(), Held>> {
-        let victims = &self.core.engines[self.device].room.tenants.victims;
+        let victims = &self.scheduler.engines[self.device].room.tenants.victims;
         loop {
             let next = victims.lock().pop();
-            let Some(Victim { cell, start, rank }) = next else {
+            let Some(Victim { view, start, rank }) = next else {
                 let (found, held) = self.survey(own);
                 if found.is_empty() {
                     return Ok(Err(held));
@@ -147,38 +152,38 @@ impl<'a> Evictor<'a> {
                 *victims.lock() = found;
                 continue;
             };
-            let Some(cell) = cell.upgrade() else { continue };
-            let mut state = cell.state.lock();
+            let Some(view) = view.upgrade() else { continue };
+            let mut state = view.state.lock();
             if let Some(at) = self.find(&state, start)
-                && self.rank(&cell, &state, &state.blocks[at]) == Some(rank)
+                && self.rank(&view, &state, &state.blocks[at]) == Some(rank)
             {
                 state.blocks[at].leaving = true;
                 drop(state);
-                return self.evict(&cell, start).map(Ok);
+                return self.evict(&view, start).map(Ok);
             }
         }
     }
 
     fn survey(&self, own: &Uses) -> (Vec<Victim>, Held) {
-        let arrays = self.core.engines[self.device].room.tenants.arrays.lock().clone();
-        let passing = self.core.engines[self.device].room.closures.load(Ordering::SeqCst) > 0;
+        let arrays = self.scheduler.engines[self.device].room.tenants.arrays.lock().clone();
+        let passing = self.scheduler.engines[self.device].room.closures.load(Ordering::SeqCst) > 0;
         let (mut found, mut held) = (Vec::new(), Held { passing, kept: 0 });
-        let is_own = |cell: &Cell, block: &Block| {
+        let is_own = |view: &ArrayView, block: &Block| {
             let mut pinned = own
                 .0
                 .iter()
-                .filter(|used| used.grip.pin.is_some() && used.cell.array_id() == cell.array_id());
-            pinned.any(|used| block.range.contains(&used.cell.region.start))
+                .filter(|used| used.grip.pin.is_some() && used.view.array_id() == view.array_id());
+            pinned.any(|used| block.range.contains(&used.view.region.start))
         };
-        for cell in arrays.iter().filter_map(Weak::upgrade) {
-            let state = cell.state.lock();
+        for view in arrays.iter().filter_map(Weak::upgrade) {
+            let state = view.state.lock();
             for block in state.blocks.iter().filter(|block| block.site == Site::Device(self.device)) {
-                match self.rank(&cell, &state, block) {
+                match self.rank(&view, &state, block) {
                     Some(rank) => {
-                        found.push(Victim { cell: Arc::downgrade(&cell), start: block.range.start, rank })
+                        found.push(Victim { view: Arc::downgrade(&view), start: block.range.start, rank })
                     }
                     None if state.is_kept(block) => held.kept += block.buffer.capacity(),
-                    None => held.passing |= !is_own(&cell, block),
+                    None => held.passing |= !is_own(&view, block),
                 }
             }
         }
@@ -194,11 +199,11 @@ impl<'a> Evictor<'a> {
     }
 
     /// `None` if the block cannot go now.
-    fn rank(&self, cell: &Cell, state: &State, block: &Block) -> Option<(Worth, u64)> {
+    fn rank(&self, view: &ArrayView, state: &State, block: &Block) -> Option<(Worth, u64)> {
         if block.pins > 0 || block.leaving || state.is_kept(block) {
             return None;
         }
-        let mut worth = if cell.frozen.is_set() { Worth::Frozen } else { Worth::Stale };
+        let mut worth = if view.frozen.is_set() { Worth::Frozen } else { Worth::Stale };
         for piece in state.pieces.within(&Region::flat(block.range.clone())).map(|index| &state.pieces[index])
         {
             worth = worth.max(match piece.copies.valid_at(block.site) {
@@ -212,8 +217,8 @@ impl<'a> Evictor<'a> {
     }
 
     /// Evicts the block at `start`, which is in the way of another, or waits if it is leaving already.
-    pub fn clear_away(&self, cell: &Arc<Cell>, start: usize) -> Result<()> {
-        let mut state = cell.state.lock();
+    pub fn clear_away(&self, view: &Arc<ArrayView>, start: usize) -> Result<()> {
+        let mut state = view.state.lock();
         let Some(at) = self.find(&state, start) else { return Ok(()) };
         let obstacle = match &state.blocks[at] {
             block if block.leaving => None,
@@ -222,30 +227,30 @@ impl<'a> Evictor<'a> {
             _ => None,
         };
         if let Some(obstacle) = obstacle {
-            let message = format!("a smaller part of {} is on the device and {obstacle}", cell.describe());
+            let message = format!("a smaller part of {} is on the device and {obstacle}", view.describe());
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
         let leaving = std::mem::replace(&mut state.blocks[at].leaving, true);
         drop(state);
-        if leaving { self.pause() } else { self.evict(cell, start) }
+        if leaving { self.pause() } else { self.evict(view, start) }
     }
 
     /// Sees off a block that the caller has marked as leaving.
-    fn evict(&self, cell: &Arc<Cell>, start: usize) -> Result<()> {
+    fn evict(&self, view: &Arc<ArrayView>, start: usize) -> Result<()> {
         let mut stepped = Ok(false);
         while let Ok(false) = stepped {
-            stepped = self.step(cell, start);
+            stepped = self.step(view, start);
         }
         stepped.map(drop).inspect_err(|_| {
-            let mut state = cell.state.lock();
+            let mut state = view.state.lock();
             self.find(&state, start).into_iter().for_each(|at| state.blocks[at].leaving = false);
         })
     }
 
     /// Copies some of the block to the host, waits, or lets it go and returns true.
-    fn step(&self, cell: &Arc<Cell>, start: usize) -> Result<bool> {
-        let (core, site) = (self.core, Site::Device(self.device));
-        let mut state = cell.state.lock();
+    fn step(&self, view: &Arc<ArrayView>, start: usize) -> Result<bool> {
+        let (scheduler, site) = (self.scheduler, Site::Device(self.device));
+        let mut state = view.state.lock();
         let Some(at) = self.find(&state, start) else { return Ok(true) };
         if state.is_kept(&state.blocks[at]) {
             state.blocks[at].leaving = false;
@@ -254,8 +259,8 @@ impl<'a> Evictor<'a> {
         let region = Region::flat(state.blocks[at].range.clone());
         state.cut(&region);
         let pieces = state.pieces.within(&region);
-        if core.faults.any() {
-            pieces.clone().for_each(|index| core.salvage(&mut state.pieces[index]));
+        if scheduler.faults.any() {
+            pieces.clone().for_each(|index| scheduler.salvage(&mut state.pieces[index]));
         }
         let mut all = pieces.clone().map(|index| &state.pieces[index]);
         if state.blocks[at].pins > 0
@@ -268,10 +273,10 @@ impl<'a> Evictor<'a> {
         if let Some(first) = pieces.clone().find(|&index| state.pieces[index].is_dirty(site)) {
             if state.block(Site::Host, &region).is_none() {
                 drop(state);
-                return home::provide_now(core, cell).map(|()| false);
+                return home::provide_now(scheduler, view).map(|()| false);
             }
             let fill =
-                Fill::begin(cell, &mut state, Site::Host, first, &region, |piece| piece.is_dirty(site));
+                Fill::begin(view, &mut state, Site::Host, first, &region, |piece| piece.is_dirty(site));
             drop(state);
             return self.save(fill?).map(|()| false);
         }
@@ -283,21 +288,21 @@ impl<'a> Evictor<'a> {
         }
         let mut buffer = state.blocks.swap_remove(at).buffer;
         buffer.give_notice();
-        let untracked = cell.frozen.withdraw(self.device);
+        let untracked = view.frozen.withdraw(self.device);
         drop(state);
         if untracked {
-            users.extend(core.timelines.settled_tails());
+            users.extend(scheduler.timelines.settled_tails());
         }
-        core.retire_with(Haste::Prompt, users, buffer, true);
+        scheduler.retire_with(Haste::Prompt, users, buffer, true);
         Ok(true)
     }
 
     fn save(&self, fill: Fill) -> Result<()> {
-        let mut turn = Turn { senior: true, ..Turn::default() };
+        let mut turn = ReadyList { on_dispatcher: true, ..ReadyList::default() };
         // Stream tasks that wait for this room may have every compute lane.
         let issued = fill.issue(Class::Download, &mut turn);
         // Those who waited may need room themselves, so they run elsewhere.
-        turn.senior = false;
+        turn.on_dispatcher = false;
         turn.run(0);
         match issued? {
             None => Ok(()),

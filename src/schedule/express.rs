@@ -10,19 +10,19 @@ use super::array::{Block, Piece, State};
 use super::engine::Engine;
 use super::gather::Needs;
 use super::turns::{Effect, Grip};
-use super::wave::Turn;
-use super::{Cell, Core, FlowState, Origin, Use, room};
+use super::wave::ReadyList;
+use super::{ArrayView, FlowState, Origin, Scheduler, Use, room};
 use crate::backend::{ALIGN, Address, Launch};
 use crate::code::Grid;
 use crate::kernel::call::Call;
 use crate::order::{Mode, Share, Site, Ticket};
-use crate::reactor::{Class, Request};
+use crate::reactor::{Class, LaneRequest};
 
-type Argument<'a> = Use<&'a Arc<Cell>>;
+type Argument<'a> = Use<&'a Arc<ArrayView>>;
 
 /// One try at a launch.
 struct Express<'a> {
-    core: &'a Arc<Core>,
+    scheduler: &'a Arc<Scheduler>,
     device: usize,
     now: u64,
     /// The arguments that it has not entered yet.
@@ -39,26 +39,26 @@ pub(crate) fn launch(
     call: &mut Call<'_>,
     grid: &Grid,
 ) -> Option<Ticket> {
-    let (core, device) = (&flow.core, origin.spot.device);
-    let engine = core.engines.get(origin.spot.engine)?;
+    let (scheduler, device) = (&flow.scheduler, origin.target.device);
+    let engine = scheduler.engines.get(origin.target.engine)?;
     let loaded = engine.library.get(call.kernel)?.as_ref().ok()?;
-    let usual = core.is_open()
+    let usual = scheduler.is_open()
         && !flow.cancelled.load(Ordering::Acquire)
         && flow.gate.get().is_none()
-        && core.admission.has_room()
+        && scheduler.admission.has_room()
         && engine.timeline.health().is_ok()
         && loaded.symbols.is_empty()
-        && (!origin.spot.on_host && origin.spot.data.is_none())
+        && (!origin.target.on_host && origin.target.data.is_none())
         && call.extra.is_empty()
         && call.check.is_none()
-        && core.tracer.is_none();
+        && scheduler.tracer.is_none();
     let geometry = grid.plain(loaded.max_threads, loaded.max_shared_memory).filter(|_| usual)?;
 
     let (uses, words) = (&mut call.arguments[..], &mut call.words[..]);
-    let own = if origin.spot.engine == device { engine } else { &core.engines[device] };
+    let own = if origin.target.engine == device { engine } else { &scheduler.engines[device] };
     let (now, needs) = (own.timeline.now(), &mut Needs::default());
-    let mut express = Express { core, device, now, left: uses.len(), untracked: false, needs };
-    let (taken, mut turn) = (express.enter_all(uses, words), Turn::default());
+    let mut express = Express { scheduler, device, now, left: uses.len(), untracked: false, needs };
+    let (taken, mut turn) = (express.enter_all(uses, words), ReadyList::default());
     let launch = Launch { code: loaded.code, geometry, words, offsets: &call.kernel.0.offsets };
     let ticket = if taken == uses.len() { express.issue(engine, origin, uses, &launch, grid) } else { None };
     match ticket {
@@ -92,12 +92,13 @@ impl Express<'_> {
         launch: &Launch<'_>,
         grid: &Grid,
     ) -> Option<Ticket> {
-        let (timelines, Needs { waits, home, .. }) = (&self.core.timelines, &*self.needs);
-        timelines.others_health(origin.spot.engine, waits).ok()?;
+        let (timelines, Needs { waits, home, .. }) = (&self.scheduler.timelines, &*self.needs);
+        timelines.others_health(origin.target.engine, waits).ok()?;
         let class = Class::Compute(origin.priority);
-        let request = Request { class, waits, home: *home, label: Some(origin.label), senior: false };
-        let claim = match grid.is_brief() && timelines.are_complete(waits) {
-            true => engine.timeline.claim_brief(&request),
+        let request =
+            LaneRequest { class, waits, home: *home, label: Some(origin.label), on_dispatcher: false };
+        let claim = match grid.is_tiny() && timelines.are_complete(waits) {
+            true => engine.timeline.claim_tiny(&request),
             false => engine.timeline.claim(&request),
         };
         let stays = |used: &Argument<'_>| {
@@ -114,8 +115,8 @@ impl Express<'_> {
     #[inline(always)]
     fn enter_plain(&mut self, used: &mut Argument<'_>) -> Option<Address> {
         // The block of an empty array can have no address.
-        let (array, mode) = (used.cell.as_array().filter(|array| array.size > 0)?, used.mode);
-        let ours = Arc::ptr_eq(array.core.get()?, self.core);
+        let (array, mode) = (used.view.as_array().filter(|array| array.size > 0)?, used.mode);
+        let ours = Arc::ptr_eq(array.scheduler.get()?, self.scheduler);
         (ours && used.at.is_none() && mode != Mode::Locate && !array.frozen.is_set()).then_some(())?;
         let (State { pieces, blocks, .. }, site) = (&mut *array.state.lock(), Site::Device(self.device));
         // Freezing takes the lock.
@@ -135,32 +136,32 @@ impl Express<'_> {
     /// Takes the turn on one piece of data and returns its address, if it is free and ready.
     #[inline(never)]
     fn enter(&mut self, used: &mut Argument<'_>) -> Option<Address> {
-        let (cell, mode) = (used.cell, used.mode);
-        (cell.at.is_none() && used.at.is_none() && mode != Mode::Locate).then_some(())?;
-        match cell.core.get() {
-            Some(owner) => Arc::ptr_eq(owner, self.core).then_some(())?,
+        let (view, mode) = (used.view, used.mode);
+        (view.at.is_none() && used.at.is_none() && mode != Mode::Locate).then_some(())?;
+        match view.scheduler.get() {
+            Some(owner) => Arc::ptr_eq(owner, self.scheduler).then_some(())?,
             None => self.provide(used)?,
         }
         self.left -= 1;
-        if cell.frozen.is_set()
+        if view.frozen.is_set()
             && let Some(address) = self.enter_frozen(used)
         {
             return Some(address);
         }
-        let state = &mut *cell.state.lock();
-        if (mode.writes() && cell.frozen.is_set()) || cell.bytes == 0 {
+        let state = &mut *view.state.lock();
+        if (mode.writes() && view.frozen.is_set()) || view.bytes == 0 {
             return self.enter_empty(used, state);
         }
-        let (site, extent) = (Site::Device(self.device), cell.region.extent());
+        let (site, extent) = (Site::Device(self.device), view.region.extent());
         let at = state.blocks.iter().position(|block| block.serves(site, &extent))?;
-        state.cut(&cell.region);
-        let within = state.pieces.within(&cell.region);
+        state.cut(&view.region);
+        let within = state.pieces.within(&view.region);
         within.clone().all(|index| self.is_ready(&state.pieces[index], mode)).then_some(())?;
         for index in within {
             let piece = &mut state.pieces[index];
             self.take(piece, mode, piece.copies.valid_at(site).flatten());
         }
-        Some(self.pin(used, &mut state.blocks[at], cell.region.start))
+        Some(self.pin(used, &mut state.blocks[at], view.region.start))
     }
 
     fn is_ready(&self, piece: &Piece, mode: Mode) -> bool {
@@ -189,23 +190,24 @@ impl Express<'_> {
     /// Gives new data that the launch overwrites its memory. Nothing can refuse the launch any more.
     #[inline(never)]
     fn provide(&self, used: &Argument<'_>) -> Option<()> {
-        let cell = used.cell;
+        let view = used.view;
         (self.left == 1
             && used.mode == Mode::Overwrite
-            && cell.bytes == cell.size
-            && cell.size > 0
-            && !cell.frozen.is_set())
+            && view.bytes == view.size
+            && view.size > 0
+            && !view.frozen.is_set())
         .then_some(())?;
-        let buffer = self.core.engines[self.device].memory.try_take(cell.size)?;
-        Arc::ptr_eq(cell.core.get_or_init(|| Arc::clone(self.core)), self.core).then_some(())?;
-        room::attach(self.core, cell, self.device, 0..cell.size, buffer);
+        let buffer = self.scheduler.engines[self.device].memory.try_take(view.size)?;
+        Arc::ptr_eq(view.scheduler.get_or_init(|| Arc::clone(self.scheduler)), self.scheduler)
+            .then_some(())?;
+        room::attach(self.scheduler, view, self.device, 0..view.size, buffer);
         Some(())
     }
 
     #[cold]
     fn enter_empty(&mut self, used: &mut Argument<'_>, state: &mut State) -> Option<Address> {
         let piece =
-            state.pieces.whole().filter(|piece| piece.mark.is_none() && !used.cell.frozen.is_set())?;
+            state.pieces.whole().filter(|piece| piece.mark.is_none() && !used.view.frozen.is_set())?;
         piece.queue.admits(used.mode.share(self.device)).then(|| self.take(piece, used.mode, None))?;
         used.grip.claims = used.mode.writes();
         Some(ALIGN as Address)
@@ -216,13 +218,13 @@ impl Express<'_> {
         (used.mode == Mode::Read).then_some(())?;
         let address = self
             .published(used)
-            .or_else(|| used.cell.publish(self.core, self.device).and(self.published(used)))?;
+            .or_else(|| used.view.publish(self.scheduler, self.device).and(self.published(used)))?;
         (used.untracked, self.untracked) = (true, true);
         Some(address)
     }
 
     fn published(&self, used: &Argument<'_>) -> Option<Address> {
-        used.cell.frozen.address(self.device).map(|address| address + used.cell.region.start as Address)
+        used.view.frozen.address(self.device).map(|address| address + used.view.region.start as Address)
     }
 }
 
@@ -234,7 +236,13 @@ fn is_free(piece: &Piece, mode: Mode) -> bool {
 }
 
 #[inline(always)]
-fn leave_all(flow: &FlowState, uses: &mut [Argument<'_>], device: usize, ticket: Ticket, turn: &mut Turn) {
+fn leave_all(
+    flow: &FlowState,
+    uses: &mut [Argument<'_>],
+    device: usize,
+    ticket: Ticket,
+    turn: &mut ReadyList,
+) {
     for used in uses {
         if !used.untracked {
             leave(used, device, ticket, turn);
@@ -244,9 +252,9 @@ fn leave_all(flow: &FlowState, uses: &mut [Argument<'_>], device: usize, ticket:
 }
 
 #[inline(always)]
-fn leave(used: &mut Argument<'_>, device: usize, ticket: Ticket, turn: &mut Turn) {
+fn leave(used: &mut Argument<'_>, device: usize, ticket: Ticket, turn: &mut ReadyList) {
     let (site, mode) = (Site::Device(device), used.mode);
-    let mut state = used.cell.state.lock();
+    let mut state = used.view.state.lock();
     let Some(piece) = state.pieces.whole() else {
         drop(state);
         return release(used, Effect::Ran(site, Some(ticket)), turn);
@@ -264,12 +272,12 @@ fn leave(used: &mut Argument<'_>, device: usize, ticket: Ticket, turn: &mut Turn
 }
 
 #[inline(never)]
-fn release(used: &mut Argument<'_>, effect: Effect<'_>, turn: &mut Turn) {
+fn release(used: &mut Argument<'_>, effect: Effect<'_>, turn: &mut ReadyList) {
     used.release(effect, turn);
 }
 
 #[cold]
-fn withdraw(uses: &mut [Argument<'_>], turn: &mut Turn) {
+fn withdraw(uses: &mut [Argument<'_>], turn: &mut ReadyList) {
     for used in uses {
         if !std::mem::take(&mut used.untracked) {
             release(used, Effect::Withdrawn, turn);

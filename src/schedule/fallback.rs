@@ -1,13 +1,13 @@
 //! Which tasks go on on the host after a GPU error.
 
-use super::{Core, Job, Use, Work};
+use super::{Job, Scheduler, Use, Work};
 use crate::code::signature::Role;
 use crate::error::{Error, ErrorKind};
 use crate::order::Mode;
 
 impl Job {
     /// Whether it would go on on the host after `error`.
-    pub(super) fn can_fall_back(&self, core: &Core, error: &Error) -> bool {
+    pub(super) fn can_fall_back(&self, scheduler: &Scheduler, error: &Error) -> bool {
         let lost = error.kind() == ErrorKind::DeviceFault;
         let of_the_gpu = lost
             || matches!(error.kind(), ErrorKind::Driver | ErrorKind::OutOfMemory | ErrorKind::Unavailable);
@@ -21,19 +21,19 @@ impl Job {
                 kernel.0.twin.is_some() && (lost || simple())
             }
             Work::Prefetch | Work::Nothing | Work::After(_) => lost,
-            Work::Reset => lost && self.uses.0.iter().all(|used| used.cell.bytes == 0),
+            Work::Reset => lost && self.uses.0.iter().all(|used| used.view.bytes == 0),
             _ => false,
         };
-        core.settings.fallback && !self.fallen && of_the_gpu && able
+        scheduler.settings.fallback && !self.fallen && of_the_gpu && able
     }
 
     /// Makes it go on on the host after `error`, if that has been asked for and it can.
     #[cold]
-    pub(super) fn fall_back(&mut self, core: &Core, error: &Error) -> bool {
-        if !self.can_fall_back(core, error) {
+    pub(super) fn fall_back(&mut self, scheduler: &Scheduler, error: &Error) -> bool {
+        if !self.can_fall_back(scheduler, error) {
             return false;
         }
-        core.note_fallback(error);
+        scheduler.note_fallback(error);
         self.uses.0.iter_mut().for_each(Use::loosen);
         self.uses.0.iter_mut().for_each(|used| used.at = None);
         self.fallen = true;
@@ -41,7 +41,7 @@ impl Job {
     }
 }
 
-impl Core {
+impl Scheduler {
     pub fn note_fallback(&self, error: &Error) {
         if self.first_gpu_error.set(error.clone()).is_ok() {
             tracing::warn!(%error, "tasks fall back to the CPU");

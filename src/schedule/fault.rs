@@ -11,8 +11,8 @@ use tokio::sync::watch;
 
 use super::array::Piece;
 use super::issue::Obstacle;
-use super::wave::Turn;
-use super::{Core, Node};
+use super::wave::ReadyList;
+use super::{HeldTask, Scheduler};
 use crate::error::Error;
 use crate::order::{Mode, Site, Tickets};
 use crate::threads;
@@ -25,13 +25,13 @@ pub(crate) struct Faults {
     quarantine: Mutex<Option<Vec<Box<dyn Send>>>>,
     /// Held by whoever has taken some of it out to drop.
     emptying: Mutex<()>,
-    pub(super) core: OnceLock<Weak<Core>>,
+    pub(super) scheduler: OnceLock<Weak<Scheduler>>,
 }
 
 /// One engine's share.
 pub(crate) struct Aftermath {
     /// The tasks that wait until it is quiet. Absent once it is.
-    waiting: Mutex<Option<Vec<Arc<Node>>>>,
+    waiting: Mutex<Option<Vec<Arc<HeldTask>>>>,
     pub failure: watch::Sender<Option<Error>>,
 }
 
@@ -42,7 +42,7 @@ impl Default for Aftermath {
 }
 
 impl Aftermath {
-    pub(super) fn hold(&self, node: Arc<Node>, turn: &mut Turn) {
+    pub(super) fn hold(&self, node: Arc<HeldTask>, turn: &mut ReadyList) {
         match &mut *self.waiting.lock() {
             Some(waiting) => waiting.push(node),
             None => turn.push(node),
@@ -56,16 +56,18 @@ impl Faults {
         self.any.load(Ordering::Acquire)
     }
 
-    fn on_worker(&self, work: impl FnOnce(&Core) + Send + 'static) {
-        if let Some(core) = self.core.get().and_then(Weak::upgrade).filter(|_| !crate::exit::forked()) {
-            Arc::clone(&core).workers.run(move || work(&core));
+    fn on_worker(&self, work: impl FnOnce(&Scheduler) + Send + 'static) {
+        if let Some(scheduler) =
+            self.scheduler.get().and_then(Weak::upgrade).filter(|_| !crate::exit::forked())
+        {
+            Arc::clone(&scheduler).workers.run(move || work(&scheduler));
         }
     }
 
     /// An engine is failing. Any thread may call this.
     pub(super) fn raise(&self, engine: usize, fault: Error) {
         self.any.store(true, Ordering::Release);
-        self.on_worker(move |core| core.mourn(engine, &fault));
+        self.on_worker(move |scheduler| scheduler.mourn(engine, &fault));
     }
 
     /// Keeps what work on a failed device may still be using.
@@ -75,7 +77,7 @@ impl Faults {
         quarantine.get_or_insert_default().push(payload);
         drop(quarantine);
         if !served {
-            self.on_worker(Core::empty_quarantine);
+            self.on_worker(Scheduler::empty_quarantine);
         }
     }
 
@@ -86,7 +88,7 @@ impl Faults {
     }
 }
 
-impl Core {
+impl Scheduler {
     /// Blocks until all that has been confined so far is dropped.
     pub(super) fn empty_quarantine(&self) {
         let _emptying = crate::exit::unguarded(|| self.faults.emptying.lock());
@@ -115,7 +117,7 @@ impl Core {
             node.lose_device(self, fault);
         }
         engine.timeline.quiesce();
-        let mut turn = Turn::default();
+        let mut turn = ReadyList::default();
         turn.ready.extend(engine.aftermath.waiting.lock().take().into_iter().flatten());
         turn.finish();
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::tape::{Op, Tape, resolve};
-use super::{Cell, Core, Keep, Spot, Use, lower, reserve};
+use super::{ArrayView, Keep, Scheduler, Target, Use, lower, reserve};
 use crate::backend::graph::Action;
 use crate::backend::{Driver, Event, Stream};
 use crate::error::{Error, ErrorKind, Result};
@@ -46,30 +46,30 @@ pub(crate) unsafe fn mark(driver: &Arc<dyn Driver>, stream: Stream) -> Result<Ou
 /// # Safety
 /// `stream` is in the context of `spot` and is capturing, and the result and the cells outlive what it captures.
 pub(crate) unsafe fn capture(
-    core: &Arc<Core>,
-    spot: Spot,
+    scheduler: &Arc<Scheduler>,
+    target: Target,
     stream: Stream,
     tape: &Tape,
-    cells: &[Arc<Cell>],
+    views: &[Arc<ArrayView>],
 ) -> Result<Captured> {
     let whole = 0..tape.0.len();
     let (mut uses, roaming) =
-        (reserve::direct(core, spot, resolve(&tape.uses(whole.clone()), cells))?, tape.roaming());
-    let keep = |used: &Use| used.site(spot.site()).device().map(|device| Keep::new(&used.cell, device));
+        (reserve::direct(scheduler, target, resolve(&tape.uses(whole.clone()), views))?, tape.roaming());
+    let keep = |used: &Use| used.site(target.site()).device().map(|device| Keep::new(&used.view, device));
     let keeps: Vec<_> = uses.0.iter().filter_map(keep).collect();
     for item in &tape.0 {
-        if item.spot != spot || !roaming.is_empty() || !item.fits_a_capture() || item.check().is_some() {
+        if item.target != target || !roaming.is_empty() || !item.fits_a_capture() || item.check().is_some() {
             let why = "someone else's capture takes only kernels without symbols or index lists on the device, and stream tasks, at its own place";
             return Err(Error::new(ErrorKind::Unsupported, why).in_task(item.label, "cannot be captured"));
         }
     }
-    uses.0.iter().try_for_each(|used| check_at_rest(core, spot, used))?;
-    check_room(core, spot, &uses.0)?;
-    let addresses = reserve::with_addresses(core, spot, &mut uses, false, Ok)?;
+    uses.0.iter().try_for_each(|used| check_at_rest(scheduler, target, used))?;
+    check_room(scheduler, target, &uses.0)?;
+    let addresses = reserve::with_addresses(scheduler, target, &mut uses, false, Ok)?;
     let actions =
-        tape.0.iter().map(|item| lower::action(core, item, &addresses)).collect::<Result<Vec<_>>>()?;
+        tape.0.iter().map(|item| lower::action(scheduler, item, &addresses)).collect::<Result<Vec<_>>>()?;
 
-    let (driver, mut scratch) = (&core.engines[spot.engine].driver, Vec::new());
+    let (driver, mut scratch) = (&scheduler.engines[target.engine].driver, Vec::new());
     // SAFETY: by the caller's promise. Each launch was checked when it was recorded, and is captured
     // behind all that it conflicts with.
     unsafe {
@@ -84,7 +84,7 @@ pub(crate) unsafe fn capture(
                 driver.set_capture_tips(stream, before)?;
                 let issued = match (&item.op, action) {
                     (Op::Stream(body), _) => {
-                        lower::run_closure(core, item, body, stream, &addresses, &mut scratch)
+                        lower::run_closure(scheduler, item, body, stream, &addresses, &mut scratch)
                     }
                     (_, Action::Launch(launch)) => driver.launch(stream, &launch.borrow()),
                     _ => Ok(()),
@@ -109,14 +109,14 @@ pub(crate) unsafe fn capture(
 }
 
 /// Fails if the data that has no memory yet could get it only by eviction, which blocks.
-fn check_room(core: &Core, spot: Spot, uses: &[Use]) -> Result<()> {
+fn check_room(scheduler: &Scheduler, target: Target, uses: &[Use]) -> Result<()> {
     let homeless = uses.iter().filter(|used| {
-        used.site(spot.site()) == spot.site()
-            && used.cell.state.lock().block(spot.site(), &used.cell.region).is_none()
+        used.site(target.site()) == target.site()
+            && used.view.state.lock().block(target.site(), &used.view.region).is_none()
     });
     let (bytes, memory) = (
-        homeless.map(|used| used.cell.region.extent().len()).sum::<usize>(),
-        &core.engines[spot.device].memory,
+        homeless.map(|used| used.view.region.extent().len()).sum::<usize>(),
+        &scheduler.engines[target.device].memory,
     );
     if bytes <= memory.budget().saturating_sub(memory.usage().live) {
         return Ok(());
@@ -127,26 +127,26 @@ fn check_room(core: &Core, spot: Spot, uses: &[Use]) -> Result<()> {
 }
 
 /// Fails unless nothing is using the data, and it is valid on the device if it is read.
-fn check_at_rest(core: &Core, spot: Spot, used: &Use) -> Result<()> {
-    let (cell, mode) = (&used.cell, used.mode);
-    cell.check_frozen(mode)?;
-    let mut state = cell.state.lock();
-    state.cut(&cell.region);
+fn check_at_rest(scheduler: &Scheduler, target: Target, used: &Use) -> Result<()> {
+    let (view, mode) = (&used.view, used.mode);
+    view.check_frozen(mode)?;
+    let mut state = view.state.lock();
+    state.cut(&view.region);
     let (mut free, mut usable, mut hazards) = (true, true, Tickets::default());
     for piece in
-        state.pieces.within(&cell.region).filter(|_| mode != Mode::Locate).map(|index| &state.pieces[index])
+        state.pieces.within(&view.region).filter(|_| mode != Mode::Locate).map(|index| &state.pieces[index])
     {
-        let valid = piece.copies.valid_at(used.site(spot.site()));
-        free &= piece.queue.admits(mode.share(spot.device)) && !piece.filling;
-        usable &= !mode.reads() || (piece.mark.is_none() && (valid.is_some() || cell.bytes == 0));
+        let valid = piece.copies.valid_at(used.site(target.site()));
+        free &= piece.queue.admits(mode.share(target.device)) && !piece.filling;
+        usable &= !mode.reads() || (piece.mark.is_none() && (valid.is_some() || view.bytes == 0));
         hazards.extend(valid.flatten());
         piece.history.hazards(mode, &mut hazards);
     }
     drop(state);
     let why = match free {
         true if !usable => "is not on the device; await a prefetch of it before the capture",
-        true if hazards.iter().all(|ticket| core.timelines.reached(ticket)) => return Ok(()),
+        true if hazards.iter().all(|ticket| scheduler.timelines.reached(ticket)) => return Ok(()),
         _ => "is still in use; await its tasks before the capture",
     };
-    Err(Error::new(ErrorKind::NotReady, format!("{} {why}", cell.describe())))
+    Err(Error::new(ErrorKind::NotReady, format!("{} {why}", view.describe())))
 }

@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use super::{Cell, Core};
+use super::{ArrayView, Scheduler};
 use crate::backend::Address;
 use crate::error::{Error, Result};
 use crate::order::{Mode, Share, Site, Tickets};
@@ -35,7 +35,7 @@ impl Frozen {
     }
 }
 
-impl Cell {
+impl ArrayView {
     pub fn freeze(&self) {
         // Submission checks the flag under this lock.
         let _state = self.state.lock();
@@ -60,7 +60,7 @@ impl Cell {
 
     /// Publishes the device's copy of frozen data, if it has come to rest.
     #[cold]
-    pub(super) fn publish(&self, core: &Core, device: usize) -> Option<Address> {
+    pub(super) fn publish(&self, scheduler: &Scheduler, device: usize) -> Option<Address> {
         let (site, mut waits) = (Site::Device(device), Tickets::default());
         let mut state = self.state.lock();
         for piece in state
@@ -73,11 +73,13 @@ impl Cell {
             piece?.history.hazards(Mode::Read, &mut waits);
         }
         let block = state.blocks.iter().find(|block| block.site == site && block.range.len() == self.size)?;
-        if block.leaving || !core.timelines.are_complete(&waits) {
+        if block.leaving || !scheduler.timelines.are_complete(&waits) {
             return None;
         }
-        let published =
-            self.frozen.published.get_or_init(|| core.devices.iter().map(|_| AtomicU64::new(0)).collect());
+        let published = self
+            .frozen
+            .published
+            .get_or_init(|| scheduler.devices.iter().map(|_| AtomicU64::new(0)).collect());
         published[device].store(block.address(0), SeqCst);
         Some(block.address(0))
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::array::State;
 use super::issue::{Ending, Obstacle, Step};
 use super::job::{Addresses, Failure};
-use super::wave::Turn;
-use super::{Cell, Origin, Use, Uses, home, room, settle};
+use super::wave::ReadyList;
+use super::{ArrayView, Origin, Use, Uses, home, room, settle};
 use crate::backend::{ALIGN, Address};
 use crate::error::{Error, ErrorKind};
 use crate::order::{History, Mode, Site, Ticket, Tickets};
@@ -38,7 +38,7 @@ impl Needs {
         origin: Origin<'_>,
         uses: &mut Uses,
         site: Site,
-        turn: &mut Turn,
+        turn: &mut ReadyList,
     ) -> Result<Addresses, Step> {
         let mut addresses = Addresses::from_elem(0, uses.0.len());
         self.gather(origin, uses, Some(site), &mut addresses, turn)?;
@@ -54,7 +54,7 @@ impl Needs {
         uses: &mut Uses,
         site: Option<Site>,
         slots: &mut [Address],
-        turn: &mut Turn,
+        turn: &mut ReadyList,
     ) -> Result<(), Step> {
         let gathered = uses.0.iter_mut().try_for_each(|used| {
             let address = self.gather_one(origin, used, site, turn)?;
@@ -74,78 +74,78 @@ impl Needs {
         origin: Origin<'_>,
         used: &mut Use,
         site: Option<Site>,
-        turn: &mut Turn,
+        turn: &mut ReadyList,
     ) -> Result<Address, Step> {
-        let (cell, mode) = (&used.cell, used.mode);
-        let site = site.filter(|_| cell.bytes > 0).map(|site| used.site(site));
+        let (view, mode) = (&used.view, used.mode);
+        let site = site.filter(|_| view.bytes > 0).map(|site| used.site(site));
         // Between fills, only the pieces from here on are looked at. A full pass comes last.
         let mut cursor = 0;
         loop {
-            let mut state = cell.state.lock();
+            let mut state = view.state.lock();
             if let Some(site) = site.filter(|_| cursor > 0) {
                 let next = state
                     .pieces
-                    .within_from(&cell.region, cursor)
+                    .within_from(&view.region, cursor)
                     .find(|&index| state.pieces[index].is_stale(site));
                 cursor = next.map_or(0, |next| next + 1);
                 if let Some(next) = next {
                     self.fills += 1;
-                    if self.fills > QUICK_FILLS && !turn.senior && origin.flow.is_some() {
+                    if self.fills > QUICK_FILLS && !turn.on_dispatcher && origin.flow.is_some() {
                         return Err(Obstacle::Dispatcher.into());
                     }
-                    settle::advance(origin, cell, site, next, state, turn)?;
+                    settle::advance(origin, view, site, next, state, turn)?;
                     continue;
                 }
             }
-            let failed = cell.core.get().filter(|core| core.faults.any());
-            if let Some(core) = failed {
+            let failed = view.scheduler.get().filter(|scheduler| scheduler.faults.any());
+            if let Some(scheduler) = failed {
                 state
                     .pieces
-                    .within(&cell.region)
-                    .for_each(|index| core.shun_failed(&mut state.pieces[index]));
+                    .within(&view.region)
+                    .for_each(|index| scheduler.shun_failed(&mut state.pieces[index]));
             }
             check(origin, used, &state, site.is_some())?;
-            let pieces = state.pieces.within(&cell.region);
+            let pieces = state.pieces.within(&view.region);
             // Eviction takes no turn, so its copies can be under way.
             if mode.writes() && pieces.clone().any(|index| state.pieces[index].filling) {
-                return Err(Obstacle::Settling(Arc::clone(cell)).into());
+                return Err(Obstacle::Settling(Arc::clone(view)).into());
             }
             // Empty data has no memory, and slices still want an aligned address.
             let mut address = ALIGN as Address;
             if let Some(site) = site {
                 let pinned = used.grip.pin.is_some();
-                let Some(block) = state.block(site, &cell.region).filter(|block| pinned || !block.leaving)
+                let Some(block) = state.block(site, &view.region).filter(|block| pinned || !block.leaving)
                 else {
                     match site {
-                        Site::Host => home::provide(origin, cell, mode, state)?,
-                        Site::Device(device) => room::provide(origin, cell, device, state)?,
+                        Site::Host => home::provide(origin, view, mode, state)?,
+                        Site::Device(device) => room::provide(origin, view, device, state)?,
                     }
                     continue;
                 };
                 if used.at.is_some() && block.buffer.is_pageable() {
                     let message = format!(
                         "{} was evicted when no more could be pinned; raise `Builder::pinned_limit`",
-                        cell.describe()
+                        view.describe()
                     );
                     return Err(Step::failed(origin.label, Error::new(ErrorKind::OutOfMemory, message)));
                 }
-                address = block.address(cell.region.start);
-                if let (Site::Device(device), Some(core), false) = (site, origin.core(), pinned) {
-                    (block.pins, block.used) = (block.pins + 1, core.engines[device].timeline.now());
+                address = block.address(view.region.start);
+                if let (Site::Device(device), Some(scheduler), false) = (site, origin.scheduler(), pinned) {
+                    (block.pins, block.used) = (block.pins + 1, scheduler.engines[device].timeline.now());
                     used.grip.pin = Some(device as u16);
                 }
                 if mode.reads()
                     && let Some(first) = pieces.clone().find(|&index| state.pieces[index].is_stale(site))
                 {
                     cursor = first + 1;
-                    settle::advance(origin, cell, site, first, state, turn)?;
+                    settle::advance(origin, view, site, first, state, turn)?;
                     continue;
                 }
             }
-            if let Some(core) = failed.filter(|_| mode != Mode::Locate) {
-                pieces
-                    .clone()
-                    .try_for_each(|index| core.follow_failed(&state.pieces[index], mode, &mut self.waits))?;
+            if let Some(scheduler) = failed.filter(|_| mode != Mode::Locate) {
+                pieces.clone().try_for_each(|index| {
+                    scheduler.follow_failed(&state.pieces[index], mode, &mut self.waits)
+                })?;
             }
             let claims = mode.writes() && !std::mem::replace(&mut used.grip.claims, true);
             for index in pieces.filter(|_| mode != Mode::Locate) {
@@ -166,22 +166,22 @@ impl Needs {
 /// Fails if the task reads what a failed one wrote or, if it `fetches`, what has no contents.
 #[inline]
 pub(super) fn check(origin: Origin<'_>, used: &Use, state: &State, fetches: bool) -> Result<(), Step> {
-    for index in state.pieces.within(&used.cell.region).filter(|_| used.mode.reads()) {
+    for index in state.pieces.within(&used.view.region).filter(|_| used.mode.reads()) {
         let piece = &state.pieces[index];
         if let Some(cause) = piece.mark.as_ref().filter(|_| !(used.forgives && piece.soft)) {
-            let failure = Failure::inherited(origin.label, &used.cell.describe(), cause.clone());
+            let failure = Failure::inherited(origin.label, &used.view.describe(), cause.clone());
             return Err(Step::Done(Ending::Failed(failure, None)));
         }
         if fetches && used.mode != Mode::Amend && piece.copies.source().is_none() {
-            return Err(Step::failed(origin.label, no_contents(&used.cell)));
+            return Err(Step::failed(origin.label, no_contents(&used.view)));
         }
     }
     Ok(())
 }
 
 #[cold]
-pub(crate) fn no_contents(cell: &Cell) -> Error {
-    let name = cell.describe();
+pub(crate) fn no_contents(view: &ArrayView) -> Error {
+    let name = view.describe();
     Error::new(
         ErrorKind::NoContents,
         format!("it reads {name}, which has no contents; overwrite it first, or start from `Data::zeros`"),

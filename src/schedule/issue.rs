@@ -14,15 +14,15 @@ use super::staged::Staged;
 use super::stream::Lent;
 use super::turns::Effect;
 use super::verdict::{self, Reports, Verdict};
-use super::wave::Turn;
+use super::wave::ReadyList;
 use super::{
-    Barrier, Cell, Core, Job, Node, Origin, Outcome, Spot, Uses, Work, launch, on_host, room, stream,
-    surrender,
+    ArrayView, Barrier, HeldTask, Job, Origin, Outcome, Scheduler, Target, Uses, Work, launch, on_host, room,
+    stream, surrender,
 };
 use crate::code::Kernel;
 use crate::error::{Error, Label, Result};
 use crate::order::{Site, Ticket, Tickets};
-use crate::reactor::{Claim, Class, Full, Haste, Request};
+use crate::reactor::{Class, Full, Haste, LaneGuard, LaneRequest};
 use crate::trace;
 
 pub(super) enum Step {
@@ -48,7 +48,7 @@ pub(super) enum Ending {
 /// What a job has to be held for. The large ones are boxed to keep the common case small.
 pub(super) enum Obstacle {
     /// Another task is allocating or filling a copy of this data.
-    Settling(Arc<Cell>),
+    Settling(Arc<ArrayView>),
     /// A copy that has to run on other threads.
     Staged(Box<Fill>),
     Pinning(Pinning),
@@ -65,7 +65,7 @@ pub(super) enum Obstacle {
     /// A worker thread, for a stream task's closure.
     Worker(Box<Lent>),
     /// A worker thread, to run on the host with these words or addresses.
-    Core(Box<Addresses>),
+    Scheduler(Box<Addresses>),
     /// An executable, which a worker thread makes.
     Build(Box<Build>),
     /// The end of earlier work.
@@ -93,9 +93,9 @@ impl Step {
 
 impl Obstacle {
     /// Has `node` run again when the obstacle is gone.
-    pub fn await_with(self, node: Arc<Node>, turn: &mut Turn) {
+    pub fn await_with(self, node: Arc<HeldTask>, turn: &mut ReadyList) {
         match self {
-            Self::Settling(cell) => match &mut *cell.state.lock() {
+            Self::Settling(view) => match &mut *view.state.lock() {
                 state if state.steps > 0 => state.waiting.push(node),
                 _ => turn.push(node),
             },
@@ -108,11 +108,13 @@ impl Obstacle {
             Self::Lane(engine, lane) => engine.dispatcher.park(lane, node),
             Self::Fence(latch) => latch.hold(node, turn),
             Self::Worker(lent) => lent.start(node),
-            Self::Core(slots) => on_host::start(*slots, node),
+            Self::Scheduler(slots) => on_host::start(*slots, node),
             Self::Build(build) => build.start(node),
             Self::Ticket(ticket) => {
-                if let Some(core) = node.origin().core().cloned() {
-                    core.timelines.after(Tickets::from_iter([ticket]), Haste::Prompt, |_| node.dispatch());
+                if let Some(scheduler) = node.origin().scheduler().cloned() {
+                    scheduler
+                        .timelines
+                        .after(Tickets::from_iter([ticket]), Haste::Prompt, |_| node.dispatch());
                 }
             }
             Self::Pinned(bytes) => verdict::provide(bytes, node),
@@ -125,37 +127,43 @@ impl Obstacle {
 /// One attempt at issuing a device task.
 pub(super) struct Attempt<'a> {
     pub origin: Origin<'a>,
-    pub core: &'a Arc<Core>,
+    pub scheduler: &'a Arc<Scheduler>,
     pub engine: &'a Arc<Engine>,
     pub needs: Needs,
 }
 
 /// Takes the job as far as it can go without blocking.
 #[inline]
-pub(super) fn step(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Step {
+pub(super) fn step(origin: Origin<'_>, job: &mut Job, turn: &mut ReadyList) -> Step {
     let _range = trace::Range::new(origin.label);
-    let Some(core) = origin.core().filter(|_| !matches!(job.work, Work::Host | Work::Hold)) else {
+    let Some(scheduler) = origin.scheduler().filter(|_| !matches!(job.work, Work::Host | Work::Hold)) else {
         return grant(origin, job, turn).map_or_else(|step| step, Step::Done);
     };
     loop {
-        let origin =
-            Origin { spot: Spot { on_host: origin.spot.on_host || job.fallen, ..origin.spot }, ..origin };
-        let mut attempt =
-            Attempt { origin, core, engine: &core.engines[origin.spot.engine], needs: Needs::default() };
+        let origin = Origin {
+            target: Target { on_host: origin.target.on_host || job.fallen, ..origin.target },
+            ..origin
+        };
+        let mut attempt = Attempt {
+            origin,
+            scheduler,
+            engine: &scheduler.engines[origin.target.engine],
+            needs: Needs::default(),
+        };
         let step = attempt.run(job, turn).map_or_else(|step| step, Step::Done);
         match &step {
             Step::Done(Ending::Failed(Failure { cause, first: true, .. }, _))
-                if !origin.spot.on_host && job.fall_back(core, cause) => {}
+                if !origin.target.on_host && job.fall_back(scheduler, cause) => {}
             _ => return step,
         }
     }
 }
 
-fn grant(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
+fn grant(origin: Origin<'_>, job: &mut Job, turn: &mut ReadyList) -> Result<Ending, Step> {
     let mut needs = Needs::default();
     let addresses = if let Work::Hold = job.work {
         // Only to find failed inputs: the parts wait for what they need.
-        job.uses.0.iter().try_for_each(|used| gather::check(origin, used, &used.cell.state.lock(), false))?;
+        job.uses.0.iter().try_for_each(|used| gather::check(origin, used, &used.view.state.lock(), false))?;
         Addresses::new()
     } else {
         needs.addresses(origin, &mut job.uses, Site::Host, turn)?
@@ -165,15 +173,15 @@ fn grant(origin: Origin<'_>, job: &mut Job, turn: &mut Turn) -> Result<Ending, S
 
 impl<'a> Attempt<'a> {
     #[inline]
-    fn run(&mut self, job: &mut Job, turn: &mut Turn) -> Result<Ending, Step> {
-        if self.origin.spot.on_host && !matches!(job.work, Work::Prefetch | Work::Prepare(_)) {
+    fn run(&mut self, job: &mut Job, turn: &mut ReadyList) -> Result<Ending, Step> {
+        if self.origin.target.on_host && !matches!(job.work, Work::Prefetch | Work::Prepare(_)) {
             return on_host::issue(self, job, turn);
         }
         let (origin, uses) = (self.origin, &mut job.uses);
         match &mut job.work {
             Work::Kernel { kernel, words, grid, check } => {
                 let reports =
-                    check.map(|explain| Reports::new(self.core, vec![(explain, None)])).transpose()?;
+                    check.map(|explain| Reports::new(self.scheduler, vec![(explain, None)])).transpose()?;
                 reports.iter().for_each(|reports| words[0] = reports.address(0));
                 let ending = launch::issue(self, *kernel, words, grid, uses, turn)?;
                 Verdict::follow(reports.map(Verdict::Reports), &mut job.work, ending)
@@ -181,7 +189,7 @@ impl<'a> Attempt<'a> {
             Work::Verdict(verdict, ticket) => verdict.read(self, *ticket),
             Work::Stream { body, inline, .. } => stream::issue(self, body, *inline, uses, turn),
             Work::Prefetch => {
-                self.needs.gather(origin, uses, Some(origin.spot.site()), &mut [], turn)?;
+                self.needs.gather(origin, uses, Some(origin.target.site()), &mut [], turn)?;
                 Ok(Ending::Passed(std::mem::take(&mut self.needs.waits)))
             }
             Work::Prepare(kernel) => self.code(*kernel).map(|_| Ending::Passed(Tickets::default())),
@@ -190,7 +198,7 @@ impl<'a> Attempt<'a> {
                 self.keep_order(uses, turn).map(Ending::Ordered)
             }
             Work::Replay(replay) => {
-                let reports = replay.reports(self.core)?;
+                let reports = replay.reports(self.scheduler)?;
                 let ending = segment::issue(self, replay, reports.as_ref(), uses, turn)?;
                 Verdict::follow(reports.map(Verdict::Reports), &mut job.work, ending)
             }
@@ -217,22 +225,27 @@ impl<'a> Attempt<'a> {
     /// Holds the task on the host until all that it comes after is complete.
     pub fn await_needs(&self) -> Result<(), Step> {
         for ticket in self.needs.waits.iter() {
-            if !self.core.timelines.check(ticket).map_err(|fault| Step::failed(self.origin.label, fault))? {
+            if !self
+                .scheduler
+                .timelines
+                .check(ticket)
+                .map_err(|fault| Step::failed(self.origin.label, fault))?
+            {
                 return Err(Obstacle::Ticket(ticket).into());
             }
         }
         Ok(())
     }
 
-    fn keep_order(&mut self, uses: &mut Uses, turn: &mut Turn) -> Result<Ticket, Step> {
+    fn keep_order(&mut self, uses: &mut Uses, turn: &mut ReadyList) -> Result<Ticket, Step> {
         self.needs.gather(self.origin, uses, None, &mut [], turn)?;
         Ok(self.begin(turn)?.commit(None))
     }
 
     /// A lane that waits for all that the task needs.
-    pub fn begin(&self, turn: &Turn) -> Result<Claim<'a>, Step> {
+    pub fn begin(&self, turn: &ReadyList) -> Result<LaneGuard<'a>, Step> {
         let mut claim = self.claim(turn)?;
-        match claim.begin(&self.core.timelines, &self.needs.waits) {
+        match claim.begin(&self.scheduler.timelines, &self.needs.waits) {
             Ok(()) => Ok(claim),
             Err(error) => {
                 drop(claim);
@@ -251,18 +264,18 @@ impl<'a> Attempt<'a> {
     }
 
     #[inline]
-    pub fn claim(&self, turn: &Turn) -> Result<Claim<'a>, Step> {
+    pub fn claim(&self, turn: &ReadyList) -> Result<LaneGuard<'a>, Step> {
         let Needs { waits, home, .. } = &self.needs;
-        self.core
+        self.scheduler
             .timelines
-            .health(self.origin.spot.engine, waits)
+            .health(self.origin.target.engine, waits)
             .map_err(|fault| Step::failed(self.origin.label, fault))?;
-        let request = Request {
+        let request = LaneRequest {
             class: Class::Compute(self.origin.priority),
             waits,
             home: *home,
             label: Some(self.origin.label),
-            senior: turn.senior,
+            on_dispatcher: turn.on_dispatcher,
         };
         let claimed = self.engine.timeline.claim(&request);
         claimed.map_err(|Full(lane)| Obstacle::Lane(Arc::clone(self.engine), lane).into())
@@ -277,7 +290,7 @@ impl<'a> Attempt<'a> {
 
 /// Ends the job's turns on its data.
 #[inline]
-pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &mut Turn) -> Outcome {
+pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &mut ReadyList) -> Outcome {
     if let Some(trace) = job.trace.take() {
         trace.end(match ending {
             Ending::Ran(ticket) | Ending::Ordered(ticket) | Ending::Failed(_, Some(ticket)) => Some(ticket),
@@ -286,12 +299,12 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
     }
     let effect = match &ending {
         _ if matches!(job.work, Work::Surrender) => Effect::Withdrawn,
-        Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.spot.device), Some(*ticket)),
+        Ending::Ran(ticket) => Effect::Ran(Site::Device(origin.target.device), Some(*ticket)),
         Ending::Finished => Effect::Ran(Site::Host, None),
         Ending::Ordered(ticket) => Effect::Ordered(*ticket),
         Ending::Starved(failure) => Effect::Starved(&failure.cause),
         Ending::Failed(failure, ticket) if origin.flow.is_some() => {
-            Effect::Failed(&failure.cause, ticket.map(|ticket| (origin.spot.site(), ticket)))
+            Effect::Failed(&failure.cause, ticket.map(|ticket| (origin.target.site(), ticket)))
         }
         // A guard that was never granted leaves its data alone.
         Ending::Failed(..) | Ending::Passed(_) => Effect::Withdrawn,
@@ -306,13 +319,15 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
         Ending::Starved(failure) => (Err(report(origin, failure)), None),
         Ending::Failed(failure, ticket) => (Err(report(origin, failure)), ticket),
     };
-    match (job.work, origin.core()) {
+    match (job.work, origin.scheduler()) {
         // The closure may own what its launches use.
-        (Work::Stream { body, .. }, Some(core)) => core.retire(Tickets::from_iter(issued), body, false),
-        (Work::Follow(event), Some(core)) => core.retire(Tickets::default(), event, false),
-        (Work::Verdict(verdict, _), Some(core)) => {
+        (Work::Stream { body, .. }, Some(scheduler)) => {
+            scheduler.retire(Tickets::from_iter(issued), body, false)
+        }
+        (Work::Follow(event), Some(scheduler)) => scheduler.retire(Tickets::default(), event, false),
+        (Work::Verdict(verdict, _), Some(scheduler)) => {
             let quick = matches!(verdict, Verdict::Reports(_));
-            core.retire(Tickets::from_iter(issued), verdict, quick);
+            scheduler.retire(Tickets::from_iter(issued), verdict, quick);
         }
         _ => {}
     }
@@ -322,10 +337,10 @@ pub(super) fn conclude(origin: Origin<'_>, mut job: Job, ending: Ending, turn: &
 /// Counts a failure, and returns what the task's future gets.
 #[cold]
 pub(super) fn report(origin: Origin<'_>, failure: Failure) -> Error {
-    if let Some(core) = origin.core() {
-        core.engines[origin.spot.engine].counters.failed.fetch_add(1, Ordering::Relaxed);
+    if let Some(scheduler) = origin.scheduler() {
+        scheduler.engines[origin.target.engine].counters.failed.fetch_add(1, Ordering::Relaxed);
         if failure.first {
-            core.note_failure(origin.spot.device, &failure.error);
+            scheduler.note_failure(origin.target.device, &failure.error);
         }
     }
     failure.error

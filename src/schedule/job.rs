@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::segment::Replay;
 use super::turns::Grip;
 use super::verdict::{Judge, Verdict};
-use super::{At, Barrier, Cell, Core, Explain, FlowState, Spot, StreamBody};
+use super::{ArrayView, At, Barrier, Explain, FlowState, Scheduler, StreamBody, Target};
 use crate::backend::{Address, Priority};
 use crate::code::{Grid, Kernel};
 use crate::error::{Error, ErrorKind, Label, Result};
@@ -30,8 +30,8 @@ pub(crate) type Outcome = Result<Tickets>;
 
 /// One task's use of one piece of data.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Use<C = Arc<Cell>> {
-    pub cell: C,
+pub(crate) struct Use<C = Arc<ArrayView>> {
+    pub view: C,
     pub mode: Mode,
     /// Where the address goes: an argument word, or the position in the declared access.
     pub slot: u32,
@@ -50,9 +50,9 @@ pub(crate) struct Use<C = Arc<Cell>> {
 
 impl<C> Use<C> {
     #[inline]
-    pub fn new(cell: C, mode: Mode, slot: u32) -> Self {
+    pub fn new(view: C, mode: Mode, slot: u32) -> Self {
         Self {
-            cell,
+            view,
             mode,
             slot,
             inner: false,
@@ -81,18 +81,18 @@ impl<C> Use<C> {
 
     /// The same use of `cell`.
     #[inline]
-    pub fn of<D>(&self, cell: D) -> Use<D> {
-        Use { spares: self.spares, at: self.at, ..Use::new(cell, self.mode, self.slot) }
+    pub fn of<D>(&self, view: D) -> Use<D> {
+        Use { spares: self.spares, at: self.at, ..Use::new(view, self.mode, self.slot) }
     }
 }
 
-impl<C: Borrow<Arc<Cell>>> Use<C> {
+impl<C: Borrow<Arc<ArrayView>>> Use<C> {
     /// Whether the two share a byte that one of them writes.
     pub fn clashes(&self, other: &Self) -> bool {
         let modes = [self.mode, other.mode];
         modes.into_iter().any(Mode::writes)
             && !modes.contains(&Mode::Locate)
-            && self.cell.borrow().overlaps(other.cell.borrow())
+            && self.view.borrow().overlaps(other.view.borrow())
     }
 }
 
@@ -109,8 +109,8 @@ pub struct Uses(pub(crate) SmallVec<[Use; 4]>);
 
 impl Uses {
     /// Adds a use whose slot is its position.
-    pub(crate) fn push(&mut self, cell: &Arc<Cell>, mode: Mode) {
-        self.0.push(Use::new(Arc::clone(cell), mode, self.0.len() as u32));
+    pub(crate) fn push(&mut self, view: &Arc<ArrayView>, mode: Mode) {
+        self.0.push(Use::new(Arc::clone(view), mode, self.0.len() as u32));
     }
 
     /// Whether a task with these uses and one with `others` cannot run side by side.
@@ -189,13 +189,13 @@ pub(crate) struct Origin<'a> {
     /// A bare guard has no flow.
     pub flow: Option<&'a Arc<FlowState>>,
     pub label: Label,
-    pub spot: Spot,
+    pub target: Target,
     pub priority: Priority,
 }
 
 impl<'a> Origin<'a> {
-    pub(super) fn core(&self) -> Option<&'a Arc<Core>> {
-        self.flow.map(|flow| &flow.core)
+    pub(super) fn scheduler(&self) -> Option<&'a Arc<Scheduler>> {
+        self.flow.map(|flow| &flow.scheduler)
     }
 }
 
@@ -221,8 +221,8 @@ impl Failure {
     /// Has the task's own error say what becomes of the data that it would have written.
     #[cold]
     pub fn leaving(mut self, label: Label, uses: &Uses) -> Self {
-        let written = uses.0.iter().filter(|used| used.mode.writes() && used.cell.bytes > 0);
-        let names: Vec<_> = written.take(NAMED).map(|used| used.cell.describe()).collect();
+        let written = uses.0.iter().filter(|used| used.mode.writes() && used.view.bytes > 0);
+        let names: Vec<_> = written.take(NAMED).map(|used| used.view.describe()).collect();
         if !names.is_empty()
             && let Some(why) = self.error.inner_cause()
         {

@@ -3,7 +3,7 @@
 use super::issue::{Attempt, Ending, Step};
 use super::job::Failure;
 use super::library::Loaded;
-use super::wave::Turn;
+use super::wave::ReadyList;
 use super::{Uses, Words};
 use crate::backend::{Driver, Launch, Route, Rows, Stream};
 use crate::code::{Grid, Kernel};
@@ -17,14 +17,14 @@ pub(super) fn issue(
     words: &mut Words,
     grid: &Grid,
     uses: &mut Uses,
-    turn: &mut Turn,
+    turn: &mut ReadyList,
 ) -> Result<Ending, Step> {
     let origin = attempt.origin;
     let loaded = attempt.code(kernel)?;
     let geometry =
         grid.geometry(loaded.max_threads, loaded.max_shared_memory).map_err(|error| attempt.failed(error))?;
     check_symbols(loaded, words).map_err(|error| attempt.failed(error))?;
-    attempt.needs.gather(origin, uses, Some(origin.spot.site()), words, turn)?;
+    attempt.needs.gather(origin, uses, Some(origin.target.site()), words, turn)?;
     let launch = Launch { code: loaded.code, geometry, words, offsets: &kernel.0.offsets };
 
     // A module's variables hold one launch's data at a time.
@@ -36,7 +36,7 @@ pub(super) fn issue(
     let (mut result, mut ticket) = (Ok(()), None);
     driver.scoped(&mut || {
         let Some(mut claim) = claim.take() else { return };
-        result = claim.begin(&attempt.core.timelines, &attempt.needs.waits);
+        result = claim.begin(&attempt.scheduler.timelines, &attempt.needs.waits);
         if result.is_ok() {
             // SAFETY: the declaration was checked against the code, and its author vouches for the
             // rest. The stream now waits for every conflicting use, later ones will wait for the

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use super::job::{Addresses, Failure};
 use super::running::Watched;
 use super::turns::Effect;
-use super::wave::Turn;
-use super::{Accepted, Job, Node, Origin, Recorded, Spot, Use, Uses, Work, current, submit};
+use super::wave::ReadyList;
+use super::{Accepted, HeldTask, Job, Origin, Recorded, Target, Use, Uses, Work, current, submit};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::{Mode, Site};
@@ -21,7 +21,7 @@ use crate::reactor::Wait;
 use crate::trace::{self, Traced};
 
 /// Turns on some data, with the host's copies in place. Dropping it ends them.
-pub struct Lease {
+pub struct HostAccess {
     pub(super) uses: Uses,
     addresses: Addresses,
     /// All earlier work is complete, and user code has been given the memory.
@@ -36,11 +36,11 @@ pub struct Lease {
     trace: Option<Box<Traced>>,
     watched: Option<Watched>,
     /// The turns of the replay that it is part of, which have to outlast its guards.
-    _outer: Option<Arc<Lease>>,
+    _outer: Option<Arc<HostAccess>>,
 }
 
-impl Lease {
-    pub(super) fn new(job: Job, addresses: Addresses, outer: Option<Arc<Lease>>) -> Self {
+impl HostAccess {
+    pub(super) fn new(job: Job, addresses: Addresses, outer: Option<Arc<HostAccess>>) -> Self {
         Self {
             hollow: matches!(job.work, Work::Hold),
             _outer: outer,
@@ -60,11 +60,11 @@ impl Lease {
     }
 
     /// The tasks and requests that wait behind it.
-    pub(super) fn waiters(&self) -> Vec<Arc<Node>> {
+    pub(super) fn waiters(&self) -> Vec<Arc<HeldTask>> {
         let mut waiters = Vec::new();
         for used in self.uses.0.iter().filter(|used| used.mode != Mode::Locate) {
-            let mut state = used.cell.state.lock();
-            for index in state.pieces.within(&used.cell.region) {
+            let mut state = used.view.state.lock();
+            for index in state.pieces.within(&used.view.region) {
                 waiters.extend(state.pieces[index].turns(used.inner).waiters().cloned());
             }
         }
@@ -85,10 +85,10 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for HostAccess {
     fn drop(&mut self) {
         self.trace.take().into_iter().for_each(|trace| trace.end(None));
-        let mut turn = Turn::default();
+        let mut turn = ReadyList::default();
         for used in &mut self.uses.0 {
             let effect = match self.failure.get().or(self.interrupted.get()) {
                 Some(cause) => Effect::Failed(cause, None),
@@ -104,7 +104,7 @@ impl Drop for Lease {
     }
 }
 
-impl std::fmt::Debug for Lease {
+impl std::fmt::Debug for HostAccess {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Lease").field(&self.uses).finish()
     }
@@ -113,8 +113,8 @@ impl std::fmt::Debug for Lease {
 /// The wait for a lease. Dropping it withdraws the request.
 pub(crate) struct Request {
     wait: Wait,
-    lease: Option<Lease>,
-    node: Arc<Node>,
+    lease: Option<HostAccess>,
+    node: Arc<HeldTask>,
     over: bool,
 }
 
@@ -125,8 +125,11 @@ impl Request {
             let why = "nothing runs while it is being recorded; use a condition or `Flow::host_repeatable`";
             return Err(Error::new(ErrorKind::Unsupported, why).in_task(label, "was refused"));
         }
-        uses.0.iter().filter_map(|used| used.cell.core.get()).try_for_each(|core| core.check_process())?;
-        let origin = Origin { flow: None, label, spot: Spot::default(), priority: Priority::Normal };
+        uses.0
+            .iter()
+            .filter_map(|used| used.view.scheduler.get())
+            .try_for_each(|scheduler| scheduler.check_process())?;
+        let origin = Origin { flow: None, label, target: Target::default(), priority: Priority::Normal };
         match submit(origin, Job::new(uses, Work::Host), None)? {
             Accepted::Held(node) => Ok(Self::new(node)),
             // Host access that ends without having been granted has failed.
@@ -134,11 +137,11 @@ impl Request {
         }
     }
 
-    pub fn new(node: Arc<Node>) -> Self {
+    pub fn new(node: Arc<HeldTask>) -> Self {
         Self { wait: Wait::default(), lease: None, node, over: false }
     }
 
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Arc<Lease>>> {
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Arc<HostAccess>>> {
         let label = self.node.origin().label;
         if self.lease.is_none() {
             let Poll::Ready(granted) = self.node.poll_lease(cx) else {
@@ -149,11 +152,12 @@ impl Request {
             (self.lease, self.wait) = (Some(lease), Wait::new(waits));
         }
         // Data that no runtime has accepted has no tickets.
-        let core = self.lease.iter().flat_map(|lease| &lease.uses.0).find_map(|used| used.cell.core.get());
-        let failure = match (self.node.poll_stopped(cx), core) {
+        let scheduler =
+            self.lease.iter().flat_map(|lease| &lease.uses.0).find_map(|used| used.view.scheduler.get());
+        let failure = match (self.node.poll_stopped(cx), scheduler) {
             (Poll::Ready(failure), _) => Some(failure),
-            (_, Some(core)) => {
-                ready!(self.wait.poll(&core.timelines, cx)).err().map(|fault| Failure::new(label, fault))
+            (_, Some(scheduler)) => {
+                ready!(self.wait.poll(&scheduler.timelines, cx)).err().map(|fault| Failure::new(label, fault))
             }
             (_, None) => None,
         };
@@ -170,8 +174,8 @@ impl Request {
                 lease.trace.iter_mut().for_each(|trace| trace.began = Some(Instant::now()));
                 lease.uses.0.iter_mut().filter(|_| lease.exposed).for_each(Use::expose);
                 let origin = self.node.origin();
-                let core = origin.core().or_else(|| lease.uses.0.first()?.cell.core.get());
-                let running = core.map(|core| Arc::clone(&core.running));
+                let scheduler = origin.scheduler().or_else(|| lease.uses.0.first()?.view.scheduler.get());
+                let running = scheduler.map(|scheduler| Arc::clone(&scheduler.running));
                 Ok(Arc::new_cyclic(|weak| {
                     lease.watched =
                         running.map(|running| running.watch(label, origin.flow.is_none(), weak.clone()));
@@ -201,13 +205,13 @@ fn dropped() -> Error {
 
 /// A host task that has its lease. Dropping it before it ends fails the task.
 pub(crate) struct Holder {
-    node: Arc<Node>,
-    lease: Option<Arc<Lease>>,
+    node: Arc<HeldTask>,
+    lease: Option<Arc<HostAccess>>,
 }
 
 impl Holder {
     /// Waits for the lease, runs the future that `start` makes of it, and records the outcome.
-    pub async fn run<F>(mut request: Request, start: impl FnOnce(&Arc<Lease>) -> F)
+    pub async fn run<F>(mut request: Request, start: impl FnOnce(&Arc<HostAccess>) -> F)
     where
         F: Future<Output = Result<()>>,
     {

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::wave::Turn;
-use super::{Core, Node, Settings};
+use super::wave::ReadyList;
+use super::{HeldTask, Scheduler, Settings};
 use crate::backend::{self, Address, Code, Driver, Function};
 use crate::code::compile::{self, Image};
 use crate::code::signature::Role;
@@ -48,16 +48,16 @@ pub(crate) struct Library {
     /// By kernel id, in buckets that double in size, so that a launch finds its code with no lock.
     slots: [OnceLock<Box<[Slot]>>; usize::BITS as usize],
     /// The tasks that wait for each kernel being loaded.
-    loading: Mutex<HashMap<usize, Vec<Arc<Node>>>>,
+    loading: Mutex<HashMap<usize, Vec<Arc<HeldTask>>>>,
     residents: Mutex<Vec<Resident>>,
     driver: Arc<dyn Driver>,
 }
 
 /// Loads the kernel on the node's device, on a worker thread, and then runs the node again.
-pub(super) fn load(kernel: Kernel, node: Arc<Node>, turn: &mut Turn) {
+pub(super) fn load(kernel: Kernel, node: Arc<HeldTask>, turn: &mut ReadyList) {
     let origin = node.origin();
-    let (Some(core), index) = (origin.core().cloned(), origin.spot.engine) else { return };
-    let library = &core.engines[index].library;
+    let (Some(scheduler), index) = (origin.scheduler().cloned(), origin.target.engine) else { return };
+    let library = &scheduler.engines[index].library;
     let mut loading = library.loading.lock();
     if library.get(kernel).is_some() {
         return turn.push(node);
@@ -69,11 +69,11 @@ pub(super) fn load(kernel: Kernel, node: Arc<Node>, turn: &mut Turn) {
     }
     drop(loading);
 
-    let owner = Arc::clone(&core);
-    core.workers.run(move || {
+    let owner = Arc::clone(&scheduler);
+    scheduler.workers.run(move || {
         let failure = load_now(&owner, index, kernel).err();
         let waiting = owner.engines[index].library.loading.lock().remove(&kernel.0.id);
-        let mut turn = Turn::default();
+        let mut turn = ReadyList::default();
         for node in waiting.into_iter().flatten() {
             node.resume(failure.clone(), &mut turn);
         }
@@ -82,10 +82,10 @@ pub(super) fn load(kernel: Kernel, node: Arc<Node>, turn: &mut Turn) {
 }
 
 /// Loads the kernel on an engine, unless that has been tried for good. Blocks.
-pub(super) fn load_now(core: &Core, index: usize, kernel: Kernel) -> Result<()> {
-    let (engine, library) = (&core.engines[index], &core.engines[index].library);
+pub(super) fn load_now(scheduler: &Scheduler, index: usize, kernel: Kernel) -> Result<()> {
+    let (engine, library) = (&scheduler.engines[index], &scheduler.engines[index].library);
     if library.get(kernel).is_none() {
-        match library.build(kernel, &core.settings).map_err(|error| engine.timeline.escalate(error)) {
+        match library.build(kernel, &scheduler.settings).map_err(|error| engine.timeline.escalate(error)) {
             // Anything else, such as a lack of memory, may be gone by the next launch.
             Err(error) if !matches!(error.kind(), ErrorKind::Compile | ErrorKind::Signature) => {
                 return Err(error);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::job::Addresses;
 use super::tape::{Item, Op, STATUS, Tape, VALUE};
-use super::{Core, StreamBody, StreamRun};
+use super::{Scheduler, StreamBody, StreamRun};
 use crate::backend::graph::{Action, Executable, OwnedLaunch, Vertex};
 use crate::backend::{Address, Stream};
 use crate::error::{Error, ErrorKind, Result};
@@ -13,22 +13,22 @@ use crate::order::Dag;
 
 /// Makes an executable of `range`, and returns it with the scratch memory that it uses. Blocks.
 pub(super) fn instantiate(
-    core: &Core,
+    scheduler: &Scheduler,
     engine: usize,
     tape: &Tape,
     range: Range<usize>,
     addresses: &[Address],
 ) -> Result<(Executable, Vec<Buffer>)> {
     let items = &tape.0[range.clone()];
-    load(core, items)?;
-    let vertex = |(item, after)| Ok(Vertex { after, action: action(core, item, addresses)? });
+    load(scheduler, items)?;
+    let vertex = |(item, after)| Ok(Vertex { after, action: action(scheduler, item, addresses)? });
     let vertices = items.iter().zip(edges(tape, range)).map(vertex).collect::<Result<Vec<_>>>()?;
 
-    let (engine, mut scratch) = (&core.engines[engine], Vec::new());
+    let (engine, mut scratch) = (&scheduler.engines[engine], Vec::new());
     let mut capture = |position: usize, stream, finish: &mut dyn FnMut() -> Result<()>| {
         let item = &items[position];
         let Op::Stream(body) = &item.op else { return finish() };
-        let ran = run_closure(core, item, body, stream, addresses, &mut scratch);
+        let ran = run_closure(scheduler, item, body, stream, addresses, &mut scratch);
         let broken = |error: Error| {
             error.reclassify(
                 ErrorKind::Unsupported,
@@ -45,7 +45,7 @@ pub(super) fn instantiate(
 
 /// Brings the nodes of the `stale` items up to date. The executable starts at item `first`.
 pub(super) fn update(
-    core: &Core,
+    scheduler: &Scheduler,
     executable: Executable,
     tape: &Tape,
     first: usize,
@@ -57,20 +57,20 @@ pub(super) fn update(
         // SAFETY: the item has the structure of the one that the node was made of, and the caller has
         // the executable to itself.
         unsafe {
-            core.engines[item.spot.engine].driver.update(
+            scheduler.engines[item.target.engine].driver.update(
                 executable,
                 at - first,
-                &action(core, item, addresses)?,
+                &action(scheduler, item, addresses)?,
             )
         }
     })
 }
 
 /// Compiles and loads the items' kernels. Blocks.
-pub(crate) fn load(core: &Core, items: &[Item]) -> Result<()> {
+pub(crate) fn load(scheduler: &Scheduler, items: &[Item]) -> Result<()> {
     items.iter().try_for_each(|item| match item.op {
-        Op::Kernel { kernel, .. } if !item.spot.on_host => {
-            super::library::load_now(core, item.spot.engine, kernel)
+        Op::Kernel { kernel, .. } if !item.target.on_host => {
+            super::library::load_now(scheduler, item.target.engine, kernel)
                 .map_err(|error| error.in_task(item.label, "cannot be recorded"))
         }
         _ => Ok(()),
@@ -94,11 +94,11 @@ pub(crate) fn edges(tape: &Tape, range: Range<usize>) -> Vec<Vec<usize>> {
 }
 
 /// What the item does with its data at `addresses`. Its kernel has been loaded.
-pub(super) fn action(core: &Core, item: &Item, addresses: &[Address]) -> Result<Action> {
+pub(super) fn action(scheduler: &Scheduler, item: &Item, addresses: &[Address]) -> Result<Action> {
     Ok(match &item.op {
         Op::Kernel { kernel, words, grid, .. } => {
             let refuse = |error: Error| error.in_task(item.label, "cannot be recorded");
-            let Some(Ok(loaded)) = core.engines[item.spot.engine].library.get(*kernel) else {
+            let Some(Ok(loaded)) = scheduler.engines[item.target.engine].library.get(*kernel) else {
                 return Err(refuse(Error::new(
                     ErrorKind::NotReady,
                     "its kernel is not loaded; prepare it first",
@@ -122,14 +122,14 @@ pub(super) fn action(core: &Core, item: &Item, addresses: &[Address]) -> Result<
 fn place(item: &Item, addresses: &[Address], slots: &mut [Address]) {
     for used in &item.uses {
         if let Some(slot) = slots.get_mut(used.slot as usize) {
-            *slot = addresses[used.cell as usize];
+            *slot = addresses[used.view as usize];
         }
     }
 }
 
 /// Calls a stream task's closure on a capturing stream.
 pub(super) fn run_closure(
-    core: &Core,
+    scheduler: &Scheduler,
     item: &Item,
     body: &StreamBody,
     stream: Stream,
@@ -138,7 +138,7 @@ pub(super) fn run_closure(
 ) -> Result<()> {
     let mut slots = Addresses::from_elem(0, item.uses.len());
     place(item, addresses, &mut slots);
-    let mut run = StreamRun::new(core, item.spot, stream, &slots);
+    let mut run = StreamRun::new(scheduler, item.target, stream, &slots);
     let result = run.call(body);
     scratch.append(&mut run.take_scratch(false));
     result

@@ -9,17 +9,17 @@ use parking_lot::{Mutex, MutexGuard};
 use super::issue::{self, Ending, Step};
 use super::job::{Addresses, Failure};
 use super::scope::Scope;
-use super::wave::Turn;
-use super::{Core, FlowState, Job, Lease, Origin, Outcome, Spot, Work};
+use super::wave::ReadyList;
+use super::{FlowState, HostAccess, Job, Origin, Outcome, Scheduler, Target, Work};
 use crate::backend::Priority;
 use crate::error::{Error, ErrorKind, Label, Result};
 use crate::order::Tickets;
 use crate::threads;
 
-pub(crate) struct Node {
+pub(crate) struct HeldTask {
     flow: Option<Arc<FlowState>>,
     label: Label,
-    spot: Spot,
+    target: Target,
     priority: Priority,
     /// The submitter's, in which its closure runs and its failure is logged.
     span: OnceLock<tracing::Span>,
@@ -33,7 +33,7 @@ struct State {
     /// Absent while somebody is working on it, and after that.
     job: Option<Job>,
     /// Host access that is granted and not yet picked up.
-    lease: Option<(Lease, Tickets)>,
+    lease: Option<(HostAccess, Tickets)>,
     /// It is not to run. It keeps its place in the order all the same.
     stopped: Option<Failure>,
     outcome: Option<Outcome>,
@@ -51,14 +51,14 @@ impl State {
     }
 }
 
-impl Node {
+impl HeldTask {
     pub(super) fn new(origin: Origin<'_>) -> Arc<Self> {
-        let Origin { flow, label, spot, priority } = origin;
+        let Origin { flow, label, target, priority } = origin;
         let blockers = AtomicUsize::new(1);
         Arc::new(Self {
             flow: flow.cloned(),
             label,
-            spot,
+            target,
             priority,
             span: OnceLock::new(),
             blockers,
@@ -67,7 +67,7 @@ impl Node {
     }
 
     pub(super) fn origin(&self) -> Origin<'_> {
-        Origin { flow: self.flow.as_ref(), label: self.label, spot: self.spot, priority: self.priority }
+        Origin { flow: self.flow.as_ref(), label: self.label, target: self.target, priority: self.priority }
     }
 
     pub(super) fn enter_span(&self) -> Option<tracing::span::Entered<'_>> {
@@ -84,7 +84,7 @@ impl Node {
     }
 
     fn scopes<'a>(&self, flow: &'a FlowState) -> [&'a Scope; 2] {
-        let shards = &flow.core.engines[self.spot.engine].scopes;
+        let shards = &flow.scheduler.engines[self.target.engine].scopes;
         [&flow.scope, &shards[flow.number % shards.len()]]
     }
 
@@ -94,7 +94,7 @@ impl Node {
         let mut state = self.state.lock();
         state.job = Some(job);
         let Some(flow) = &self.flow else { return };
-        flow.core.admission.hold();
+        flow.scheduler.admission.hold();
         state.positions = Some(self.scopes(flow).map(|scope| scope.enter(Arc::clone(self))));
         drop(state);
         // A cancel that came since the job was admitted has not seen it in the scope.
@@ -107,17 +107,21 @@ impl Node {
     pub(super) fn dispatch(self: Arc<Self>) {
         if let Some(flow) = &self.flow {
             // It gets this thread's handle, so that a reactor never drops the node and what the user put in it.
-            Arc::clone(&flow.core.engines[self.spot.engine].dispatcher).push(self);
+            Arc::clone(&flow.scheduler.engines[self.target.engine].dispatcher).push(self);
         }
     }
 
     /// Tries to issue the job.
-    pub(super) fn run(self: &Arc<Self>, turn: &mut Turn) {
+    pub(super) fn run(self: &Arc<Self>, turn: &mut ReadyList) {
         self.work_on(turn, |job, turn| issue::step(self.origin(), job, turn));
     }
 
     /// Lets `step` take the job further, unless the node has been stopped.
-    pub(super) fn work_on(self: &Arc<Self>, turn: &mut Turn, step: impl FnOnce(&mut Job, &mut Turn) -> Step) {
+    pub(super) fn work_on(
+        self: &Arc<Self>,
+        turn: &mut ReadyList,
+        step: impl FnOnce(&mut Job, &mut ReadyList) -> Step,
+    ) {
         let mut state = self.state.lock();
         let (Some(mut job), stopped) = (state.job.take(), state.stopped.clone()) else { return };
         drop(state);
@@ -143,14 +147,19 @@ impl Node {
     }
 
     /// Makes the node ready after what it waited for has ended, perhaps badly.
-    pub(super) fn resume(self: Arc<Self>, error: Option<Error>, turn: &mut Turn) {
+    pub(super) fn resume(self: Arc<Self>, error: Option<Error>, turn: &mut ReadyList) {
         if let Some(error) = error {
             let mut state = self.state.lock();
             match state.job.take() {
                 // Outside this lock, as falling back takes those of its data.
-                Some(mut job) if self.origin().core().is_some_and(|core| job.can_fall_back(core, &error)) => {
+                Some(mut job)
+                    if self
+                        .origin()
+                        .scheduler()
+                        .is_some_and(|scheduler| job.can_fall_back(scheduler, &error)) =>
+                {
                     MutexGuard::unlocked(&mut state, || {
-                        self.origin().core().map(|core| job.fall_back(core, &error))
+                        self.origin().scheduler().map(|scheduler| job.fall_back(scheduler, &error))
                     });
                     state.job = Some(job);
                 }
@@ -164,20 +173,20 @@ impl Node {
     }
 
     /// Offers host access to the holder.
-    pub(super) fn grant(self: Arc<Self>, addresses: Addresses, waits: Tickets, turn: &mut Turn) {
+    pub(super) fn grant(self: Arc<Self>, addresses: Addresses, waits: Tickets, turn: &mut ReadyList) {
         let mut state = self.state.lock();
         if state.stopped.is_some() {
             return turn.push(Arc::clone(&self));
         }
         let outer = self.flow.as_ref().and_then(|flow| flow.outer.clone());
-        state.lease = state.job.take().map(|job| (Lease::new(job, addresses, outer), waits));
+        state.lease = state.job.take().map(|job| (HostAccess::new(job, addresses, outer), waits));
         let holder = state.holder.take();
         drop(state);
         threads::wake(holder);
     }
 
     /// Records the outcome, unless there is one, and leaves the scopes.
-    fn resolve(&self, mut state: MutexGuard<'_, State>, outcome: Outcome, turn: &mut Turn) {
+    fn resolve(&self, mut state: MutexGuard<'_, State>, outcome: Outcome, turn: &mut ReadyList) {
         if state.outcome.is_some() {
             return;
         }
@@ -197,7 +206,7 @@ impl Node {
         state.outcome = Some(outcome);
         let wakers = [state.task.take(), state.holder.take()];
         drop(state);
-        flow.core.admission.release(1);
+        flow.scheduler.admission.release(1);
         due.into_iter().flatten().for_each(|fence| fence.deliver(turn));
         wakers.into_iter().for_each(threads::wake);
     }
@@ -207,12 +216,14 @@ impl Node {
     }
 
     /// Its engine has failed, which stops it unless it needs no device.
-    pub(super) fn lose_device(&self, core: &Core, fault: &Error) {
+    pub(super) fn lose_device(&self, scheduler: &Scheduler, fault: &Error) {
         let needs_device = |job: &Job| {
-            !matches!(job.work, Work::Host | Work::Hold) && !job.fallen && !job.can_fall_back(core, fault)
+            !matches!(job.work, Work::Host | Work::Hold)
+                && !job.fallen
+                && !job.can_fall_back(scheduler, fault)
         };
         // Whoever has the job now finds the fault at its next step.
-        if !self.spot.on_host && self.state.lock().job.as_ref().is_some_and(needs_device) {
+        if !self.target.on_host && self.state.lock().job.as_ref().is_some_and(needs_device) {
             self.stop(fault.clone());
         }
     }
@@ -227,7 +238,7 @@ impl Node {
         if state.forget_late_cancel() {
             return;
         }
-        let mut turn = Turn::default();
+        let mut turn = ReadyList::default();
         if let Some(job) = &state.job {
             // A guard that was never granted leaves its data alone.
             let failure = if self.flow.is_some() { failure.leaving(self.label, &job.uses) } else { failure };
@@ -245,7 +256,7 @@ impl Node {
     }
 
     /// Ends host access with its outcome. The data stays held until the guards are gone too.
-    pub(super) fn end(&self, lease: impl std::borrow::Borrow<Lease>, failure: Option<Failure>) {
+    pub(super) fn end(&self, lease: impl std::borrow::Borrow<HostAccess>, failure: Option<Failure>) {
         let stopped = self.state.lock().stopped.clone().filter(|_| failure.is_some());
         let failure = stopped.map(|stopped| stopped.leaving(self.label, &lease.borrow().uses)).or(failure);
         let outcome = failure.map_or(Ok(Tickets::default()), |failure| {
@@ -255,7 +266,7 @@ impl Node {
             Err(issue::report(self.origin(), failure))
         });
         drop(lease);
-        let mut turn = Turn::default();
+        let mut turn = ReadyList::default();
         self.resolve(self.state.lock(), outcome, &mut turn);
         turn.finish();
     }
@@ -269,7 +280,7 @@ impl Node {
     }
 
     /// For the holder: the lease, once it is granted.
-    pub(super) fn poll_lease(&self, cx: &Context<'_>) -> Poll<Result<(Lease, Tickets)>> {
+    pub(super) fn poll_lease(&self, cx: &Context<'_>) -> Poll<Result<(HostAccess, Tickets)>> {
         let mut state = self.state.lock();
         if let Some(Err(error)) = &state.outcome {
             return Poll::Ready(Err(error.clone()));

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::evict::Evictor;
-use super::{Cell, Core, Spot, Use, Uses, home, room};
+use super::{ArrayView, Scheduler, Target, Use, Uses, home, room};
 use crate::backend::{ALIGN, Address};
 use crate::error::Result;
 use crate::memory::{Buffer, Charge, Fit};
 use crate::order::Site;
 
-impl Core {
+impl Scheduler {
     /// Device memory, for which what nobody is using is evicted, or pinned memory. Blocks.
     pub fn allocate(&self, site: Site, bytes: usize) -> Result<Buffer> {
         match site {
@@ -34,43 +34,43 @@ impl Core {
 }
 
 /// Binds the data to the runtime, and decides where a task at `spot` uses it.
-pub(super) fn direct(core: &Arc<Core>, spot: Spot, mut uses: Uses) -> Result<Uses> {
+pub(super) fn direct(scheduler: &Arc<Scheduler>, target: Target, mut uses: Uses) -> Result<Uses> {
     for used in &mut uses.0 {
-        used.cell.core.get_or_init(|| Arc::clone(core));
-        used.cell.check_owner(core)?;
-        spot.direct(core, used)?;
+        used.view.scheduler.get_or_init(|| Arc::clone(scheduler));
+        used.view.check_owner(scheduler)?;
+        target.direct(scheduler, used)?;
     }
-    room::check_fit(core, spot.device, &uses).map(|()| uses)
+    room::check_fit(scheduler, target.device, &uses).map(|()| uses)
 }
 
 /// Calls `work` with the address of each [directed](direct) use by its slot, for which the data gets memory
 /// but no contents. It needs no turn. If it is `patient`, it waits for what other tasks have pinned. Blocks.
 pub(super) fn with_addresses<T>(
-    core: &Core,
-    spot: Spot,
+    scheduler: &Scheduler,
+    target: Target,
     uses: &mut Uses,
     patient: bool,
     work: impl FnOnce(Vec<Address>) -> Result<T>,
 ) -> Result<T> {
-    let sites: BTreeSet<_> = uses.0.iter().map(|used| used.site(spot.site())).collect();
+    let sites: BTreeSet<_> = uses.0.iter().map(|used| used.site(target.site())).collect();
     let secured = sites.into_iter().try_for_each(|site| match site {
         Site::Device(device) if patient => {
-            Evictor::patient(core, device, None, false).secure(spot.site(), uses)
+            Evictor::patient(scheduler, device, None, false).secure(target.site(), uses)
         }
-        Site::Device(device) => Evictor::hasty(core, device).secure(spot.site(), uses),
+        Site::Device(device) => Evictor::hasty(scheduler, device).secure(target.site(), uses),
         Site::Host => {
             let homeless = |used: &&Use| {
-                used.site(spot.site()) == site
-                    && used.cell.state.lock().block(site, &used.cell.region).is_none()
+                used.site(target.site()) == site
+                    && used.view.state.lock().block(site, &used.view.region).is_none()
             };
-            uses.0.iter().filter(homeless).try_for_each(|used| home::provide_now(core, &used.cell))
+            uses.0.iter().filter(homeless).try_for_each(|used| home::provide_now(scheduler, &used.view))
         }
     });
     let mut addresses = vec![0; uses.0.iter().map(|used| used.slot as usize + 1).max().unwrap_or(0)];
-    for used @ Use { cell, slot, .. } in &uses.0 {
-        let mut state = cell.state.lock();
-        let block = state.block(used.site(spot.site()), &cell.region);
-        addresses[*slot as usize] = block.map_or(ALIGN as Address, |block| block.address(cell.region.start));
+    for used @ Use { view, slot, .. } in &uses.0 {
+        let mut state = view.state.lock();
+        let block = state.block(used.site(target.site()), &view.region);
+        addresses[*slot as usize] = block.map_or(ALIGN as Address, |block| block.address(view.region.start));
     }
     let result = secured.and_then(|()| work(addresses));
     uses.0.iter_mut().for_each(Use::loosen);
@@ -79,20 +79,20 @@ pub(super) fn with_addresses<T>(
 
 /// Keeps a cell's blocks on a device until it is dropped.
 pub(crate) struct Keep {
-    cell: Arc<Cell>,
+    view: Arc<ArrayView>,
     device: usize,
 }
 
 impl Keep {
-    pub fn new(cell: &Arc<Cell>, device: usize) -> Self {
-        cell.state.lock().kept.push((device, cell.region.extent()));
-        Self { cell: Arc::clone(cell), device }
+    pub fn new(view: &Arc<ArrayView>, device: usize) -> Self {
+        view.state.lock().kept.push((device, view.region.extent()));
+        Self { view: Arc::clone(view), device }
     }
 }
 
 impl Drop for Keep {
     fn drop(&mut self) {
-        let (kept, ours) = (&mut self.cell.state.lock().kept, (self.device, self.cell.region.extent()));
+        let (kept, ours) = (&mut self.view.state.lock().kept, (self.device, self.view.region.extent()));
         if let Some(position) = kept.iter().position(|entry| *entry == ours) {
             kept.swap_remove(position);
         }

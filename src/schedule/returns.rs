@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
-use super::Core;
+use super::Scheduler;
 use super::fault::Faults;
 use crate::memory::Buffer;
 use crate::order::{Ticket, Tickets};
@@ -21,7 +21,7 @@ type Run = Mutex<VecDeque<(Ticket, Buffer)>>;
 #[derive(Default)]
 pub(super) struct Returns([Arc<CachePadded<Run>>; 16]);
 
-impl Core {
+impl Scheduler {
     /// Like [`retire`](Self::retire), for a block that is quick to drop.
     pub(super) fn retire_block(&self, ticket: Ticket, buffer: Buffer) {
         let run = &self.returns.0[ticket.lane() % self.returns.0.len()];

@@ -16,13 +16,13 @@ use super::array::{Block, State};
 use super::evict::{Evictor, Tenants};
 use super::issue::{Ending, Obstacle, Step};
 use super::job::Failure;
-use super::wave::Turn;
-use super::{Cell, Core, Node, Origin, Use, Uses};
+use super::wave::ReadyList;
+use super::{ArrayView, HeldTask, Origin, Scheduler, Use, Uses};
 use crate::backend::ALIGN;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, Fit};
 use crate::order::{Region, Site, meet};
-use crate::threads::BriefGuard;
+use crate::threads::SpinGuard;
 
 /// How many arrays an error names.
 const NAMED: usize = 4;
@@ -32,7 +32,7 @@ const SEATS: usize = 16;
 #[derive(Default)]
 pub(crate) struct Room {
     /// Absent while no worker serves it.
-    line: Mutex<Option<VecDeque<Arc<Node>>>>,
+    line: Mutex<Option<VecDeque<Arc<HeldTask>>>>,
     /// Held by whoever waits for the pins of others while holding some.
     floor: Mutex<()>,
     pub(super) tenants: Tenants,
@@ -50,7 +50,7 @@ impl Default for Seats {
     }
 }
 
-impl Core {
+impl Scheduler {
     /// Leave for a worker to wait for room outside the line.
     pub async fn seat(&self) -> Option<OwnedSemaphorePermit> {
         Arc::clone(&self.engines[0].room.seats.0).acquire_owned().await.ok()
@@ -59,7 +59,7 @@ impl Core {
 
 /// Bytes of one array that a task needs in one block, and the positions of the uses within them.
 struct Window {
-    cell: Arc<Cell>,
+    view: Arc<ArrayView>,
     range: Range<usize>,
     uses: Vec<usize>,
 }
@@ -72,24 +72,25 @@ impl Window {
 
 /// Those on `device` of a task at `home`, apart from data that has its memory for good.
 fn windows(device: usize, home: Site, uses: &Uses) -> Vec<Window> {
-    let (site, anchored) =
-        (Site::Device(device), |cell: &Cell| cell.anchor().is_some_and(|anchor| anchor.device == device));
+    let (site, anchored) = (Site::Device(device), |view: &ArrayView| {
+        view.anchor().is_some_and(|anchor| anchor.device == device)
+    });
     let mut sorted: Vec<_> = uses
         .0
         .iter()
         .enumerate()
-        .filter(|(_, used)| used.cell.bytes > 0 && used.site(home) == site && !anchored(&used.cell))
+        .filter(|(_, used)| used.view.bytes > 0 && used.site(home) == site && !anchored(&used.view))
         .collect();
-    sorted.sort_by_key(|(_, used)| (used.cell.array_id(), used.cell.region.band().start));
+    sorted.sort_by_key(|(_, used)| (used.view.array_id(), used.view.region.band().start));
     let mut windows = Vec::<Window>::new();
     for (position, used) in sorted {
-        let (cell, range) = (used.cell.whole(), used.cell.region.band());
+        let (view, range) = (used.view.whole(), used.view.region.band());
         match windows.last_mut() {
-            Some(last) if Arc::ptr_eq(&last.cell, cell) && meet(&last.range, &range) => {
+            Some(last) if Arc::ptr_eq(&last.view, view) && meet(&last.range, &range) => {
                 last.range.end = last.range.end.max(range.end);
                 last.uses.push(position);
             }
-            _ => windows.push(Window { cell: Arc::clone(cell), range, uses: vec![position] }),
+            _ => windows.push(Window { view: Arc::clone(view), range, uses: vec![position] }),
         }
     }
     windows
@@ -97,12 +98,12 @@ fn windows(device: usize, home: Site, uses: &Uses) -> Vec<Window> {
 
 /// Fails if the uses could not be on the device together, even by themselves.
 #[inline]
-pub(super) fn check_fit(core: &Core, device: usize, uses: &Uses) -> Result<()> {
-    if surely_fit(core, device, uses.0.iter().map(|used| &*used.cell)) {
+pub(super) fn check_fit(scheduler: &Scheduler, device: usize, uses: &Uses) -> Result<()> {
+    if surely_fit(scheduler, device, uses.0.iter().map(|used| &*used.view)) {
         return Ok(());
     }
     let (windows, budget) =
-        (windows(device, Site::Device(device), uses), core.engines[device].memory.budget());
+        (windows(device, Site::Device(device), uses), scheduler.engines[device].memory.budget());
     if total(&windows) <= budget {
         return Ok(());
     }
@@ -110,32 +111,36 @@ pub(super) fn check_fit(core: &Core, device: usize, uses: &Uses) -> Result<()> {
         "its budget is {budget}; raise `Builder::memory_budget`, or work on parts of the data in separate \
          tasks (a tile takes its whole rows, and a replay or a loop is one task)"
     );
-    Err(Error::new(ErrorKind::OutOfMemory, format!("{}, but {advice}", demand(core, device, &windows))))
+    Err(Error::new(ErrorKind::OutOfMemory, format!("{}, but {advice}", demand(scheduler, device, &windows))))
 }
 
 #[inline]
-pub(super) fn surely_fit<'a>(core: &Core, device: usize, cells: impl Iterator<Item = &'a Cell>) -> bool {
-    cells.fold(0, |sum: usize, cell| sum.saturating_add(cell.size + ALIGN))
-        <= core.engines[device].memory.budget()
+pub(super) fn surely_fit<'a>(
+    scheduler: &Scheduler,
+    device: usize,
+    views: impl Iterator<Item = &'a ArrayView>,
+) -> bool {
+    views.fold(0, |sum: usize, view| sum.saturating_add(view.size + ALIGN))
+        <= scheduler.engines[device].memory.budget()
 }
 
 fn total(windows: &[Window]) -> usize {
     windows.iter().map(Window::bytes).fold(0, usize::saturating_add)
 }
 
-fn demand(core: &Core, device: usize, windows: &[Window]) -> String {
+fn demand(scheduler: &Scheduler, device: usize, windows: &[Window]) -> String {
     let mut largest: Vec<_> = windows.iter().collect();
     largest.sort_by_key(|window| std::cmp::Reverse(window.bytes()));
     let sizes: Vec<_> = largest
         .iter()
         .take(NAMED)
-        .map(|it| format!("{} of {}", it.range.len(), it.cell.describe()))
+        .map(|it| format!("{} of {}", it.range.len(), it.view.describe()))
         .collect();
     let more = if windows.len() > NAMED { ", and more" } else { "" };
     format!(
         "it needs {} bytes on {} at once ({}{more})",
         total(windows),
-        core.devices[device],
+        scheduler.devices[device],
         sizes.join(", ")
     )
 }
@@ -143,26 +148,32 @@ fn demand(core: &Core, device: usize, windows: &[Window]) -> String {
 /// Gives a whole array its block, if that can be done without blocking. `Ok` means: look again.
 pub(super) fn provide(
     origin: Origin<'_>,
-    cell: &Arc<Cell>,
+    view: &Arc<ArrayView>,
     device: usize,
-    state: BriefGuard<'_, State>,
+    state: SpinGuard<'_, State>,
 ) -> Result<(), Step> {
     let first = !state.blocks.iter().any(|block| block.site == Site::Device(device));
     drop(state);
-    let core = origin
-        .core()
-        .filter(|core| first && (cell.bytes == cell.size || core.engines[device].memory.is_ample(cell.size)));
-    let (core, buffer) = core
-        .and_then(|core| Some((core, core.engines[device].memory.try_take(cell.size)?)))
+    let scheduler = origin.scheduler().filter(|scheduler| {
+        first && (view.bytes == view.size || scheduler.engines[device].memory.is_ample(view.size))
+    });
+    let (scheduler, buffer) = scheduler
+        .and_then(|scheduler| Some((scheduler, scheduler.engines[device].memory.try_take(view.size)?)))
         .ok_or(Obstacle::Room(device))?;
-    attach(core, cell.whole(), device, 0..cell.size, buffer);
+    attach(scheduler, view.whole(), device, 0..view.size, buffer);
     Ok(())
 }
 
 /// Does nothing if another block has got in the way.
-pub(super) fn attach(core: &Core, cell: &Arc<Cell>, device: usize, range: Range<usize>, buffer: Buffer) {
-    let (engine, site) = (&core.engines[device], Site::Device(device));
-    let mut state = cell.state.lock();
+pub(super) fn attach(
+    scheduler: &Scheduler,
+    view: &Arc<ArrayView>,
+    device: usize,
+    range: Range<usize>,
+    buffer: Buffer,
+) {
+    let (engine, site) = (&scheduler.engines[device], Site::Device(device));
+    let mut state = view.state.lock();
     if state.blocks.iter().any(|block| block.site == site && meet(&block.range, &range)) {
         return;
     }
@@ -171,24 +182,24 @@ pub(super) fn attach(core: &Core, cell: &Arc<Cell>, device: usize, range: Range<
     state.listed |= 1 << device;
     drop(state);
     if !listed {
-        engine.room.tenants.add(cell);
+        engine.room.tenants.add(view);
     }
 }
 
 /// Gives `node` its memory in turn, and then runs it again.
-pub(super) fn join_line(device: usize, node: Arc<Node>) {
-    let Some(core) = node.origin().core().cloned() else { return };
-    let mut line = core.engines[device].room.line.lock();
+pub(super) fn join_line(device: usize, node: Arc<HeldTask>) {
+    let Some(scheduler) = node.origin().scheduler().cloned() else { return };
+    let mut line = scheduler.engines[device].room.line.lock();
     let served = line.is_some();
     line.get_or_insert_default().push_back(node);
     drop(line);
     if !served {
-        Arc::clone(&core).workers.run(move || serve(&core, device));
+        Arc::clone(&scheduler).workers.run(move || serve(&scheduler, device));
     }
 }
 
-fn serve(core: &Arc<Core>, device: usize) {
-    let line = &core.engines[device].room.line;
+fn serve(scheduler: &Arc<Scheduler>, device: usize) {
+    let line = &scheduler.engines[device].room.line;
     let next = || {
         let mut line = line.lock();
         let next =
@@ -197,13 +208,13 @@ fn serve(core: &Arc<Core>, device: usize) {
         next
     };
     while let Some((node, crowded)) = next() {
-        let mut turn = Turn::default();
+        let mut turn = ReadyList::default();
         node.work_on(&mut turn, |job, _| {
-            match Evictor::patient(core, device, Some(&node), crowded)
-                .secure(node.origin().spot.site(), &mut job.uses)
+            match Evictor::patient(scheduler, device, Some(&node), crowded)
+                .secure(node.origin().target.site(), &mut job.uses)
             {
                 Ok(()) => Obstacle::None.into(),
-                Err(error) if job.fall_back(core, &error) => Obstacle::None.into(),
+                Err(error) if job.fall_back(scheduler, &error) => Obstacle::None.into(),
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     Step::Done(Ending::Starved(Failure::new(node.origin().label, error)))
                 }
@@ -218,7 +229,7 @@ fn serve(core: &Arc<Core>, device: usize) {
 impl Evictor<'_> {
     /// Gives the uses on this device of a task at `home` their blocks, and pins them. Blocks.
     pub fn secure(&self, home: Site, uses: &mut Uses) -> Result<()> {
-        let _floor = self.patient.then(|| self.core.engines[self.device].room.floor.lock());
+        let _floor = self.patient.then(|| self.scheduler.engines[self.device].room.floor.lock());
         let windows = windows(self.device, home, uses);
         let mut secured = self.place(&windows, uses, Fit::Loose);
         if secured.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
@@ -229,24 +240,24 @@ impl Evictor<'_> {
         secured.map_err(|error| {
             uses.0.iter_mut().for_each(Use::loosen);
             match error.kind() {
-                ErrorKind::OutOfMemory => error.context(demand(self.core, self.device, &windows)),
+                ErrorKind::OutOfMemory => error.context(demand(self.scheduler, self.device, &windows)),
                 _ => error,
             }
         })
     }
 
     fn place(&self, windows: &[Window], uses: &mut Uses, fit: Fit) -> Result<()> {
-        let (memory, site) = (&self.core.engines[self.device].memory, Site::Device(self.device));
+        let (memory, site) = (&self.scheduler.engines[self.device].memory, Site::Device(self.device));
         loop {
             let missing: Vec<_> = windows.iter().filter(|window| !self.pin(window, uses, fit)).collect();
             if missing.is_empty() {
                 return Ok(());
             }
-            for window @ Window { cell, .. } in missing {
+            for window @ Window { view, .. } in missing {
                 if self.pin(window, uses, fit) {
                     continue;
                 }
-                let state = cell.state.lock();
+                let state = view.state.lock();
                 let mut ours = state.blocks.iter().filter(|block| block.site == site);
                 let first = ours.clone().next().is_none();
                 let obstructing =
@@ -255,13 +266,19 @@ impl Evictor<'_> {
                 if let Some(start) = obstructing {
                     // It may be the block of another window.
                     uses.0.iter_mut().for_each(Use::loosen);
-                    self.clear_away(cell, start)?;
+                    self.clear_away(view, start)?;
                     break;
                 }
                 // One block serves all parts, and the whole.
-                let whole = first && fit == Fit::Loose && memory.is_ample(cell.size);
-                let range = if whole { 0..cell.size } else { window.range.clone() };
-                attach(self.core, cell, self.device, range.clone(), self.allocate(range.len(), fit, uses)?);
+                let whole = first && fit == Fit::Loose && memory.is_ample(view.size);
+                let range = if whole { 0..view.size } else { window.range.clone() };
+                attach(
+                    self.scheduler,
+                    view,
+                    self.device,
+                    range.clone(),
+                    self.allocate(range.len(), fit, uses)?,
+                );
                 self.pin(window, uses, fit);
             }
         }
@@ -269,8 +286,8 @@ impl Evictor<'_> {
 
     /// Pins the window's block for each of its uses, if it has one that fits.
     fn pin(&self, window: &Window, uses: &mut Uses, fit: Fit) -> bool {
-        let now = self.core.engines[self.device].timeline.now();
-        let mut state = window.cell.state.lock();
+        let now = self.scheduler.engines[self.device].timeline.now();
+        let mut state = window.view.state.lock();
         let kept = state.blocks.iter().any(|block| meet(&block.range, &window.range) && state.is_kept(block));
         let Some(block) = state.block(Site::Device(self.device), &Region::flat(window.range.clone())) else {
             return false;

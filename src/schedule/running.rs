@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{Core, Lease, Node};
+use super::{HeldTask, HostAccess, Scheduler};
 use crate::error::{Error, Label};
 
 /// How many tasks a deadline's error names.
@@ -21,7 +21,7 @@ pub(super) struct Entry {
     pub since: Instant,
     /// A guard is in nobody's way until a task waits for it.
     is_guard: bool,
-    lease: Weak<Lease>,
+    lease: Weak<HostAccess>,
     pub logged: bool,
 }
 
@@ -29,7 +29,7 @@ pub(super) struct Entry {
 pub(super) struct Watched(Arc<Running>, u64);
 
 impl Running {
-    pub(super) fn watch(self: &Arc<Self>, label: Label, is_guard: bool, lease: Weak<Lease>) -> Watched {
+    pub(super) fn watch(self: &Arc<Self>, label: Label, is_guard: bool, lease: Weak<HostAccess>) -> Watched {
         let (next, entries) = &mut *self.0.lock();
         *next += 1;
         entries.insert(*next, Entry { label, since: Instant::now(), is_guard, lease, logged: false });
@@ -44,7 +44,7 @@ impl Running {
     pub(super) fn list(
         &self,
         wanted: impl Fn(&Entry) -> bool,
-    ) -> Vec<(u64, Label, bool, Option<Arc<Lease>>)> {
+    ) -> Vec<(u64, Label, bool, Option<Arc<HostAccess>>)> {
         let entries = &self.0.lock().1;
         entries
             .iter()
@@ -62,12 +62,12 @@ impl Drop for Watched {
     }
 }
 
-impl Core {
+impl Scheduler {
     /// Stops every task that is on the host, and every request behind a guard. Returns the names of some of
     /// what is running.
     pub fn stop_all(&self, why: &Error) -> Vec<String> {
         let running = self.running.list(|_| true);
-        let mut nodes: Vec<Arc<Node>> =
+        let mut nodes: Vec<Arc<HeldTask>> =
             self.all_engines().flat_map(|engine| &engine.scopes).flat_map(|scope| scope.nodes()).collect();
         let mut names = Vec::new();
         for (_, label, is_guard, lease) in running {

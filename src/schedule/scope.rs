@@ -7,11 +7,11 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::wave::Turn;
-use super::{Cell, Core, Lease, Node, Outcome, current};
+use super::wave::ReadyList;
+use super::{ArrayView, HeldTask, HostAccess, Outcome, Scheduler, current};
 use crate::error::{Error, Result};
 use crate::order::{Ticket, Tickets};
-use crate::threads::{self, Brief};
+use crate::threads::{self, SpinLock};
 
 /// What all handles of one flow share.
 pub(crate) struct FlowState {
@@ -20,23 +20,23 @@ pub(crate) struct FlowState {
     pub(super) cancelled: AtomicBool,
     on_cancel: tokio::sync::Notify,
     /// A token that every task reads, once the flow has been told to wait for a fence.
-    pub gate: OnceLock<Arc<Cell>>,
+    pub gate: OnceLock<Arc<ArrayView>>,
     /// For the parts of a replay: its turns, which last until the last part has left the host.
-    pub(super) outer: Option<Arc<Lease>>,
-    pub core: Arc<Core>,
+    pub(super) outer: Option<Arc<HostAccess>>,
+    pub scheduler: Arc<Scheduler>,
 }
 
 impl FlowState {
-    pub fn new(core: Arc<Core>) -> Arc<Self> {
-        Self::within(core, None)
+    pub fn new(scheduler: Arc<Scheduler>) -> Arc<Self> {
+        Self::within(scheduler, None)
     }
 
-    pub fn inside(core: Arc<Core>, replay: Arc<Lease>) -> Arc<Self> {
-        Self::within(core, Some(replay))
+    pub fn inside(scheduler: Arc<Scheduler>, replay: Arc<HostAccess>) -> Arc<Self> {
+        Self::within(scheduler, Some(replay))
     }
 
-    fn within(core: Arc<Core>, outer: Option<Arc<Lease>>) -> Arc<Self> {
-        let number = core.flows.fetch_add(1, Ordering::Relaxed);
+    fn within(scheduler: Arc<Scheduler>, outer: Option<Arc<HostAccess>>) -> Arc<Self> {
+        let number = scheduler.flows.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self {
             number,
             scope: Scope::default(),
@@ -44,7 +44,7 @@ impl FlowState {
             on_cancel: tokio::sync::Notify::new(),
             gate: OnceLock::new(),
             outer,
-            core,
+            scheduler,
         })
     }
 
@@ -83,13 +83,13 @@ impl FlowState {
 }
 
 #[derive(Default)]
-pub(crate) struct Scope(Brief<State>);
+pub(crate) struct Scope(SpinLock<State>);
 
 #[derive(Default)]
 struct State {
     /// The position of the next task.
     next: u64,
-    held: BTreeMap<u64, Arc<Node>>,
+    held: BTreeMap<u64, Arc<HeldTask>>,
     /// The completions of the tasks that have left the host.
     tickets: Tickets,
     /// The earliest failure, by position.
@@ -123,7 +123,7 @@ impl Scope {
         std::ptr::from_ref(self) as usize
     }
 
-    pub(super) fn nodes(&self) -> Vec<Arc<Node>> {
+    pub(super) fn nodes(&self) -> Vec<Arc<HeldTask>> {
         self.0.lock().held.values().cloned().collect()
     }
 
@@ -146,7 +146,7 @@ impl Scope {
         self.0.lock().tickets.insert(ticket);
     }
 
-    pub(super) fn enter(&self, node: Arc<Node>) -> u64 {
+    pub(super) fn enter(&self, node: Arc<HeldTask>) -> u64 {
         let state = &mut *self.0.lock();
         state.held.insert(state.next, node);
         state.next += 1;
@@ -207,7 +207,7 @@ impl Scope {
 }
 
 impl Due {
-    pub(super) fn deliver(self, turn: &mut Turn) {
+    pub(super) fn deliver(self, turn: &mut ReadyList) {
         let mut latch = self.latch.0.lock();
         latch.tickets.extend(self.tickets.iter());
         latch.failure = latch.failure.take().or(earliest(self.kept, self.failure).map(|(_, error)| error));
@@ -234,7 +234,7 @@ struct LatchState {
     failure: Option<Error>,
     wakers: BTreeMap<u64, Waker>,
     pollers: u64,
-    nodes: Vec<Arc<Node>>,
+    nodes: Vec<Arc<HeldTask>>,
 }
 
 impl LatchState {
@@ -244,7 +244,7 @@ impl LatchState {
 }
 
 impl Latch {
-    pub(super) fn hold(&self, node: Arc<Node>, turn: &mut Turn) {
+    pub(super) fn hold(&self, node: Arc<HeldTask>, turn: &mut ReadyList) {
         let mut state = self.0.lock();
         if state.is_open() { state.nodes.push(node) } else { turn.push(node) }
     }
@@ -274,16 +274,16 @@ impl Barrier {
     }
 
     /// Covers one device, or all.
-    pub fn of_devices(core: &Core, device: Option<usize>) -> Self {
+    pub fn of_devices(scheduler: &Scheduler, device: Option<usize>) -> Self {
         let engines =
-            || core.all_engines().filter(|engine| device.is_none_or(|device| device == engine.device));
+            || scheduler.all_engines().filter(|engine| device.is_none_or(|device| device == engine.device));
         let mut barrier = Self::default();
         for scope in engines().flat_map(|engine| &engine.scopes) {
             scope.cover(&mut barrier);
         }
         // After the scopes, so that a task which leaves one meanwhile is found here.
         barrier.tickets.extend(engines().flat_map(|engine| engine.timeline.tails()));
-        barrier.failure = core.unseen(device).into_iter().next();
+        barrier.failure = scheduler.unseen(device).into_iter().next();
         barrier
     }
 
@@ -307,7 +307,7 @@ impl Barrier {
                 Ok(outcome) => return Poll::Ready(Ok(outcome)),
                 Err(latch) => latch,
             };
-            let covers = |node: &Node, _: &_| {
+            let covers = |node: &HeldTask, _: &_| {
                 let open = latch.0.lock().open.clone();
                 open.into_iter().any(|(scope, position)| node.is_before(scope, position))
             };

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::tape::{Tape, resolve};
 use super::verdict::Reports;
-use super::wave::Turn;
-use super::{Cell, Core, Node, Spot, Use, Uses, lower, reserve};
+use super::wave::ReadyList;
+use super::{ArrayView, HeldTask, Scheduler, Target, Use, Uses, lower, reserve};
 use crate::backend::graph::Executable;
 use crate::backend::{Address, Driver};
 use crate::error::Result;
@@ -24,12 +24,12 @@ const NODES_IN_FLIGHT: usize = 2048;
 
 pub(crate) struct Segment {
     pub range: Range<usize>,
-    pub spot: Spot,
+    pub target: Target,
     pub uses: Vec<Use<u32>>,
     /// The positions of the checked kernels.
     checked: Vec<usize>,
     built: Mutex<Option<Built>>,
-    core: Arc<Core>,
+    scheduler: Arc<Scheduler>,
 }
 
 /// An executable, and what its nodes hold now.
@@ -40,7 +40,7 @@ struct Built {
     addresses: Vec<Address>,
     /// The latest replays, of which each comes after the one before.
     recent: VecDeque<Ticket>,
-    core: Arc<Core>,
+    scheduler: Arc<Scheduler>,
 }
 
 struct Native {
@@ -60,7 +60,7 @@ impl Drop for Native {
 impl Drop for Built {
     fn drop(&mut self) {
         let owned = (self.native.take(), Arc::clone(&self.tape));
-        self.core.retire(self.recent.back().copied().into_iter().collect(), owned, false);
+        self.scheduler.retire(self.recent.back().copied().into_iter().collect(), owned, false);
     }
 }
 
@@ -76,10 +76,17 @@ pub(crate) struct Replay {
 pub(super) struct Build(Replay, Vec<Address>);
 
 impl Segment {
-    pub fn new(core: &Arc<Core>, tape: &Tape, range: Range<usize>) -> Arc<Self> {
-        let (spot, uses) = (tape.0[range.start].spot, tape.uses(range.clone()));
+    pub fn new(scheduler: &Arc<Scheduler>, tape: &Tape, range: Range<usize>) -> Arc<Self> {
+        let (target, uses) = (tape.0[range.start].target, tape.uses(range.clone()));
         let checked = range.clone().filter(|&at| tape.0[at].check().is_some()).collect();
-        Arc::new(Self { range, spot, uses, checked, built: Mutex::default(), core: Arc::clone(core) })
+        Arc::new(Self {
+            range,
+            target,
+            uses,
+            checked,
+            built: Mutex::default(),
+            scheduler: Arc::clone(scheduler),
+        })
     }
 
     pub fn replay(self: &Arc<Self>, tape: &Arc<Tape>) -> Replay {
@@ -87,14 +94,15 @@ impl Segment {
     }
 
     fn no_addresses(&self) -> Vec<Address> {
-        vec![0; self.uses.last().map_or(0, |used| used.cell as usize + 1)]
+        vec![0; self.uses.last().map_or(0, |used| used.view as usize + 1)]
     }
 
     /// Instantiates ahead of the first replay, which gives the data memory but no contents. Blocks.
-    pub fn warm(&self, tape: &Arc<Tape>, cells: &[Arc<Cell>]) -> Result<()> {
-        let mut uses = reserve::direct(&self.core, self.spot, resolve(&self.uses, cells))?;
-        let built =
-            reserve::with_addresses(&self.core, self.spot, &mut uses, true, |at| self.build(tape, at))?;
+    pub fn warm(&self, tape: &Arc<Tape>, views: &[Arc<ArrayView>]) -> Result<()> {
+        let mut uses = reserve::direct(&self.scheduler, self.target, resolve(&self.uses, views))?;
+        let built = reserve::with_addresses(&self.scheduler, self.target, &mut uses, true, |at| {
+            self.build(tape, at)
+        })?;
         *self.built.lock() = Some(built);
         Ok(())
     }
@@ -102,15 +110,15 @@ impl Segment {
     /// Blocks.
     fn build(&self, tape: &Arc<Tape>, addresses: Vec<Address>) -> Result<Built> {
         let (executable, scratch) =
-            lower::instantiate(&self.core, self.spot.engine, tape, self.range.clone(), &addresses)?;
-        let driver = Arc::clone(&self.core.engines[self.spot.engine].driver);
+            lower::instantiate(&self.scheduler, self.target.engine, tape, self.range.clone(), &addresses)?;
+        let driver = Arc::clone(&self.scheduler.engines[self.target.engine].driver);
         let native = Some(Native { executable, driver, _keep: (scratch, Arc::clone(tape)) });
         Ok(Built {
             native,
             tape: Arc::clone(tape),
             addresses,
             recent: VecDeque::new(),
-            core: Arc::clone(&self.core),
+            scheduler: Arc::clone(&self.scheduler),
         })
     }
 }
@@ -122,7 +130,7 @@ impl Built {
         if !moved && !edited {
             return Vec::new();
         }
-        let has_moved = |used: &Use<u32>| addresses[used.cell as usize] != self.addresses[used.cell as usize];
+        let has_moved = |used: &Use<u32>| addresses[used.view as usize] != self.addresses[used.view as usize];
         let differs = |&at: &usize| {
             (moved && tape.0[at].uses.iter().any(has_moved))
                 || (edited && !tape.0[at].has_values_of(&self.tape.0[at]))
@@ -136,12 +144,12 @@ pub(super) fn issue(
     replay: &mut Replay,
     reports: Option<&Reports>,
     uses: &mut Uses,
-    turn: &mut Turn,
+    turn: &mut ReadyList,
 ) -> Result<Ending, Step> {
-    let (origin, core, driver) = (attempt.origin, attempt.core, &*attempt.engine.driver);
+    let (origin, scheduler, driver) = (attempt.origin, attempt.scheduler, &*attempt.engine.driver);
     let (segment, tape) = (Arc::clone(&replay.segment), Arc::clone(&replay.tape));
     let mut addresses = segment.no_addresses();
-    attempt.needs.gather(origin, uses, Some(origin.spot.site()), &mut addresses, turn)?;
+    attempt.needs.gather(origin, uses, Some(origin.target.site()), &mut addresses, turn)?;
     for (index, (token, _)) in segment.checked.iter().filter_map(|&at| tape.0[at].check()).enumerate() {
         addresses[token as usize] = reports.map_or(0, |reports| reports.address(index));
     }
@@ -157,16 +165,18 @@ pub(super) fn issue(
     };
     while built.recent.len() >= (NODES_IN_FLIGHT / segment.range.len()).clamp(4, 64) {
         match built.recent.front() {
-            Some(&oldest) if !core.timelines.reached(oldest) => return Err(Obstacle::Ticket(oldest).into()),
+            Some(&oldest) if !scheduler.timelines.reached(oldest) => {
+                return Err(Obstacle::Ticket(oldest).into());
+            }
             _ => drop(built.recent.pop_front()),
         }
     }
 
     let stale = built.stale(segment.range.clone(), &tape, &addresses);
-    if stale.len() > QUICK_UPDATES && !turn.senior {
+    if stale.len() > QUICK_UPDATES && !turn.on_dispatcher {
         return Err(Obstacle::Dispatcher.into());
     }
-    if lower::update(core, executable, &tape, segment.range.start, &stale, &addresses).is_err() {
+    if lower::update(scheduler, executable, &tape, segment.range.start, &stale, &addresses).is_err() {
         // Building anew takes what an update does not, or else reports the error properly.
         *slot = None;
         return Err(replay.rebuild(addresses));
@@ -188,10 +198,10 @@ pub(super) fn issue(
 }
 
 impl Replay {
-    pub(super) fn reports(&self, core: &Core) -> Result<Option<Reports>, Step> {
+    pub(super) fn reports(&self, scheduler: &Scheduler) -> Result<Option<Reports>, Step> {
         let items = self.segment.checked.iter().map(|&at| &self.tape.0[at]);
         let checks: Vec<_> = items.filter_map(|item| Some((item.check()?.1, Some(item.label)))).collect();
-        (!checks.is_empty()).then(|| Reports::new(core, checks)).transpose()
+        (!checks.is_empty()).then(|| Reports::new(scheduler, checks)).transpose()
     }
 
     fn rebuild(&mut self, addresses: Vec<Address>) -> Step {
@@ -202,12 +212,12 @@ impl Replay {
 
 impl Build {
     /// Builds on a worker thread, and then runs `node` again.
-    pub fn start(self, node: Arc<Node>) {
+    pub fn start(self, node: Arc<HeldTask>) {
         let Self(Replay { segment, tape, fresh }, addresses) = self;
-        Arc::clone(&segment.core).workers.run(move || {
+        Arc::clone(&segment.scheduler).workers.run(move || {
             let built =
                 segment.build(&tape, addresses).map(|built| fresh.map(|fresh| fresh.lock().replace(built)));
-            let mut turn = Turn::default();
+            let mut turn = ReadyList::default();
             node.resume(built.err(), &mut turn);
             turn.finish();
         });

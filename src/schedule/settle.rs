@@ -9,19 +9,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::array::{Piece, State};
 use super::gather::no_contents;
 use super::issue::{Obstacle, Step};
-use super::wave::Turn;
-use super::{Cell, Core, Origin};
+use super::wave::ReadyList;
+use super::{ArrayView, Origin, Scheduler};
 use crate::backend::{Address, Driver, Route, Rows, Stream};
 use crate::error::Result;
 use crate::memory::SMALL;
 use crate::order::{Mode, Region, Site, Source, Ticket, Tickets, covers};
-use crate::reactor::{Class, Full, Request};
-use crate::threads::BriefGuard;
+use crate::reactor::{Class, Full, LaneRequest};
+use crate::threads::SpinGuard;
 
 /// A fill that has begun, and has to be ended.
 pub(super) struct Fill {
-    pub core: Arc<Core>,
-    pub cell: Arc<Cell>,
+    pub scheduler: Arc<Scheduler>,
+    pub view: Arc<ArrayView>,
     pub region: Region,
     site: Site,
     source: Source,
@@ -44,7 +44,7 @@ pub(super) enum Later {
 
 impl State {
     /// Lets the tasks that waited for a step look again.
-    pub(super) fn end_step(&mut self, turn: &mut Turn) {
+    pub(super) fn end_step(&mut self, turn: &mut ReadyList) {
         self.steps -= 1;
         turn.ready.append(&mut self.waiting);
     }
@@ -53,21 +53,21 @@ impl State {
 /// Fills the stale piece `first` of `cell`, and like ones next to it. `Ok` means: look again.
 pub(super) fn advance(
     origin: Origin<'_>,
-    cell: &Arc<Cell>,
+    view: &Arc<ArrayView>,
     site: Site,
     first: usize,
-    mut state: BriefGuard<'_, State>,
-    turn: &mut Turn,
+    mut state: SpinGuard<'_, State>,
+    turn: &mut ReadyList,
 ) -> Result<(), Step> {
     if state.pieces[first].filling {
-        return Err(Obstacle::Settling(Arc::clone(cell)).into());
+        return Err(Obstacle::Settling(Arc::clone(view)).into());
     }
-    let fill = Fill::begin(cell, &mut state, site, first, &cell.region, |_| true);
+    let fill = Fill::begin(view, &mut state, site, first, &view.region, |_| true);
     drop(state);
     match fill.and_then(|fill| fill.issue(Class::Compute(origin.priority), turn)) {
         Ok(None) => Ok(()),
         Ok(Some(Later::Lane(device, lane))) => {
-            let engine = cell.core.get().map(|core| Arc::clone(&core.engines[device]));
+            let engine = view.scheduler.get().map(|scheduler| Arc::clone(&scheduler.engines[device]));
             engine.map_or(Ok(()), |engine| Err(Obstacle::Lane(engine, lane).into()))
         }
         Ok(Some(Later::Staged(fill))) => Err(Obstacle::Staged(fill).into()),
@@ -79,15 +79,16 @@ impl Fill {
     /// Plans the fill of piece `first`, and of `wanted` ones within `bounds` that can go along. The site
     /// has a block that holds all of `bounds`.
     pub fn begin(
-        cell: &Arc<Cell>,
+        view: &Arc<ArrayView>,
         state: &mut State,
         site: Site,
         first: usize,
         bounds: &Region,
         wanted: impl Fn(&Piece) -> bool,
     ) -> Result<Self> {
-        let missing = || no_contents(cell);
-        let (core, source) = cell.core.get().zip(state.pieces[first].copies.source()).ok_or_else(missing)?;
+        let missing = || no_contents(view);
+        let (scheduler, source) =
+            view.scheduler.get().zip(state.pieces[first].copies.source()).ok_or_else(missing)?;
         let (mut origin, corner) = (None, state.pieces.region(first, first));
         if let Source::Copy(from) = source {
             let block = state.block(from, &corner).ok_or_else(missing)?;
@@ -106,15 +107,15 @@ impl Fill {
         // A small download lands straight in pinned memory, which spares it a thread and a second copy.
         if whole
             && target.buffer.is_pageable()
-            && cell.size <= SMALL
-            && let Some(pinned) = core.pinned.try_take(cell.size)
+            && view.size <= SMALL
+            && let Some(pinned) = scheduler.pinned.try_take(view.size)
         {
             target.buffer = pinned;
         }
         let (to, pageable) = (target.address(region.start), target.buffer.is_pageable());
         let (device, route) = match (origin.as_ref().map(|&(from, ..)| from), site) {
             (Some(Site::Device(from)), Site::Device(to)) => {
-                (to, Route::From(core.engines[from].driver.context()))
+                (to, Route::From(scheduler.engines[from].driver.context()))
             }
             (Some(Site::Device(from)), Site::Host) => (from, Route::Down),
             (_, Site::Device(to)) => (to, Route::Up),
@@ -130,8 +131,8 @@ impl Fill {
         }
         state.steps += 1;
         Ok(Self {
-            core: Arc::clone(core),
-            cell: Arc::clone(cell),
+            scheduler: Arc::clone(scheduler),
+            view: Arc::clone(view),
             region,
             site,
             source,
@@ -144,13 +145,13 @@ impl Fill {
     }
 
     /// Issues the fill and ends it, unless that would block. Zeros and small copies go on a lane of `small`.
-    pub fn issue(self, small: Class, turn: &mut Turn) -> Result<Option<Later>> {
-        let (core, bytes) = (&self.core, self.region.bytes());
+    pub fn issue(self, small: Class, turn: &mut ReadyList) -> Result<Option<Later>> {
+        let (scheduler, bytes) = (&self.scheduler, self.region.bytes());
         let (mut from, mut rows, mut staging) = (self.from, self.region.as_rows(), None);
         if self.pageable {
             let small = from.as_mut().filter(|(route, _)| *route == Route::Up && bytes <= SMALL);
             let Some(((_, address), buffer)) =
-                small.and_then(|from| Some((from, core.pinned.try_take(bytes)?)))
+                small.and_then(|from| Some((from, scheduler.pinned.try_take(bytes)?)))
             else {
                 return Ok(Some(Later::Staged(Box::new(self))));
             };
@@ -165,10 +166,16 @@ impl Fill {
             Some(_) if bytes > SMALL => Class::Peer,
             _ => small,
         };
-        let request = Request { class, waits: &self.waits, home: None, label: None, senior: turn.senior };
+        let request = LaneRequest {
+            class,
+            waits: &self.waits,
+            home: None,
+            label: None,
+            on_dispatcher: turn.on_dispatcher,
+        };
         // SAFETY: the target is stale, so nobody uses it, and its pieces will wait for the ticket.
         let issued = enqueue(
-            core,
+            scheduler,
             self.device,
             &request,
             (from.map(|(route, _)| route), rows),
@@ -181,18 +188,18 @@ impl Fill {
         );
         let ticket = issued.as_ref().ok().and_then(|issued| issued.as_ref().ok()).copied();
         if let Some(staging) = staging {
-            core.retire(Tickets::from_iter(ticket), staging, true);
+            scheduler.retire(Tickets::from_iter(ticket), staging, true);
         }
         self.end(ticket.map(Some), turn);
         Ok(issued?.err().map(|Full(lane)| Later::Lane(self.device, lane)))
     }
 
     /// Ends the fill. If it has been `done`, that is from the ticket on, or else now.
-    pub fn end(&self, done: Option<Option<Ticket>>, turn: &mut Turn) {
+    pub fn end(&self, done: Option<Option<Ticket>>, turn: &mut ReadyList) {
         if done.is_some() {
             self.count();
         }
-        let mut state = self.cell.state.lock();
+        let mut state = self.view.state.lock();
         for index in state.pieces.within(&self.region) {
             let piece = &mut state.pieces[index];
             piece.filling = false;
@@ -205,7 +212,7 @@ impl Fill {
     }
 
     fn count(&self) {
-        let counters = |device: usize| &self.core.engines[device].counters;
+        let counters = |device: usize| &self.scheduler.engines[device].counters;
         let add = |counter: &AtomicU64| _ = counter.fetch_add(self.region.bytes() as u64, Ordering::Relaxed);
         match (self.source, self.site) {
             (Source::Copy(Site::Device(from)), Site::Device(to)) => {
@@ -221,20 +228,20 @@ impl Fill {
 
 /// Puts one copy or zeroing on a lane, if there is room.
 pub(super) fn enqueue(
-    core: &Core,
+    scheduler: &Scheduler,
     device: usize,
-    request: &Request<'_>,
+    request: &LaneRequest<'_>,
     (route, rows): (Option<Route>, Rows),
     work: impl FnOnce(&dyn Driver, Stream) -> Result<()>,
 ) -> Result<Result<Ticket, Full>> {
-    let engine = &core.engines[device];
-    core.timelines.health(device, request.waits)?;
+    let engine = &scheduler.engines[device];
+    scheduler.timelines.health(device, request.waits)?;
     let mut claim = match engine.timeline.claim(request) {
         Ok(claim) => claim,
         Err(full) => return Ok(Err(full)),
     };
     let issued =
-        claim.begin(&core.timelines, request.waits).and_then(|()| work(&*engine.driver, claim.stream()));
+        claim.begin(&scheduler.timelines, request.waits).and_then(|()| work(&*engine.driver, claim.stream()));
     let kind = match route {
         None => "zero",
         Some(Route::Up) => "upload",

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use super::{Cell, Core, Use, Uses, room};
+use super::{ArrayView, Scheduler, Use, Uses, room};
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::{Mode, Site};
 
@@ -14,7 +14,7 @@ const BYTES_PER_NANOSECOND: usize = 16;
 
 /// A place, as one runtime knows it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Spot {
+pub(crate) struct Target {
     /// Whose streams it uses. A device's own engine has the device's index.
     pub engine: usize,
     /// Whose memory it uses.
@@ -42,34 +42,38 @@ impl From<At> for Site {
     }
 }
 
-impl Spot {
+impl Target {
     #[inline]
     pub fn site(self) -> Site {
         if self.on_host { Site::Host } else { Site::Device(self.device) }
     }
 
     /// How a picture names it, unless it is the host.
-    pub fn title(self, core: &Core) -> Option<String> {
-        (!self.on_host).then(|| format!("{:?}", crate::Place::of_engine(core, self.engine)))
+    pub fn title(self, scheduler: &Scheduler) -> Option<String> {
+        (!self.on_host).then(|| format!("{:?}", crate::Place::of_engine(scheduler, self.engine)))
     }
 
     /// Where the task has been told to use the cell.
     #[inline]
-    pub fn wanted(self, cell: &Cell) -> Option<At> {
-        cell.at
-            .or(self.data.filter(|&at| cell.pinned || Site::from(at) != Site::Host))
-            .filter(|_| cell.bytes > 0)
+    pub fn wanted(self, view: &ArrayView) -> Option<At> {
+        view.at
+            .or(self.data.filter(|&at| view.pinned || Site::from(at) != Site::Host))
+            .filter(|_| view.bytes > 0)
     }
 
     /// Decides where the task uses the cell, and fails if it cannot reach that.
     #[inline]
-    pub(super) fn direct<C: Borrow<Arc<Cell>>>(self, core: &Core, used: &mut Use<C>) -> Result<()> {
-        let cell = used.cell.borrow();
-        let anchor = cell.anchor().filter(|anchor| !self.on_host && anchor.reach & 1 << self.device != 0);
-        let site = match (used.at.or(self.wanted(cell)).map(Site::from), anchor) {
+    pub(super) fn direct<C: Borrow<Arc<ArrayView>>>(
+        self,
+        scheduler: &Scheduler,
+        used: &mut Use<C>,
+    ) -> Result<()> {
+        let view = used.view.borrow();
+        let anchor = view.anchor().filter(|anchor| !self.on_host && anchor.reach & 1 << self.device != 0);
+        let site = match (used.at.or(self.wanted(view)).map(Site::from), anchor) {
             (None, None) => return Ok(()),
             (_, Some(anchor)) => Site::Device(anchor.device),
-            (Some(site), None) => self.check_reach(core, cell, site).map(|()| site)?,
+            (Some(site), None) => self.check_reach(scheduler, view, site).map(|()| site)?,
         };
         used.at = (site != self.site()).then(|| site.into());
         // Atomic operations hold only within one device's own memory.
@@ -79,18 +83,18 @@ impl Spot {
         Ok(())
     }
 
-    fn check_reach(self, core: &Core, cell: &Cell, site: Site) -> Result<()> {
-        let (user, name) = (core.device_at(self), || cell.describe());
+    fn check_reach(self, scheduler: &Scheduler, view: &ArrayView, site: Site) -> Result<()> {
+        let (user, name) = (scheduler.device_at(self), || view.describe());
         let why = match site {
             _ if site == self.site() => return Ok(()),
-            Site::Host if cell.pinned => return Ok(()),
+            Site::Host if view.pinned => return Ok(()),
             Site::Host => format!(
                 "{} is not pinned, so {user} cannot use it on the host; make it with `Runtime::pinned`",
                 name()
             ),
             Site::Device(owner) => {
-                let device = core.device(owner)?;
-                if !self.on_host && core.reach[owner] & 1 << self.device != 0 {
+                let device = scheduler.device(owner)?;
+                if !self.on_host && scheduler.reach[owner] & 1 << self.device != 0 {
                     return Ok(());
                 }
                 format!(
@@ -103,12 +107,13 @@ impl Spot {
     }
 
     /// The device on which the task is likely to end first.
-    pub fn choose(self, core: &Core, uses: &Uses) -> Self {
-        let loads: Vec<_> = (0..core.devices.len()).map(|device| core.load(device) * TASK).collect();
+    pub fn choose(self, scheduler: &Scheduler, uses: &Uses) -> Self {
+        let loads: Vec<_> =
+            (0..scheduler.devices.len()).map(|device| scheduler.load(device) * TASK).collect();
         let mut costs: Vec<_> = loads.iter().map(|&load| (load, 0)).collect();
-        for Use { cell, mode, .. } in uses.0.iter().filter(|used| used.cell.bytes > 0 && used.mode.reads()) {
-            let state = cell.state.lock();
-            let Some(piece) = state.pieces.within(&cell.region).next().map(|index| &state.pieces[index])
+        for Use { view, mode, .. } in uses.0.iter().filter(|used| used.view.bytes > 0 && used.mode.reads()) {
+            let state = view.state.lock();
+            let Some(piece) = state.pieces.within(&view.region).next().map(|index| &state.pieces[index])
             else {
                 continue;
             };
@@ -121,38 +126,38 @@ impl Spot {
             let mut hazards = Default::default();
             piece.history.hazards(*mode, &mut hazards);
             // Wherever it runs, it waits for what is still being made.
-            let unfinished = (held && mode.writes()) || !core.timelines.are_complete(&hazards);
+            let unfinished = (held && mode.writes()) || !scheduler.timelines.are_complete(&hazards);
             let maker = (0..loads.len())
                 .filter(|&device| unfinished && lies_on(device))
                 .map(|device| loads[device])
                 .min();
             for (device, (start, copies)) in costs.iter_mut().enumerate() {
                 *start = maker.unwrap_or(0).max(*start);
-                *copies += if lies_on(device) { 0 } else { COPY + cell.bytes / BYTES_PER_NANOSECOND };
+                *copies += if lies_on(device) { 0 } else { COPY + view.bytes / BYTES_PER_NANOSECOND };
             }
         }
-        let healthy = (0..costs.len()).filter(|&device| core.engines[device].timeline.health().is_ok());
+        let healthy = (0..costs.len()).filter(|&device| scheduler.engines[device].timeline.health().is_ok());
         let device = healthy.min_by_key(|&device| costs[device].0 + costs[device].1).unwrap_or(0);
-        uses.0.iter().for_each(|used| used.cell.state.lock().headed = Some(device));
+        uses.0.iter().for_each(|used| used.view.state.lock().headed = Some(device));
         Self { engine: device, device, ..self }
     }
 }
 
 /// Fails if a task with these uses would be refused at the spot.
 pub(crate) fn check_place<'a>(
-    core: &Core,
-    spot: Spot,
-    uses: impl Iterator<Item = Use<&'a Arc<Cell>>> + Clone,
+    scheduler: &Scheduler,
+    target: Target,
+    uses: impl Iterator<Item = Use<&'a Arc<ArrayView>>> + Clone,
 ) -> Result<()> {
-    uses.clone().try_for_each(|mut used| spot.direct(core, &mut used))?;
-    if spot.on_host || core.settings.fallback {
+    uses.clone().try_for_each(|mut used| target.direct(scheduler, &mut used))?;
+    if target.on_host || scheduler.settings.fallback {
         return Ok(());
     }
-    core.engines[spot.engine].timeline.health().map_err(Error::seen)?;
-    if room::surely_fit(core, spot.device, uses.clone().map(|used| &**used.cell)) {
+    scheduler.engines[target.engine].timeline.health().map_err(Error::seen)?;
+    if room::surely_fit(scheduler, target.device, uses.clone().map(|used| &**used.view)) {
         return Ok(());
     }
-    let mut owned = Uses(uses.map(|used| used.of(Arc::clone(used.cell))).collect());
-    owned.0.iter_mut().try_for_each(|used| spot.direct(core, used))?;
-    room::check_fit(core, spot.device, &owned)
+    let mut owned = Uses(uses.map(|used| used.of(Arc::clone(used.view))).collect());
+    owned.0.iter_mut().try_for_each(|used| target.direct(scheduler, used))?;
+    room::check_fit(scheduler, target.device, &owned)
 }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::settle::{self, Fill};
-use super::wave::Turn;
+use super::wave::ReadyList;
 use crate::backend::{Address, Driver, Route, Rows};
 use crate::error::{Error, Result};
 use crate::memory::{Buffer, CHUNK, SMALL};
 use crate::order::{Mode, Ticket, Tickets};
-use crate::reactor::{Class, Haste, Request};
+use crate::reactor::{Class, Haste, LaneRequest};
 
-type Then = Box<dyn FnOnce(Option<Error>, &mut Turn) + Send>;
+type Then = Box<dyn FnOnce(Option<Error>, &mut ReadyList) + Send>;
 
 pub(super) struct Staged {
     fill: Fill,
@@ -38,10 +38,10 @@ struct Slot {
 
 impl Staged {
     /// Copies, ends the fill, and calls `then` with any error.
-    pub fn start(mut fill: Fill, then: impl FnOnce(Option<Error>, &mut Turn) + Send + 'static) {
-        let (core, bytes) = (Arc::clone(&fill.core), fill.region.bytes());
-        let chunk = (bytes / core.copiers.limit()).next_multiple_of(4096).clamp(SMALL, CHUNK);
-        let threads = bytes.div_ceil(chunk).min(core.copiers.limit());
+    pub fn start(mut fill: Fill, then: impl FnOnce(Option<Error>, &mut ReadyList) + Send + 'static) {
+        let (scheduler, bytes) = (Arc::clone(&fill.scheduler), fill.region.bytes());
+        let chunk = (bytes / scheduler.copiers.limit()).next_multiple_of(4096).clamp(SMALL, CHUNK);
+        let threads = bytes.div_ceil(chunk).min(scheduler.copiers.limit());
         let waits = std::mem::take(&mut fill.waits);
         let (next, running, then) = (AtomicUsize::new(0), AtomicUsize::new(threads), Box::new(then) as Then);
         let staged = Arc::new(Self {
@@ -53,32 +53,32 @@ impl Staged {
             then: Mutex::new(Some(then)),
         });
         // Waiting here keeps the copiers free while a long kernel makes the data.
-        core.timelines.after(waits, Haste::Prompt, move |ready| {
+        scheduler.timelines.after(waits, Haste::Prompt, move |ready| {
             let _ = ready.map_err(|fault| staged.error.set(fault));
-            let core = Arc::clone(&staged.fill.core);
+            let scheduler = Arc::clone(&staged.fill.scheduler);
             for staged in std::iter::repeat_n(staged, threads) {
-                core.copiers.run(move || staged.work());
+                scheduler.copiers.run(move || staged.work());
             }
         });
     }
 
     fn work(&self) {
-        let core = &self.fill.core;
+        let scheduler = &self.fill.scheduler;
         let mut slots = [None, None];
         let _ = self.pump(&mut slots).map_err(|error| self.error.set(error));
         for slot in slots.into_iter().flatten() {
-            core.retire(slot.moving.iter().map(|&(ticket, _)| ticket).collect(), slot.buffer, true);
+            scheduler.retire(slot.moving.iter().map(|&(ticket, _)| ticket).collect(), slot.buffer, true);
         }
         if self.running.fetch_sub(1, Ordering::AcqRel) > 1 {
             return;
         }
-        let (mut turn, then) = (Turn::default(), self.then.lock().take());
+        let (mut turn, then) = (ReadyList::default(), self.then.lock().take());
         self.fill.end(self.error.get().is_none().then_some(None), &mut turn);
         then.into_iter().for_each(|then| then(self.error.get().cloned(), &mut turn));
         turn.finish();
         if self.fill.region.bytes() <= SMALL {
             // It may have come this way only because no pinned block was at hand.
-            core.pinned.replenish();
+            scheduler.pinned.replenish();
         }
     }
 
@@ -106,10 +106,12 @@ impl Staged {
     }
 
     fn send(&self, slot: &mut Option<Slot>, (at, rows): Chunk) -> Result<()> {
-        let Fill { ref core, device, to, from: Some((route, from)), .. } = self.fill else { return Ok(()) };
+        let Fill { ref scheduler, device, to, from: Some((route, from)), .. } = self.fill else {
+            return Ok(());
+        };
         let slot = match slot {
             Some(slot) => slot,
-            None => slot.insert(Slot { buffer: core.pinned.take_staging()?, moving: None }),
+            None => slot.insert(Slot { buffer: scheduler.pinned.take_staging()?, moving: None }),
         };
         self.land(slot)?;
         let staging = slot.buffer.address();
@@ -122,11 +124,12 @@ impl Staged {
         } else {
             (Class::Download, staging, from + at, packing)
         };
-        let request = Request { class, waits: &Tickets::default(), home: None, label: None, senior: true };
+        let request =
+            LaneRequest { class, waits: &Tickets::default(), home: None, label: None, on_dispatcher: true };
         loop {
             // SAFETY: no other thread has this chunk, and `land` waits for the copy.
             let copy = |driver: &dyn Driver, stream| unsafe { driver.copy(stream, route, to, from, moved) };
-            if let Ok(ticket) = settle::enqueue(core, device, &request, (Some(route), rows), copy)? {
+            if let Ok(ticket) = settle::enqueue(scheduler, device, &request, (Some(route), rows), copy)? {
                 slot.moving = Some((ticket, (at, unpacking)));
                 return Ok(());
             }
@@ -137,9 +140,9 @@ impl Staged {
     /// Waits for the slot's chunk, and takes it out if it came down.
     fn land(&self, slot: &mut Slot) -> Result<()> {
         let (Some((ticket, (at, rows))), fill) = (slot.moving, &self.fill) else { return Ok(()) };
-        if let Err(fault) = fill.core.timelines.block_on(ticket) {
+        if let Err(fault) = fill.scheduler.timelines.block_on(ticket) {
             // The chunk may still be moving, so the data's memory must not be reused either.
-            let mut state = fill.cell.state.lock();
+            let mut state = fill.view.state.lock();
             state
                 .pieces
                 .within(&fill.region)

@@ -10,8 +10,8 @@ use super::engine::Engine;
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::job::{Addresses, Failure};
 use super::verdict::Verdict;
-use super::wave::Turn;
-use super::{Core, Node, Origin, Spot, Uses, Work};
+use super::wave::ReadyList;
+use super::{HeldTask, Origin, Scheduler, Target, Uses, Work};
 use crate::backend::{Address, Stream};
 use crate::device::{Backend, Device};
 use crate::error::{Error, Result};
@@ -23,33 +23,38 @@ pub(crate) type StreamBody = Arc<dyn Fn(&StreamRun<'_>) -> Result<()> + Send + S
 
 /// What a stream task's closure works with.
 pub(crate) struct StreamRun<'a> {
-    core: &'a Core,
-    spot: Spot,
+    scheduler: &'a Scheduler,
+    target: Target,
     pub stream: Stream,
     pub addresses: &'a [Address],
     scratch: Mutex<Vec<Buffer>>,
 }
 
 impl<'a> StreamRun<'a> {
-    pub(super) fn new(core: &'a Core, spot: Spot, stream: Stream, addresses: &'a [Address]) -> Self {
-        Self { core, spot, stream, addresses, scratch: Mutex::default() }
+    pub(super) fn new(
+        scheduler: &'a Scheduler,
+        target: Target,
+        stream: Stream,
+        addresses: &'a [Address],
+    ) -> Self {
+        Self { scheduler, target, stream, addresses, scratch: Mutex::default() }
     }
 
     pub fn device(&self) -> &Device {
-        self.core.device_at(self.spot)
+        self.scheduler.device_at(self.target)
     }
 
     pub fn engine(&self) -> &Engine {
-        &self.core.engines[self.spot.engine]
+        &self.scheduler.engines[self.target.engine]
     }
 
     #[cfg(feature = "linalg")]
     pub fn driver_major(&self) -> Option<u32> {
-        self.core.settings.driver_major
+        self.scheduler.settings.driver_major
     }
 
     pub fn context(&self) -> usize {
-        self.core.engines[self.spot.engine].driver.context()
+        self.scheduler.engines[self.target.engine].driver.context()
     }
 
     /// Calls the closure with the context current. A panic is an error.
@@ -59,20 +64,20 @@ impl<'a> StreamRun<'a> {
             result = catch_unwind(AssertUnwindSafe(|| body(self)))
                 .unwrap_or_else(|panic| Err(Error::from_panic(panic)))
         };
-        if self.spot.on_host {
+        if self.target.on_host {
             call()
         } else {
-            self.core.engines[self.spot.engine].driver.scoped(&mut call)
+            self.scheduler.engines[self.target.engine].driver.scoped(&mut call)
         }
         result
     }
 
     /// Memory that lasts until the task is complete. Can block.
     pub fn scratch(&self, bytes: usize) -> Result<Address> {
-        let buffer = if self.spot.on_host {
+        let buffer = if self.target.on_host {
             Buffer::zeroed(bytes)
         } else {
-            self.core.allocate(self.spot.site(), bytes)
+            self.scheduler.allocate(self.target.site(), bytes)
         }?;
         let (address, mut scratch) = (buffer.address(), self.scratch.lock());
         self.holders().fetch_add(usize::from(scratch.is_empty()), Ordering::SeqCst);
@@ -81,7 +86,7 @@ impl<'a> StreamRun<'a> {
     }
 
     fn holders(&self) -> &AtomicUsize {
-        &self.core.engines[self.spot.device].room.closures
+        &self.scheduler.engines[self.target.device].room.closures
     }
 
     /// Takes the scratch memory over. With `notice`, it is about to be freed.
@@ -110,28 +115,28 @@ pub(super) fn issue(
     body: &StreamBody,
     inline: bool,
     uses: &mut Uses,
-    turn: &mut Turn,
+    turn: &mut ReadyList,
 ) -> Result<Ending, Step> {
     let origin = attempt.origin;
-    let addresses = attempt.needs.addresses(origin, uses, origin.spot.site(), turn)?;
+    let addresses = attempt.needs.addresses(origin, uses, origin.target.site(), turn)?;
     let lent = Lent { loan: attempt.begin(turn)?.lend(), addresses };
     // On the CPU the closure does the work itself, so it always blocks.
     if inline && attempt.engine.driver.device().backend == Backend::Cuda {
-        Ok(lent.run(origin, attempt.core, body))
+        Ok(lent.run(origin, attempt.scheduler, body))
     } else {
         Err(Obstacle::Worker(Box::new(lent)).into())
     }
 }
 
 impl Lent {
-    pub fn start(self, node: Arc<Node>) {
-        let Some(core) = node.origin().core().cloned() else { return };
-        Arc::clone(&core).workers.run(move || {
-            let (origin, mut lent, mut turn) = (node.origin(), Some(self), Turn::default());
-            let _watched = core.running.watch(origin.label, false, Default::default());
+    pub fn start(self, node: Arc<HeldTask>) {
+        let Some(scheduler) = node.origin().scheduler().cloned() else { return };
+        Arc::clone(&scheduler).workers.run(move || {
+            let (origin, mut lent, mut turn) = (node.origin(), Some(self), ReadyList::default());
+            let _watched = scheduler.running.watch(origin.label, false, Default::default());
             node.work_on(&mut turn, |job, _| match (&job.work, lent.take()) {
                 (Work::Stream { body, judge, .. }, Some(lent)) => {
-                    let ending = lent.run(origin, &core, body);
+                    let ending = lent.run(origin, &scheduler, body);
                     let verdict =
                         judge.clone().map(|judge| Verdict::Judge { judge, _body: Arc::clone(body) });
                     Verdict::follow(verdict, &mut job.work, ending).map_or_else(|step| step, Step::Done)
@@ -141,16 +146,16 @@ impl Lent {
             // It was cancelled before its closure began.
             if let Some(lent) = lent {
                 lent.loan.commit(None);
-                core.engines[origin.spot.engine].dispatcher.lane_returned();
+                scheduler.engines[origin.target.engine].dispatcher.lane_returned();
             }
             turn.finish();
         });
     }
 
-    fn run(self, origin: Origin<'_>, core: &Core, body: &StreamBody) -> Ending {
-        let engine = &core.engines[origin.spot.engine];
+    fn run(self, origin: Origin<'_>, scheduler: &Scheduler, body: &StreamBody) -> Ending {
+        let engine = &scheduler.engines[origin.target.engine];
         let stream = self.loan.stream();
-        let mut run = StreamRun::new(core, origin.spot, stream, &self.addresses);
+        let mut run = StreamRun::new(scheduler, origin.target, stream, &self.addresses);
         let result = match engine.driver.device().backend {
             Backend::Host => {
                 // SAFETY: the stream lives as long as the engine.
@@ -164,7 +169,7 @@ impl Lent {
         engine.dispatcher.lane_returned();
         let scratch = run.take_scratch(true);
         if !scratch.is_empty() {
-            core.retire(Tickets::from_iter([ticket]), scratch, true);
+            scheduler.retire(Tickets::from_iter([ticket]), scratch, true);
         }
         result.map_or_else(
             |error| Ending::Failed(Failure::new(origin.label, error), Some(ticket)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use smallvec::SmallVec;
 
-use super::{Cell, Explain, Lease, Spot, StreamBody, Use, Uses, Words};
+use super::{ArrayView, Explain, HostAccess, StreamBody, Target, Use, Uses, Words};
 use crate::backend::graph::{Control, outermost};
 use crate::code::scalar::Variable;
 use crate::code::signature::Role;
@@ -15,10 +15,10 @@ use crate::code::{Grid, Kernel};
 use crate::error::{Label, Result};
 use crate::order::Mode;
 
-pub(crate) type HostBody = Arc<dyn Fn(&Arc<Lease>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+pub(crate) type HostBody = Arc<dyn Fn(&Arc<HostAccess>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
 /// The data that each number stands for.
-pub(crate) type Cells = Arc<[Arc<Cell>]>;
+pub(crate) type Views = Arc<[Arc<ArrayView>]>;
 
 /// A control item's slots.
 pub(crate) const STATUS: u32 = 0;
@@ -32,7 +32,7 @@ pub(crate) struct Tape(pub Vec<Item>);
 pub(crate) struct Item {
     pub label: Label,
     /// Its uses have their sites already.
-    pub spot: Spot,
+    pub target: Target,
     pub uses: SmallVec<[Use<u32>; 4]>,
     pub op: Op,
 }
@@ -66,7 +66,7 @@ impl Item {
     /// For a checked kernel, the number of the token whose address stands for its report's.
     pub fn check(&self) -> Option<(u32, Explain)> {
         let Op::Kernel { check, .. } = self.op else { return None };
-        self.uses.iter().find(|used| used.slot == 0).map(|used| used.cell).zip(check)
+        self.uses.iter().find(|used| used.slot == 0).map(|used| used.view).zip(check)
     }
 
     /// Whether the use is only that token.
@@ -83,7 +83,7 @@ impl Item {
             (Op::Control(a), Op::Control(b)) => a.bodies == b.bodies && a.cap.is_some() == b.cap.is_some(),
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };
-        alike && self.spot == other.spot && self.uses == other.uses
+        alike && self.target == other.target && self.uses == other.uses
     }
 
     /// Whether two items of one structure do the same, given the same addresses.
@@ -100,8 +100,8 @@ impl Item {
 }
 
 /// Gives each use its data.
-pub(crate) fn resolve(uses: &[Use<u32>], cells: &[Arc<Cell>]) -> Uses {
-    Uses(uses.iter().map(|used| used.of(Arc::clone(&cells[used.cell as usize]))).collect())
+pub(crate) fn resolve(uses: &[Use<u32>], views: &[Arc<ArrayView>]) -> Uses {
+    Uses(uses.iter().map(|used| used.of(Arc::clone(&views[used.view as usize]))).collect())
 }
 
 /// How some items, taken as one task, use each piece of data.
@@ -116,8 +116,8 @@ impl Tape {
     pub fn uses(&self, range: Range<usize>) -> Vec<Use<u32>> {
         let all = || self.0[range.clone()].iter().flat_map(|item| &item.uses);
         let harmed: HashSet<_> =
-            all().filter(|used| used.mode.writes() && !used.spares).map(|used| used.cell).collect();
-        let sites: HashMap<_, _> = all().filter_map(|used| Some((used.cell, used.at?))).collect();
+            all().filter(|used| used.mode.writes() && !used.spares).map(|used| used.view).collect();
+        let sites: HashMap<_, _> = all().filter_map(|used| Some((used.view, used.at?))).collect();
         let one = |(data, mode)| Use {
             spares: !harmed.contains(&data),
             at: sites.get(&data).copied(),
@@ -129,10 +129,10 @@ impl Tape {
     /// The data that items use at different sites. One graph has one address for each.
     pub fn roaming(&self) -> HashSet<u32> {
         let all = || self.0.iter().flat_map(|item| &item.uses);
-        let sites: HashMap<_, _> = all().filter_map(|used| Some((used.cell, used.at?))).collect();
+        let sites: HashMap<_, _> = all().filter_map(|used| Some((used.view, used.at?))).collect();
         all()
-            .filter(|used| !sites.is_empty() && sites.get(&used.cell).copied() != used.at)
-            .map(|used| used.cell)
+            .filter(|used| !sites.is_empty() && sites.get(&used.view).copied() != used.at)
+            .map(|used| used.view)
             .collect()
     }
 
@@ -143,7 +143,7 @@ impl Tape {
             for used in &item.uses {
                 // What runs nothing leaves the contents, or their absence, alone.
                 let idle = matches!(item.op, Op::Nothing) && used.mode.writes();
-                then(&mut summary, used.cell, if idle { Mode::Amend } else { used.mode });
+                then(&mut summary, used.view, if idle { Mode::Amend } else { used.mode });
             }
             if let Op::Control(control) = &item.op {
                 let [first, mut second] = control.ranges(at).map(|body| self.summary(body));

@@ -4,8 +4,8 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use super::array::{Piece, State};
-use super::wave::Turn;
-use super::{Cell, Use};
+use super::wave::ReadyList;
+use super::{ArrayView, Use};
 use crate::error::{Error, ErrorKind};
 use crate::order::{Mode, Site, Ticket};
 
@@ -26,27 +26,27 @@ pub(super) enum Effect<'a> {
     Starved(&'a Error),
 }
 
-impl<C: Borrow<Arc<Cell>>> Use<C> {
+impl<C: Borrow<Arc<ArrayView>>> Use<C> {
     /// Ends the task's turn on the data.
     #[inline]
-    pub(super) fn release(&mut self, effect: Effect<'_>, turn: &mut Turn) {
+    pub(super) fn release(&mut self, effect: Effect<'_>, turn: &mut ReadyList) {
         let grip = std::mem::take(&mut self.grip);
-        let cell = self.cell.borrow();
+        let view = self.view.borrow();
         // Dropped after the lock, because they can hold a user's error.
         let mut cleared = Vec::new();
-        let mut state = cell.state.lock();
-        grip.open(cell, &mut state);
+        let mut state = view.state.lock();
+        grip.open(view, &mut state);
         if self.mode == Mode::Locate {
             return;
         }
-        for index in state.pieces.within(&cell.region) {
+        for index in state.pieces.within(&view.region) {
             let piece = &mut state.pieces[index];
             cleared.extend(self.affect(piece, effect));
             piece.turns(self.inner).leave(|node| turn.unblock(node));
         }
         // All pieces are alike after one task has written them.
         if matches!((effect, self.mode), (Effect::Ran(..), Mode::Write | Mode::Overwrite))
-            && cell.bytes == cell.size
+            && view.bytes == view.size
             && state.pieces.whole().is_none()
             && state.pieces.all().iter().all(Piece::is_idle)
         {
@@ -95,22 +95,22 @@ impl<C: Borrow<Arc<Cell>>> Use<C> {
 
     /// Lets eviction at the data again, and keeps the turn.
     pub(super) fn loosen(&mut self) {
-        let (grip, cell) = (std::mem::take(&mut self.grip), self.cell.borrow());
+        let (grip, view) = (std::mem::take(&mut self.grip), self.view.borrow());
         if grip != Grip::default() {
-            grip.open(cell, &mut cell.state.lock());
+            grip.open(view, &mut view.state.lock());
         }
     }
 
     /// User code is about to get the host's copy, so a writer makes it the only one now.
     pub(super) fn expose(&mut self) {
         if self.mode.writes() {
-            let (grip, cell) = (std::mem::take(&mut self.grip), self.cell.borrow());
-            let mut state = cell.state.lock();
+            let (grip, view) = (std::mem::take(&mut self.grip), self.view.borrow());
+            let mut state = view.state.lock();
             state
                 .pieces
-                .within(&cell.region)
+                .within(&view.region)
                 .for_each(|index| state.pieces[index].copies.written(Some(Site::Host)));
-            grip.open(cell, &mut state);
+            grip.open(view, &mut state);
         }
     }
 }
@@ -125,14 +125,14 @@ pub(super) struct Grip {
 
 impl Grip {
     #[inline]
-    fn open(self, cell: &Cell, state: &mut State) {
+    fn open(self, view: &ArrayView, state: &mut State) {
         if let Some(block) =
-            self.pin.and_then(|device| state.block(Site::Device(device.into()), &cell.region))
+            self.pin.and_then(|device| state.block(Site::Device(device.into()), &view.region))
         {
             block.pins -= 1;
         }
         if self.claims {
-            state.pieces.within(&cell.region).for_each(|index| state.pieces[index].claims -= 1);
+            state.pieces.within(&view.region).for_each(|index| state.pieces[index].claims -= 1);
         }
     }
 }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::issue::{Attempt, Ending, Obstacle, Step};
 use super::job::Failure;
-use super::wave::Turn;
-use super::{Core, Node, StreamBody, Work};
+use super::wave::ReadyList;
+use super::{HeldTask, Scheduler, StreamBody, Work};
 use crate::backend::Address;
 use crate::error::{Error, Label};
 use crate::memory::Buffer;
@@ -41,9 +41,9 @@ pub(crate) struct Reports {
 }
 
 impl Reports {
-    pub(super) fn new(core: &Core, checks: Vec<(Explain, Option<Label>)>) -> Result<Self, Step> {
+    pub(super) fn new(scheduler: &Scheduler, checks: Vec<(Explain, Option<Label>)>) -> Result<Self, Step> {
         let bytes = checks.len() * size_of::<Report>();
-        let memory = core.pinned.try_take(bytes).ok_or(Obstacle::Pinned(bytes))?;
+        let memory = scheduler.pinned.try_take(bytes).ok_or(Obstacle::Pinned(bytes))?;
         // SAFETY: the block is ours alone, and holds at least `bytes`.
         unsafe { (memory.address() as *mut u8).write_bytes(0, bytes) };
         Ok(Self { memory, checks })
@@ -74,7 +74,7 @@ impl Verdict {
 
     /// Ends the task, which was issued with `ticket`.
     pub(super) fn read(&self, attempt: &Attempt<'_>, ticket: Ticket) -> Result<Ending, Step> {
-        if !attempt.core.timelines.reached(ticket) {
+        if !attempt.scheduler.timelines.reached(ticket) {
             return Err(Obstacle::Ticket(ticket).into());
         }
         let failure = match self {
@@ -90,11 +90,11 @@ impl Verdict {
 }
 
 /// Leaves a pinned block of `bytes` in the pool, and then runs `node` again.
-pub(super) fn provide(bytes: usize, node: Arc<Node>) {
-    let Some(core) = node.origin().core().cloned() else { return };
-    Arc::clone(&core).workers.run(move || {
-        let mut turn = Turn::default();
-        node.resume(core.pinned.take(bytes).err(), &mut turn);
+pub(super) fn provide(bytes: usize, node: Arc<HeldTask>) {
+    let Some(scheduler) = node.origin().scheduler().cloned() else { return };
+    Arc::clone(&scheduler).workers.run(move || {
+        let mut turn = ReadyList::default();
+        node.resume(scheduler.pinned.take(bytes).err(), &mut turn);
         turn.finish();
     });
 }

@@ -4,28 +4,28 @@ use std::collections::HashMap;
 use std::sync::{Weak, mpsc};
 use std::time::{Duration, Instant};
 
-use super::Core;
+use super::Scheduler;
 use crate::error::Result;
 use crate::threads;
 
 /// Starts the thread that logs, which ends when the sender is dropped.
-pub(super) fn start(core: Weak<Core>, limit: Duration) -> Result<mpsc::Sender<()>> {
+pub(super) fn start(scheduler: Weak<Scheduler>, limit: Duration) -> Result<mpsc::Sender<()>> {
     let (alive, ended) = mpsc::channel();
     let period = (limit / 4).clamp(Duration::from_millis(5), Duration::from_secs(5));
     threads::spawn("cutask-watchdog".into(), move || {
         // By lane: the work at its head, since when it has been there, and whether that has been logged.
         let mut heads = HashMap::new();
         while ended.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Timeout) {
-            let Some(core) = core.upgrade() else { return };
+            let Some(scheduler) = scheduler.upgrade() else { return };
             let _alive = crate::exit::guard();
-            threads::contain(|| look(&core, limit, &mut heads));
+            threads::contain(|| look(&scheduler, limit, &mut heads));
         }
     })?;
     Ok(alive)
 }
 
-fn look(core: &Core, limit: Duration, heads: &mut HashMap<usize, (u64, Instant, bool)>) {
-    for engine in core.all_engines().filter(|engine| engine.timeline.health().is_ok()) {
+fn look(scheduler: &Scheduler, limit: Duration, heads: &mut HashMap<usize, (u64, Instant, bool)>) {
+    for engine in scheduler.all_engines().filter(|engine| engine.timeline.health().is_ok()) {
         for (ticket, label) in engine.timeline.heads() {
             let fresh = (ticket.sequence(), Instant::now(), false);
             let head = heads.entry(ticket.lane()).or_insert(fresh);
@@ -38,7 +38,7 @@ fn look(core: &Core, limit: Duration, heads: &mut HashMap<usize, (u64, Instant, 
         }
     }
     for (key, label, is_guard, lease) in
-        core.running.list(|entry| !entry.logged && entry.since.elapsed() > limit)
+        scheduler.running.list(|entry| !entry.logged && entry.since.elapsed() > limit)
     {
         let waiter = lease.and_then(|lease| lease.waiters().first().map(|node| node.origin().label));
         match (is_guard, waiter) {
@@ -50,6 +50,6 @@ fn look(core: &Core, limit: Duration, heads: &mut HashMap<usize, (u64, Instant, 
                 tracing::warn!(task = label.name, site = %label.site, "task {label} has been on the host for more than {limit:?}")
             }
         }
-        core.running.note_logged(key);
+        scheduler.running.note_logged(key);
     }
 }

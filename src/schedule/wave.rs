@@ -3,26 +3,26 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::Node;
+use super::HeldTask;
 
 /// How many tasks a thread issues for others before it leaves the rest to the dispatchers.
 const BATCH: usize = 4;
 
 /// The nodes that one thread has made ready. A list, so that long chains need no recursion.
 #[derive(Default)]
-pub(super) struct Turn {
-    pub ready: Vec<Arc<Node>>,
+pub(super) struct ReadyList {
+    pub ready: Vec<Arc<HeldTask>>,
     /// The thread is a dispatcher, which serves reserved lanes.
-    pub senior: bool,
+    pub on_dispatcher: bool,
 }
 
-impl Turn {
-    pub fn push(&mut self, node: Arc<Node>) {
+impl ReadyList {
+    pub fn push(&mut self, node: Arc<HeldTask>) {
         self.ready.push(node);
     }
 
     /// Removes one of the node's blockers.
-    pub fn unblock(&mut self, node: Arc<Node>) {
+    pub fn unblock(&mut self, node: Arc<HeldTask>) {
         if node.unblock() {
             self.push(node);
         }

@@ -7,14 +7,14 @@ use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
 
 /// Waiters spin and yield instead of sleeping, so unlocking is a plain store. That halves the atomic
 /// instructions of a launch, which are much of its cost.
-pub(crate) type Brief<T> = lock_api::Mutex<RawBrief, T>;
-pub(crate) type BriefGuard<'a, T> = lock_api::MutexGuard<'a, RawBrief, T>;
+pub(crate) type SpinLock<T> = lock_api::Mutex<RawSpin, T>;
+pub(crate) type SpinGuard<'a, T> = lock_api::MutexGuard<'a, RawSpin, T>;
 
-pub(crate) struct RawBrief(AtomicBool);
+pub(crate) struct RawSpin(AtomicBool);
 
 // SAFETY: only the thread that swaps `false` out holds the lock, and its acquire pairs with the release
 // of the last holder.
-unsafe impl RawMutex for RawBrief {
+unsafe impl RawMutex for RawSpin {
     const INIT: Self = Self(AtomicBool::new(false));
     type GuardMarker = GuardNoSend;
 
@@ -36,7 +36,7 @@ unsafe impl RawMutex for RawBrief {
     }
 }
 
-impl RawBrief {
+impl RawSpin {
     #[cold]
     fn wait(&self) {
         let backoff = Backoff::new();

@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
 use std::thread::JoinHandle;
 
-pub(crate) use brief::{Brief, BriefGuard};
+pub(crate) use brief::{SpinGuard, SpinLock};
 pub(crate) use cleaner::Cleaner;
 pub(crate) use pool::Pool;
 

@@ -34,8 +34,8 @@ impl Runner {
 
     /// Like [`new`](Self::new), for one of the runtime's [devices](Runtime::devices).
     pub async fn on_device(runtime: &Runtime, index: usize) -> Result<Self> {
-        runtime.core().check_open()?;
-        runtime.core().device(index)?;
+        runtime.scheduler().check_open()?;
+        runtime.scheduler().device(index)?;
         let (thread, device) = (Thread::start()?, runtime.devices()[index].clone());
         let opened = Arc::new(thread.ask(move || Opened::new(&device)).await?);
         Ok(Self { runtime: runtime.clone(), index, thread, opened })
@@ -65,7 +65,7 @@ impl Runner {
         F: FnOnce(&Device) -> Result<T> + Send + 'static,
     {
         let runner = self.clone();
-        let queued = self.runtime.core().check_open().map(|()| {
+        let queued = self.runtime.scheduler().check_open().map(|()| {
             self.thread.ask(move || {
                 let value = work(runner.device())?;
                 runner.count();
@@ -85,7 +85,7 @@ impl Runner {
     }
 
     fn count(&self) {
-        let counters = &self.runtime.core().engines[self.index].counters;
+        let counters = &self.runtime.scheduler().engines[self.index].counters;
         let counter = if self.device().is_cpu() { &counters.on_host } else { &counters.on_outside_streams };
         counter.fetch_add(1, Ordering::Relaxed);
     }

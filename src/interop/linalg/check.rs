@@ -18,7 +18,7 @@ crate::kernel! {
 }
 
 pub(super) fn call<'a>(info: &'a Data<i32>, factor: &'a Tile<u8>, size: usize) -> Call<'a> {
-    let first_row = factor.cell().region.extent().start.checked_div(factor.leading_dimension()).unwrap_or(0);
+    let first_row = factor.view().region.extent().start.checked_div(factor.leading_dimension()).unwrap_or(0);
     check_factor(0, info, factor, size, first_row).reporting(explain)
 }
 

@@ -8,7 +8,7 @@ use cudarc::nccl::sys::{ncclComm_t, ncclConfig_t, ncclDataType_t, ncclRedOp_t, n
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::nvidia::{Locator, Package, copy_string, functions};
-use crate::schedule::Core;
+use crate::schedule::Scheduler;
 
 /// An `ncclResult_t`.
 pub(super) type Status = c_uint;
@@ -62,9 +62,9 @@ functions! {
 
 impl Api {
     /// Blocks.
-    pub fn find(core: &Core) -> Result<&'static Self> {
+    pub fn find(scheduler: &Scheduler) -> Result<&'static Self> {
         static NCCL: Locator<Api> = Locator::new(PACKAGE, Api::load_recent);
-        NCCL.find(core.settings.driver_major, |_| true)
+        NCCL.find(scheduler.settings.driver_major, |_| true)
     }
 
     fn load_recent(file: &Path) -> Result<Self, String> {

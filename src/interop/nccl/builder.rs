@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Communicator, Id, watchdog};
 use crate::error::{Error, ErrorKind, Result};
-use crate::schedule::Core;
+use crate::schedule::Scheduler;
 use crate::{Backend, Place, Runtime, Token};
 
 /// Options of a [`Communicator`].
@@ -49,11 +49,11 @@ impl Builder {
     /// type, length, reduction and root, and each message meets its counterpart. NCCL does not check this,
     /// and can write out of bounds otherwise. A rank may stop at any point.
     pub async unsafe fn connect(self, runtime: &Runtime) -> Result<Communicator> {
-        let core = Arc::clone(runtime.flow().core());
+        let scheduler = Arc::clone(runtime.flow().scheduler());
         let (rank, size, place) = (self.rank, self.size, self.place.clone());
         let failed = |error: Error| error.context(format!("rank {rank} of {size} cannot connect"));
-        let device = self.check(&core).map_err(failed)?;
-        let (link, ended) = watchdog::start(Arc::clone(&core), device, self).await.map_err(failed)?;
+        let device = self.check(&scheduler).map_err(failed)?;
+        let (link, ended) = watchdog::start(Arc::clone(&scheduler), device, self).await.map_err(failed)?;
         Ok(Communicator {
             rank,
             size,
@@ -61,13 +61,13 @@ impl Builder {
             order: Token::new().named("its communicator"),
             link,
             ended,
-            core,
+            scheduler,
         })
     }
 
     /// Returns the index of the device.
-    fn check(&self, core: &Core) -> Result<usize> {
-        core.check_open()?;
+    fn check(&self, scheduler: &Scheduler) -> Result<usize> {
+        scheduler.check_open()?;
         if self.size == 0 || c_int::try_from(self.size).is_err() {
             return Err(Error::invalid(format!("give it a size of 1 to {}", c_int::MAX)));
         }
@@ -83,7 +83,7 @@ impl Builder {
             let message = format!("NCCL cannot run on {:?}; give it a plain `Place::device`", self.place);
             return Err(Error::new(ErrorKind::Unsupported, message));
         };
-        match core.device(device)?.backend() {
+        match scheduler.device(device)?.backend() {
             Backend::Host if self.size > 1 => Err(Error::new(
                 ErrorKind::Unsupported,
                 "the CPU backend can only be the one rank of its communicator; run each rank on a GPU",

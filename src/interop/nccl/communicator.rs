@@ -8,7 +8,7 @@ use super::operation::Kind;
 use super::watchdog::{self, Ended, Link};
 use super::{Builder, Id, Reducible, Reduction};
 use crate::error::{Error, ErrorKind, Result};
-use crate::schedule::Core;
+use crate::schedule::Scheduler;
 use crate::{Data, Element, Flow, Place, Task, Token};
 
 /// One rank of a group that exchanges data.
@@ -26,7 +26,7 @@ pub struct Communicator {
     pub(super) link: Link,
     pub(super) ended: Ended,
     /// After the link, whose pinned memory has to go first.
-    pub(super) core: Arc<Core>,
+    pub(super) scheduler: Arc<Scheduler>,
 }
 
 impl Communicator {
@@ -139,7 +139,7 @@ impl Communicator {
     ///
     /// Await it before the process exits.
     pub async fn close(self) -> Result<()> {
-        self.core.check_process()?;
+        self.scheduler.check_process()?;
         drop(self.link);
         self.ended.await.map_err(watchdog::panicked)?.map_err(Error::seen)
     }

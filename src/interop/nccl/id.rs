@@ -25,13 +25,13 @@ impl Id {
     /// On a GPU this loads NCCL, which starts to listen for the ranks on a socket. So the process has to
     /// live until they have all connected.
     pub async fn new(runtime: &Runtime) -> Result<Self> {
-        let core = Arc::clone(runtime.flow().core());
-        core.check_open()?;
+        let scheduler = Arc::clone(runtime.flow().scheduler());
+        scheduler.check_open()?;
         if runtime.backend() == Backend::Host {
             return Ok(Self::LOCAL);
         }
-        let made = Arc::clone(&core).workers.ask(move || {
-            let (api, mut id) = (Api::find(&core)?, Self::LOCAL.raw());
+        let made = Arc::clone(&scheduler).workers.ask(move || {
+            let (api, mut id) = (Api::find(&scheduler)?, Self::LOCAL.raw());
             // SAFETY: the pointer is to a local.
             api.check(unsafe { (api.unique_id)(&mut id) })
                 .map_err(|error| error.context("cannot make an id"))?;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::backend::{Address, Driver, Rows, Stream};
 use crate::error::Result;
 use crate::memory::Buffer;
-use crate::schedule::Core;
+use crate::schedule::Scheduler;
 
 #[derive(Clone, Copy)]
 pub(super) enum Point {
@@ -30,8 +30,8 @@ pub(super) struct Progress {
 
 impl Progress {
     /// With no operation under way. Blocks.
-    pub fn new(core: &Core, driver: &Arc<dyn Driver>) -> Result<Self> {
-        let words = core.pinned.take(size_of::<[u32; 2]>())?;
+    pub fn new(scheduler: &Scheduler, driver: &Arc<dyn Driver>) -> Result<Self> {
+        let words = scheduler.pinned.take(size_of::<[u32; 2]>())?;
         let progress = Self { words, started: Mutex::default(), driver: Arc::clone(driver) };
         progress.reset();
         Ok(progress)

@@ -71,7 +71,7 @@ impl Communicator {
     }
 
     fn check_usable(&self, flow: &Flow) -> Result<()> {
-        if !Arc::ptr_eq(flow.core(), &self.core) {
+        if !Arc::ptr_eq(flow.scheduler(), &self.scheduler) {
             return Err(Error::invalid(
                 "its communicator belongs to another runtime; use a flow of that one",
             ));

@@ -16,7 +16,7 @@ use super::progress::Progress;
 use super::session::{Session, timed_out};
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
-use crate::schedule::Core;
+use crate::schedule::Scheduler;
 use crate::{exit, threads};
 
 /// How often it looks, unless the timeout is short.
@@ -44,17 +44,21 @@ pub(super) type Ended = oneshot::Receiver<Result<()>>;
 struct Watchdog {
     settings: Builder,
     device: usize,
-    core: Arc<Core>,
+    scheduler: Arc<Scheduler>,
 }
 
 /// Connects. Dropping the future gives up.
-pub(super) async fn start(core: Arc<Core>, device: usize, settings: Builder) -> Result<(Link, Ended)> {
+pub(super) async fn start(
+    scheduler: Arc<Scheduler>,
+    device: usize,
+    settings: Builder,
+) -> Result<(Link, Ended)> {
     let ((ready, connected), (end, ended), (alarm, alarms)) =
         (oneshot::channel(), oneshot::channel(), mpsc::channel());
-    let watchdog = Watchdog { settings, device, core };
+    let watchdog = Watchdog { settings, device, scheduler };
     threads::spawn("cutask-nccl".into(), move || {
         let (_alive, mut channels) = (exit::guard(), Some((ready, end)));
-        watchdog.core.engines[device].driver.scoped(&mut || {
+        watchdog.scheduler.engines[device].driver.scoped(&mut || {
             if let Some((ready, end)) = channels.take()
                 && let Some(session) = watchdog.connect(ready)
             {
@@ -74,7 +78,7 @@ impl Watchdog {
     /// Answers `ready`, and returns the session if there is one.
     fn connect(&self, ready: oneshot::Sender<Result<Arc<Session>>>) -> Option<Arc<Session>> {
         let mut gpu = None;
-        let joined = match self.core.devices[self.device].backend() {
+        let joined = match self.scheduler.devices[self.device].backend() {
             Backend::Host => Ok(()),
             _ => self.join(&mut gpu, &ready),
         };
@@ -88,8 +92,8 @@ impl Watchdog {
     fn join<T>(&self, gpu: &mut Option<(Handle, Progress)>, ready: &oneshot::Sender<T>) -> Result<()> {
         static FIRST: Once = Once::new();
         let Builder { id, rank, size, timeout, .. } = self.settings;
-        let api = Api::find(&self.core)?;
-        let progress = Progress::new(&self.core, &self.core.engines[self.device].driver)?;
+        let api = Api::find(&self.scheduler)?;
+        let progress = Progress::new(&self.scheduler, &self.scheduler.engines[self.device].driver)?;
         let (handle, _) = gpu.insert((Handle::new(api, id, rank as c_int, size as c_int)?, progress));
         let start = Instant::now();
         let settled = handle.settle(|| {
@@ -114,7 +118,8 @@ impl Watchdog {
         let watched = loop {
             let unused = exit::unguarded(|| alarms.recv_timeout(tick)) == Err(RecvTimeoutError::Disconnected);
             // The tasks of a failed device keep their links.
-            let health = self.core.engines[self.device].timeline.health().and_then(|()| session.inspect());
+            let health =
+                self.scheduler.engines[self.device].timeline.health().and_then(|()| session.inspect());
             if unused || health.is_err() {
                 break health.inspect_err(|error| drop(session.fail(error.clone())));
             }

@@ -12,7 +12,7 @@ use super::select::DeviceList;
 use crate::data::Data;
 use crate::error::Result;
 use crate::order::Mode;
-use crate::schedule::{Cell, Use};
+use crate::schedule::{ArrayView, Use};
 use crate::{Call, Grid};
 
 const THREADS: usize = 1024;
@@ -85,13 +85,13 @@ crate::kernel! {
 
 /// The check of one selection.
 pub(super) struct Check {
-    lists: Vec<(Arc<Cell>, List)>,
+    lists: Vec<(Arc<ArrayView>, List)>,
     pub verdict: Data<Verdict>,
 }
 
 impl Check {
     /// There are at most [`MAX_AXES`] lists. A bad index of an earlier one is reported first.
-    pub fn new(lists: Vec<(Arc<Cell>, List)>) -> Result<Self> {
+    pub fn new(lists: Vec<(Arc<ArrayView>, List)>) -> Result<Self> {
         Ok(Self { lists, verdict: Data::unwritten(1)?.named("the check of the indices") })
     }
 
@@ -100,9 +100,9 @@ impl Check {
         all.lists.iter_mut().zip(&self.lists).for_each(|(slot, (_, list))| *slot = *list);
         let mut call = check_indices(0, &self.verdict, all);
         let first = call.words.len() - size_of_val(&all.lists) / 8;
-        for (at, (cell, _)) in self.lists.iter().enumerate() {
+        for (at, (view, _)) in self.lists.iter().enumerate() {
             let slot = first + (at * size_of::<List>() + offset_of!(List, address)) / 8;
-            call.arguments.push(Use::new(cell, Mode::Read, slot as u32));
+            call.arguments.push(Use::new(view, Mode::Read, slot as u32));
         }
         let longest = self.lists.iter().map(|(_, list)| list.len).max().unwrap_or(0);
         let blocks = longest.div_ceil(THREADS * BATCH).clamp(1, size_of::<Verdict>());

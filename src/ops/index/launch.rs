@@ -31,7 +31,7 @@ impl Planned {
         let first = call.words.len();
         call.words.extend_from_slice(bytemuck::cast_slice(std::slice::from_ref(&self.plan)));
         call.words.extend_from_slice(rest);
-        let far = self.far.iter().map(|(cell, word)| Use::new(cell, Mode::Read, (first + word) as u32));
+        let far = self.far.iter().map(|(view, word)| Use::new(view, Mode::Read, (first + word) as u32));
         call.arguments.extend(far);
         call
     }
@@ -44,8 +44,8 @@ impl Planned {
     pub fn launch(&self, flow: &Flow, origin: Origin<'_>, call: Call<'_>, grid: Grid) -> Result<Task> {
         let Some(check) = &self.check else { return flow.launch(call, grid) };
         // So that the check is not submitted alone.
-        let mut earlier = call.arguments.iter().filter(|used| !Arc::ptr_eq(used.cell, check.verdict.cell()));
-        let usable = earlier.try_for_each(|used| flow.check_use(used.cell, used.mode));
+        let mut earlier = call.arguments.iter().filter(|used| !Arc::ptr_eq(used.view, check.verdict.view()));
+        let usable = earlier.try_for_each(|used| flow.check_use(used.view, used.mode));
         usable
             .and_then(|()| check_aliases(&call.arguments))
             .map_err(|error| error.in_task(origin.label, "was refused"))?;

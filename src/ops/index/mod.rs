@@ -68,7 +68,7 @@ impl Flow {
     pub fn set<T: Element>(&self, to: &Data<T>, selection: impl Selection, values: &Data<T>) -> Result<Task> {
         let (origin, mut planned) = self.plan("set", to, selection.selects(), Some(values))?;
         planned.plan.scatter = 1;
-        let (from, to) = (Data::bytes_of(values.cell()), Data::bytes_of(to.cell()));
+        let (from, to) = (Data::bytes_of(values.view()), Data::bytes_of(to.view()));
         // SAFETY: these are its parameters. The plan is for `to`, and `from` has the shape that it chooses.
         let call =
             unsafe { planned.call(kernels::set::kernel(), &[(&from, Mode::Read), (&to, Mode::Write)], &[]) };
@@ -79,7 +79,7 @@ impl Flow {
     #[track_caller]
     pub fn set_all<T: Element>(&self, to: &Data<T>, selection: impl Selection, value: T) -> Result<Task> {
         let (origin, planned) = self.plan("set_all", to, selection.selects(), None)?;
-        let (to, value) = (Data::bytes_of(to.cell()), Value::new(bytemuck::bytes_of(&value)));
+        let (to, value) = (Data::bytes_of(to.view()), Value::new(bytemuck::bytes_of(&value)));
         let pattern = bytemuck::cast_slice(std::slice::from_ref(&value.pattern));
         // SAFETY: these are its parameters, and the plan is for `to`.
         let mut call = unsafe { planned.call(kernels::set_all::kernel(), &[(&to, Mode::Write)], pattern) };
@@ -99,9 +99,9 @@ impl Flow {
         let origin = self.origin(kind, |_| Ok(()))?;
         let refused = |error: Error| error.in_task(origin.label, "was refused");
         let planned = Planned::new(indexed.shape(), size_of::<T>(), selects)
-            .map_err(|error| refused(error.context(format!("cannot index {}", indexed.cell().describe()))))?;
+            .map_err(|error| refused(error.context(format!("cannot index {}", indexed.view().describe()))))?;
         if let Some(packed) = packed.filter(|packed| packed.shape() != planned.shape.axes()) {
-            let (name, has, needs) = (packed.cell().describe(), packed.shape(), &planned.shape);
+            let (name, has, needs) = (packed.view().describe(), packed.shape(), &planned.shape);
             return Err(refused(Error::invalid(format!(
                 "the selection has the shape {needs:?}, but {name} has {has:?}; give it that shape"
             ))));
@@ -119,11 +119,12 @@ impl Flow {
         to: &Data<T>,
         declare: fn(Call<'_>) -> Call<'_>,
     ) -> Result<Task> {
-        let (kernel, grid) = match kernels::staged_grid(&planned.plan, self.core().device_at(origin.spot)) {
-            Some(grid) => (kernels::get_staged::kernel(), grid),
-            None => (kernels::get::kernel(), planned.grid(COPY_BATCHES)),
-        };
-        let (from, to) = (Data::bytes_of(from.cell()), Data::bytes_of(to.cell()));
+        let (kernel, grid) =
+            match kernels::staged_grid(&planned.plan, self.scheduler().device_at(origin.target)) {
+                Some(grid) => (kernels::get_staged::kernel(), grid),
+                None => (kernels::get::kernel(), planned.grid(COPY_BATCHES)),
+            };
+        let (from, to) = (Data::bytes_of(from.view()), Data::bytes_of(to.view()));
         // SAFETY: these are the parameters of both kernels, and both callers have the plan from `Self::plan`.
         let call = unsafe { planned.call(kernel, &[(&from, Mode::Read), (&to, Mode::Overwrite)], &[]) };
         planned.launch(self, origin, declare(call), grid)

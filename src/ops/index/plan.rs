@@ -15,7 +15,7 @@ use super::select::{Choice, DeviceList, Selects};
 use crate::data::Data;
 use crate::error::{Error, Result};
 use crate::moves::pieces::{Divisor, Pieces};
-use crate::schedule::Cell;
+use crate::schedule::ArrayView;
 use crate::shape::Shape;
 
 pub(super) const MAX_AXES: usize = 8;
@@ -65,7 +65,7 @@ pub(super) struct Planned {
     /// The shape of what is chosen.
     pub shape: Shape,
     /// The far lists and the verdict, each with the word of the plan that takes its address.
-    pub far: SmallVec<[(Arc<Cell>, usize); 2]>,
+    pub far: SmallVec<[(Arc<ArrayView>, usize); 2]>,
     pub check: Option<Check>,
 }
 
@@ -104,7 +104,7 @@ impl Planned {
         unchecked.reverse();
         let check = (!unchecked.is_empty()).then(|| Check::new(unchecked)).transpose()?;
         far.extend(
-            check.iter().map(|check| (Arc::clone(check.verdict.cell()), offset_of!(Plan, verdict) / 8)),
+            check.iter().map(|check| (Arc::clone(check.verdict.view()), offset_of!(Plan, verdict) / 8)),
         );
         Ok(Self { plan, shape, far, check })
     }
@@ -124,8 +124,8 @@ struct Builder {
     width: usize,
     /// How many near indices are taken.
     near: usize,
-    far: SmallVec<[(Arc<Cell>, usize); 2]>,
-    unchecked: Vec<(Arc<Cell>, List)>,
+    far: SmallVec<[(Arc<ArrayView>, usize); 2]>,
+    unchecked: Vec<(Arc<ArrayView>, List)>,
 }
 
 impl Builder {
@@ -173,22 +173,22 @@ impl Builder {
             self.near += count;
         } else {
             let list = Data::from(list.into_vec()).named("the list of indices");
-            self.push_far(FAR_64, list.cell(), count, along)?;
+            self.push_far(FAR_64, list.view(), count, along)?;
         }
         Ok(count)
     }
 
     fn device_list(&mut self, list: DeviceList, along: Along) -> Result<usize> {
-        self.push_far(if list.bytes == 4 { FAR_32 } else { FAR_64 }, &list.cell, list.len, along)?;
+        self.push_far(if list.bytes == 4 { FAR_32 } else { FAR_64 }, &list.view, list.len, along)?;
         if list.len > 0 {
-            self.unchecked.push((Arc::clone(&list.cell), List::new(&list, along.axis, along.extent)));
+            self.unchecked.push((Arc::clone(&list.view), List::new(&list, along.axis, along.extent)));
         }
         Ok(list.len)
     }
 
-    fn push_far(&mut self, kind: u64, cell: &Arc<Cell>, count: usize, along: Along) -> Result<()> {
+    fn push_far(&mut self, kind: u64, view: &Arc<ArrayView>, count: usize, along: Along) -> Result<()> {
         let offset = offset_of!(Plan, axes) + self.plan.rank * size_of::<Axis>() + offset_of!(Axis, list);
-        self.far.push((Arc::clone(cell), offset / 8));
+        self.far.push((Arc::clone(view), offset / 8));
         self.push(kind, 0, count, along)
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use crate::data::Data;
-use crate::schedule::Cell;
+use crate::schedule::ArrayView;
 
 /// The choice along one axis of an array, for [`Flow::get`](crate::Flow::get) and
 /// [`Flow::set`](crate::Flow::set).
@@ -34,7 +34,7 @@ pub(super) enum Choice {
 
 #[derive(Clone)]
 pub(super) struct DeviceList {
-    pub cell: Arc<Cell>,
+    pub view: Arc<ArrayView>,
     pub len: usize,
     /// Of one entry.
     pub bytes: usize,
@@ -66,8 +66,8 @@ macro_rules! device_lists {
     ($($index:ty),*) => {$(
         impl From<&Data<$index>> for Select {
             fn from(list: &Data<$index>) -> Self {
-                let (cell, bytes, signed) = (Arc::clone(list.cell()), size_of::<$index>(), <$index>::MIN != 0);
-                Self(Choice::Device(DeviceList { cell, len: list.len(), bytes, signed }))
+                let (view, bytes, signed) = (Arc::clone(list.view()), size_of::<$index>(), <$index>::MIN != 0);
+                Self(Choice::Device(DeviceList { view, len: list.len(), bytes, signed }))
             }
         }
     )*};
@@ -126,7 +126,7 @@ impl fmt::Debug for Select {
             }
             Choice::One(index) => out.field("index", index),
             Choice::Host(list) => out.field("list", list),
-            Choice::Device(list) => out.field("list", &format_args!("{}", list.cell.describe())),
+            Choice::Device(list) => out.field("list", &format_args!("{}", list.view.describe())),
         };
         out.finish()
     }

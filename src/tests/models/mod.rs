@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use self::device::{Phase, Puppet};
-use self::reactor::{Class, Haste, Request, Timeline, Timelines, Wait, Waiting};
+use self::reactor::{Class, Haste, LaneRequest, Timeline, Timelines, Wait, Waiting};
 use crate::order::Tickets;
 use crate::{ErrorKind, Priority};
 
@@ -26,7 +26,7 @@ impl Rig {
         let (class, waits) = (Class::Compute(Priority::High), &Tickets::default());
         let mut claim = self
             .timeline
-            .claim(&Request { class, waits, home: None, label: None, senior: false })
+            .claim(&LaneRequest { class, waits, home: None, label: None, on_dispatcher: false })
             .ok()
             .unwrap();
         claim.begin(&self.timelines, waits).unwrap();

@@ -87,7 +87,7 @@ impl Download {
     /// # Safety
     /// The copies are complete, and `slots` are those of their outputs.
     pub async unsafe fn into_tensors(self, slots: Arc<[Slot]>) -> Result<Vec<Tensor>> {
-        let (core, bytes) = (Arc::clone(self.runner.runtime.core()), self.bytes);
+        let (scheduler, bytes) = (Arc::clone(self.runner.runtime.scheduler()), self.bytes);
         let unpack = move || {
             let mut offset = 0;
             let next = |slot: &Slot| {
@@ -99,7 +99,7 @@ impl Download {
             };
             slots.iter().map(next).collect()
         };
-        if bytes <= INLINE_BYTES { unpack() } else { core.on_worker(move |_| unpack()).await }
+        if bytes <= INLINE_BYTES { unpack() } else { scheduler.on_worker(move |_| unpack()).await }
     }
 
     fn block(&self) -> &Block {
