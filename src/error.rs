@@ -5,6 +5,11 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::label::Label;
+
+/// An error quotes at most this many tasks that passed a failure on. Past that it quotes only the first cause.
+const QUOTED: u8 = 3;
+
 /// A result whose error is cutask's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -64,32 +69,16 @@ struct Inner {
     code: Option<u32>,
     cause: Cause,
     seen: AtomicBool,
+    /// How many tasks the failure has passed through.
+    tasks: u8,
+    /// The failure of the first of them, unless that is this one.
+    first: Option<Error>,
 }
 
 enum Cause {
     None,
     Ours(Error),
     Foreign(BoxError),
-}
-
-/// The name and call site of a task.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Label {
-    pub name: &'static str,
-    pub site: &'static Location<'static>,
-}
-
-impl Label {
-    #[track_caller]
-    pub fn here(name: &'static str) -> Self {
-        Self { name, site: Location::caller() }
-    }
-}
-
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` at {}", self.name, self.site)
-    }
 }
 
 impl Error {
@@ -116,7 +105,7 @@ impl Error {
 
     /// Where that task was submitted.
     pub fn call_site(&self) -> Option<&'static Location<'static>> {
-        self.0.task.map(|label| label.site)
+        self.0.task.and_then(|label| label.site.location())
     }
 
     /// The error that a task's closure returned, if it is an `E`.
@@ -130,7 +119,15 @@ impl Error {
     }
 
     fn build(kind: ErrorKind, message: String, task: Option<Label>, code: Option<u32>, cause: Cause) -> Self {
-        Self(Arc::new(Inner { kind, message, task, code, cause, seen: AtomicBool::new(false) }))
+        let inner = match &cause {
+            Cause::None => None,
+            Cause::Ours(error) => Some(error),
+            Cause::Foreign(error) => error.downcast_ref(),
+        };
+        let tasks = inner.map_or(0, |inner| inner.0.tasks).saturating_add(task.is_some().into());
+        let first =
+            inner.and_then(|inner| inner.0.first.clone().or_else(|| inner.0.task.map(|_| inner.clone())));
+        Self(Arc::new(Inner { kind, message, task, code, cause, seen: AtomicBool::new(false), tasks, first }))
     }
 
     #[cold]
@@ -151,6 +148,7 @@ impl Error {
     /// An error that a user's closure returned.
     #[cold]
     pub(crate) fn from_user(error: BoxError) -> Self {
+        let error = error.downcast::<Self>().map_or_else(|error| error, |ours| Box::new(ours.abridged()));
         let ours = error.downcast_ref::<Self>();
         let (kind, code) = ours.map_or((ErrorKind::Task, None), |ours| (ours.kind(), ours.driver_code()));
         Self::build(kind, error.to_string(), None, code, Cause::Foreign(error))
@@ -182,6 +180,20 @@ impl Error {
     #[cold]
     pub(crate) fn in_task(self, label: Label, what: &str) -> Self {
         Self::build(self.kind(), format!("task {label} {what}"), Some(label), None, Cause::Ours(self))
+    }
+
+    /// The error to pass on to one more task, whose size does not grow with the chain behind it.
+    #[cold]
+    pub(crate) fn abridged(self) -> Self {
+        let Some(first) = self.0.first.as_ref().filter(|_| self.0.tasks > QUOTED) else { return self };
+        let mut short = first.reclassify(self.kind(), "after a chain of tasks that passed it on");
+        Arc::get_mut(&mut short.0).into_iter().for_each(|inner| inner.tasks = u8::MAX);
+        short
+    }
+
+    /// Whether both are clones of one error.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Notes that the user was handed this error, so that shutdown does not report it again.

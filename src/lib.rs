@@ -46,6 +46,7 @@ mod flow;
 mod graph;
 mod interop;
 mod kernel;
+mod label;
 mod memory;
 #[cfg(doctest)]
 mod misuse;

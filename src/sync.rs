@@ -4,9 +4,7 @@ pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 pub(crate) use std::thread::{JoinHandle, Thread, park, park_timeout, yield_now};
 use std::time::{Duration, Instant};
 
-pub(crate) use parking_lot::{Mutex, MutexGuard};
-
-pub(crate) use crate::threads::spawn;
+pub(crate) use crate::threads::{Mutex, MutexGuard, spawn};
 
 /// How long the reactor keeps looking after the last work, so that the next need not wake it.
 pub(crate) const LINGER: Duration = Duration::from_millis(3);

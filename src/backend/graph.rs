@@ -1,5 +1,7 @@
 //! Graphs, as both backends are given them.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::{Address, Code, Geometry, Launch};
@@ -11,7 +13,7 @@ pub(crate) struct Executable(pub usize);
 /// A graph is a list of these. The bodies of a control node follow it directly.
 #[derive(Clone, Debug)]
 pub(crate) struct Vertex {
-    /// The positions of earlier nodes of the same body.
+    /// The positions of earlier nodes of the same body, in order.
     pub after: Vec<usize>,
     pub action: Action,
 }
@@ -35,12 +37,12 @@ pub(crate) struct OwnedLaunch {
     pub code: Code,
     pub geometry: Geometry,
     pub words: SmallVec<[u64; 12]>,
-    pub offsets: &'static [u16],
+    pub offsets: Arc<[u16]>,
 }
 
 impl OwnedLaunch {
     pub fn borrow(&self) -> Launch<'_> {
-        Launch { code: self.code, geometry: self.geometry, words: &self.words, offsets: self.offsets }
+        Launch { code: &self.code, geometry: self.geometry, words: &self.words, offsets: &self.offsets }
     }
 }
 

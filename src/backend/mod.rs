@@ -7,6 +7,8 @@ pub(crate) mod cuda;
 pub(crate) mod graph;
 pub(crate) mod host;
 
+use std::sync::Arc;
+
 use self::graph::{Action, Executable, Vertex};
 use crate::device::Device;
 use crate::error::Result;
@@ -101,12 +103,26 @@ pub(crate) struct Function {
 /// A kernel's Rust twin. It is handed the launch's argument words.
 pub type Twin = unsafe fn(&[u64]);
 
+/// A twin with whatever it owns.
+pub(crate) trait HostCode: Send + Sync + std::fmt::Debug {
+    /// # Safety
+    /// The words match the twin, and nothing else uses their memory in conflict.
+    unsafe fn run(&self, words: &[u64]);
+}
+
+impl HostCode for Twin {
+    unsafe fn run(&self, words: &[u64]) {
+        // SAFETY: by the caller's promise.
+        unsafe { self(words) }
+    }
+}
+
 /// What a launch runs.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Code {
     /// A [`Function::handle`].
     Device(usize),
-    Twin(Twin),
+    Twin(Arc<dyn HostCode>),
 }
 
 /// The shape of a launch, with every default filled in.
@@ -122,7 +138,7 @@ pub(crate) struct Geometry {
 /// One kernel launch.
 #[derive(Debug)]
 pub(crate) struct Launch<'a> {
-    pub code: Code,
+    pub code: &'a Code,
     pub geometry: Geometry,
     /// The arguments, each padded to whole words.
     pub words: &'a [u64],
@@ -240,13 +256,17 @@ pub(crate) trait Driver: Send + Sync {
     /// None of its replays is in flight.
     unsafe fn destroy_graph(&self, executable: Executable);
 
-    /// This and the next two also take a stream of the caller's, in this device's context.
+    /// This and the next three also take a stream of the caller's, in this device's context.
     unsafe fn is_capturing(&self, _stream: Stream) -> Result<bool> {
         Ok(false)
     }
     /// The nodes that the next one captured on the stream comes after.
     unsafe fn capture_tips(&self, _stream: Stream) -> Result<Vec<usize>> {
         Ok(Vec::new())
+    }
+    /// Makes one empty node of the tips, which is then the only one.
+    unsafe fn join_capture_tips(&self, _stream: Stream) -> Result<()> {
+        Ok(())
     }
     /// The tips are nodes of the stream's capture.
     unsafe fn set_capture_tips(&self, _stream: Stream, _tips: &[usize]) -> Result<()> {

@@ -133,25 +133,31 @@ impl Grid {
         (self.cluster, self.cooperative)
     }
 
-    /// The geometry, if it is valid, runs something and needs no feature.
-    #[inline]
-    pub(crate) fn plain(&self, max_threads: u32, max_shared_memory: u32) -> Option<Geometry> {
+    /// The extent of the common grid: a line that is valid on every device, with default blocks.
+    #[inline(always)]
+    fn line(&self) -> Option<u32> {
         match *self {
-            Self { cooperative: true, .. } | Self { cluster: Some(_), .. } => None,
             Self {
-                size: [x @ 1..=0x7fff_ffff, 1, 1], covers: true, block: None, shared_memory: 0, ..
-            } => {
-                let threads = (x.min(DEFAULT_THREADS) as u32).min(max_threads).max(1);
-                let (blocks, threads) = ([(x as u32).div_ceil(threads), 1, 1], [threads, 1, 1]);
-                Some(Geometry { blocks, threads, cluster: None, shared_memory: 0, cooperative: false })
-            }
-            _ => self.geometry(max_threads, max_shared_memory).ok().filter(|_| !self.is_empty()),
+                size: [x @ 1..=0x7fff_ffff, 1, 1],
+                covers: true,
+                block: None,
+                cluster: None,
+                shared_memory: 0,
+                cooperative: false,
+                ..
+            } => Some(x as u32),
+            _ => None,
         }
     }
 
     /// Fails if no kernel could run with this grid on `device`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, device: &Device) -> Result<()> {
+        if self.line().is_some() { Ok(()) } else { self.check_any(device) }
+    }
+
+    #[inline(never)]
+    fn check_any(&self, device: &Device) -> Result<()> {
         for (wanted, feature) in
             [(self.cooperative, Feature::CooperativeLaunch), (self.cluster.is_some(), Feature::ClusterLaunch)]
         {
@@ -160,11 +166,20 @@ impl Grid {
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
         }
-        self.geometry(MAX_THREADS, device.shared_memory).map(drop)
+        self.any_geometry(MAX_THREADS, device.shared_memory).map(drop)
     }
 
     /// Fills in the defaults for a kernel with these limits.
+    #[inline(always)]
     pub(crate) fn geometry(&self, max_threads: u32, max_shared_memory: u32) -> Result<Geometry> {
+        let Some(x) = self.line() else { return self.any_geometry(max_threads, max_shared_memory) };
+        let threads = x.min(DEFAULT_THREADS as u32).min(max_threads).max(1);
+        let (blocks, threads) = ([x.div_ceil(threads), 1, 1], [threads, 1, 1]);
+        Ok(Geometry { blocks, threads, cluster: None, shared_memory: 0, cooperative: false })
+    }
+
+    #[inline(never)]
+    fn any_geometry(&self, max_threads: u32, max_shared_memory: u32) -> Result<Geometry> {
         let threads = match self.block {
             Some(block) => check_block(block, max_threads)?,
             None => default_block(self.size, DEFAULT_THREADS.min(max_threads as usize)),
@@ -254,7 +269,7 @@ mod tests {
 
     fn shape(grid: Grid, max_threads: u32) -> ([u32; 3], [u32; 3]) {
         let geometry = grid.geometry(max_threads, 0).unwrap();
-        assert_eq!(grid.plain(max_threads, 0), grid.cluster.is_none().then_some(geometry));
+        assert_eq!(grid.any_geometry(max_threads, 0).unwrap(), geometry);
         (geometry.blocks, geometry.threads)
     }
 

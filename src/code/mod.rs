@@ -1,19 +1,22 @@
 //! What the scheduler knows of a kernel: its declaration, its code and the shape of a launch.
 
 pub(crate) mod compile;
+pub(crate) mod element;
 mod grid;
 pub(crate) mod module;
 pub(crate) mod scalar;
 pub(crate) mod signature;
 
 use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use grid::{Extent, Grid};
 
 use self::module::Module;
 use self::signature::{Param, Role};
-use crate::backend::Twin;
+use crate::backend::{HostCode, Twin};
 use crate::device::{Backend, Device};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -31,14 +34,14 @@ pub struct Kernel(pub(crate) &'static Declaration);
 #[derive(Debug)]
 pub struct Declaration {
     pub(crate) name: &'static str,
-    /// Counted from zero within the process.
+    /// Counted from zero among the static declarations of the process.
     pub(crate) id: usize,
     pub(crate) params: Vec<Param>,
     pub(crate) module: Option<Module>,
     pub(crate) entry: String,
-    pub(crate) twin: Option<Twin>,
+    pub(crate) twin: Option<Arc<dyn HostCode>>,
     /// For each CUDA parameter, the argument word at which it starts.
-    pub(crate) offsets: Vec<u16>,
+    pub(crate) offsets: Arc<[u16]>,
     /// The same for each declared parameter.
     pub(crate) starts: Vec<usize>,
     pub(crate) words: usize,
@@ -55,19 +58,70 @@ impl Declaration {
         twin: Option<Twin>,
     ) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let (id, twin) = (NEXT.fetch_add(1, Ordering::Relaxed), twin.map(|twin| Arc::new(twin) as _));
+        // SAFETY: by the caller's promise.
+        Self { id, ..unsafe { Self::with_context(name, params, module, entry, twin) } }
+    }
+
+    /// Like [`new`](Self::new), for a twin that owns state. It is for a [`KernelRef::Owned`], and has no id.
+    ///
+    /// # Safety
+    /// As for `new`.
+    pub(crate) unsafe fn with_context(
+        name: &'static str,
+        params: &[Param],
+        module: Option<Module>,
+        entry: Option<String>,
+        twin: Option<Arc<dyn HostCode>>,
+    ) -> Self {
         let (mut offsets, mut starts, mut words) = (Vec::new(), Vec::new(), 0);
         for param in params {
             starts.push(words);
             offsets.extend((words..).zip(param.cuda_sizes()).map(|(word, _)| word as u16));
             words += match param.role {
-                Role::Scalar => words_of(param.size),
+                Role::Scalar => words_of(param.element.size),
                 Role::Tile(_) => 4,
                 _ => 2,
             };
         }
         let name = name.trim_start_matches("r#");
-        let (id, entry) = (NEXT.fetch_add(1, Ordering::Relaxed), entry.unwrap_or_else(|| name.into()));
-        Self { name, id, params: params.to_vec(), module, entry, twin, offsets, starts, words }
+        let entry = entry.unwrap_or_else(|| name.into());
+        Self {
+            name,
+            id: 0,
+            params: params.to_vec(),
+            module,
+            entry,
+            twin,
+            offsets: offsets.into(),
+            starts,
+            words,
+        }
+    }
+
+    /// Fails if the kernel can never run on `device`.
+    #[inline(always)]
+    pub(crate) fn check_code(&self, device: &Device) -> Result<()> {
+        let present = match device.backend {
+            Backend::Cuda => self.module.is_some(),
+            Backend::Host => self.twin.is_some(),
+        };
+        if present && self.words < MAX_WORDS { Ok(()) } else { Err(self.no_code(device)) }
+    }
+
+    #[cold]
+    pub(crate) fn no_code(&self, device: &Device) -> Error {
+        let (name, backend, bytes) = (self.name, device.backend, self.words * 8);
+        if self.words >= MAX_WORDS {
+            return Error::invalid(format!("its arguments take {bytes} bytes; pass large ones as `Data`"));
+        }
+        let message =
+            format!("kernel `{name}` has no code for {device}; add `{backend} = …` to its declaration");
+        Error::new(ErrorKind::Unsupported, message)
+    }
+
+    pub(crate) fn has_symbols(&self) -> bool {
+        self.params.iter().any(|param| matches!(param.role, Role::Symbol(_)))
     }
 
     /// The handle that users see.
@@ -82,29 +136,41 @@ impl Kernel {
     pub fn name(&self) -> &'static str {
         self.0.name
     }
+}
 
-    /// Fails if the kernel can never run on `device`.
+/// How a task refers to its kernel.
+#[derive(Clone)]
+pub(crate) enum KernelRef {
+    Static(&'static Declaration),
+    /// A declaration made at run time. Its code is unloaded some time after the last reference has gone.
+    #[cfg_attr(not(test), expect(dead_code, reason = "for bindings to other languages"))]
+    Owned(Arc<Declaration>),
+}
+
+impl KernelRef {
+    /// The same for all references to one declaration, for as long as there are any.
     #[inline]
-    pub(crate) fn check_code(self, device: &Device) -> Result<()> {
-        if self.0.words >= MAX_WORDS {
-            let bytes = self.0.words * 8;
-            return Err(Error::invalid(format!(
-                "its arguments take {bytes} bytes; pass large ones as `Data`"
-            )));
-        }
-        let present = match device.backend {
-            Backend::Cuda => self.0.module.is_some(),
-            Backend::Host => self.0.twin.is_some(),
-        };
-        if present { Ok(()) } else { Err(self.no_code(device)) }
+    pub fn address(&self) -> usize {
+        std::ptr::from_ref::<Declaration>(self).addr()
     }
+}
 
-    #[cold]
-    pub(crate) fn no_code(self, device: &Device) -> Error {
-        let (name, backend) = (self.0.name, device.backend);
-        let message =
-            format!("kernel `{name}` has no code for {device}; add `{backend} = …` to its declaration");
-        Error::new(ErrorKind::Unsupported, message)
+impl From<Kernel> for KernelRef {
+    #[inline]
+    fn from(kernel: Kernel) -> Self {
+        Self::Static(kernel.0)
+    }
+}
+
+impl Deref for KernelRef {
+    type Target = Declaration;
+
+    #[inline(always)]
+    fn deref(&self) -> &Declaration {
+        match self {
+            Self::Static(declaration) => declaration,
+            Self::Owned(declaration) => declaration,
+        }
     }
 }
 

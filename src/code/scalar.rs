@@ -84,15 +84,13 @@ pub(crate) struct Variable {
 }
 
 impl Variable {
-    pub fn check<T: NoUninit>(&self, value: &T) -> Result<()> {
-        let offset =
-            bytemuck::try_pod_read_unaligned::<usize>(bytemuck::bytes_of(value)).unwrap_or(usize::MAX);
+    pub fn check(&self, value: &[u8]) -> Result<()> {
+        let offset = bytemuck::try_pod_read_unaligned::<usize>(value).unwrap_or(usize::MAX);
         self.limit.map_or(Ok(()), |limit| check_offset(offset, limit))
     }
 
-    pub fn write<T: NoUninit>(&self, value: &T, words: &mut [u64]) {
-        bytemuck::cast_slice_mut(&mut words[self.word..])[..size_of::<T>()]
-            .copy_from_slice(bytemuck::bytes_of(value));
+    pub fn write(&self, value: &[u8], words: &mut [u64]) {
+        bytemuck::cast_slice_mut(&mut words[self.word..])[..value.len()].copy_from_slice(value);
     }
 }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use super::{Acquire, Data, Element, ReadGuard, Span, SpanMut, WriteGuard};
 use crate::backend::Address;
-use crate::error::{Label, Result};
+use crate::error::Result;
+use crate::label::Label;
 use crate::order::Mode;
-use crate::schedule::{HostAccess, Uses};
+use crate::schedule::{ArrayView, HostAccess, Uses};
 
 pub trait Sealed {}
 
@@ -24,6 +25,10 @@ pub trait Access: Sealed + Send + Sync + 'static {
     #[doc(hidden)]
     fn declare(&self, uses: &mut Uses);
 
+    /// Lets go of the data and keeps its types and shapes, so that a recorded closure does not keep it alive.
+    #[doc(hidden)]
+    fn forget_data(&mut self);
+
     /// # Safety
     /// The grant was made for this declaration, and gives each slot's guard only once.
     #[doc(hidden)]
@@ -33,21 +38,21 @@ pub trait Access: Sealed + Send + Sync + 'static {
     fn spans(&self, addresses: &mut Addresses<'_>) -> Self::Spans;
 }
 
-/// A lease, and the next of its slots.
+/// Access that has been granted, and the next of its slots.
 #[derive(Debug)]
 pub struct Grant<'a> {
-    lease: &'a Arc<HostAccess>,
+    granted: &'a Arc<HostAccess>,
     slot: usize,
 }
 
 impl<'a> Grant<'a> {
-    pub(crate) fn new(lease: &'a Arc<HostAccess>) -> Self {
-        Self { lease, slot: 0 }
+    pub(crate) fn new(granted: &'a Arc<HostAccess>) -> Self {
+        Self { granted, slot: 0 }
     }
 
     pub(super) fn next(&mut self) -> (&'a Arc<HostAccess>, usize) {
         self.slot += 1;
-        (self.lease, self.slot - 1)
+        (self.granted, self.slot - 1)
     }
 }
 
@@ -102,6 +107,10 @@ impl<T: Element> Access for Read<T> {
         uses.push(self.data.view(), Mode::Read);
     }
 
+    fn forget_data(&mut self) {
+        self.data.view = ArrayView::none();
+    }
+
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {
         // SAFETY: the slot is this data's, by the caller's promise.
         unsafe { ReadGuard::new(&self.data, grant.next()) }
@@ -122,6 +131,10 @@ impl<T: Element> Access for Write<T> {
         uses.push(self.data.view(), self.mode);
     }
 
+    fn forget_data(&mut self) {
+        self.data.view = ArrayView::none();
+    }
+
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {
         // SAFETY: the slot is this data's and is given once, by the caller's promise.
         unsafe { WriteGuard::new(&self.data, grant.next(), self.site) }
@@ -137,7 +150,7 @@ impl<T: Element> IntoFuture for Read<T> {
     type IntoFuture = Acquire<Self>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Acquire::new(Label { name: "read", site: self.site }, self)
+        Acquire::new(Label::at("read", self.site), self)
     }
 }
 
@@ -146,7 +159,7 @@ impl<T: Element> IntoFuture for Write<T> {
     type IntoFuture = Acquire<Self>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Acquire::new(Label { name: "write", site: self.site }, self)
+        Acquire::new(Label::at("write", self.site), self)
     }
 }
 
@@ -158,6 +171,10 @@ impl<A: Access> Access for Vec<A> {
 
     fn declare(&self, uses: &mut Uses) {
         self.iter().for_each(|part| part.declare(uses));
+    }
+
+    fn forget_data(&mut self) {
+        self.iter_mut().for_each(A::forget_data);
     }
 
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {
@@ -178,6 +195,10 @@ impl<A: Access, const N: usize> Access for [A; N] {
 
     fn declare(&self, uses: &mut Uses) {
         self.iter().for_each(|part| part.declare(uses));
+    }
+
+    fn forget_data(&mut self) {
+        self.iter_mut().for_each(A::forget_data);
     }
 
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {
@@ -207,6 +228,11 @@ macro_rules! tuples {
             fn declare(&self, uses: &mut Uses) {
                 let ($($part,)*) = self;
                 $($part.declare(uses);)*
+            }
+
+            fn forget_data(&mut self) {
+                let ($($part,)*) = self;
+                $($part.forget_data();)*
             }
 
             unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {

@@ -10,8 +10,9 @@ use std::task::{Context, Poll, ready};
 use super::access::Grant;
 use super::{Access, Data};
 use crate::backend::Address;
-use crate::error::{Error, ErrorKind, Label, Result};
-use crate::schedule::{HostAccess, Request, Uses};
+use crate::error::{Error, ErrorKind, Result};
+use crate::label::Label;
+use crate::schedule::{self, AccessRequest, HostAccess, Uses};
 use crate::shape::Shape;
 
 /// The contents of a [`Data`], to read on the host. Writers wait until it is dropped.
@@ -21,16 +22,16 @@ pub struct ReadGuard<T> {
     address: Address,
     len: usize,
     shape: Shape,
-    lease: Arc<HostAccess>,
+    granted: Arc<HostAccess>,
     element: std::marker::PhantomData<fn(T) -> T>,
 }
 
 impl<T> ReadGuard<T> {
     /// # Safety
-    /// `slot` of the lease is a use of `data`.
-    pub(super) unsafe fn new(data: &Data<T>, (lease, slot): (&Arc<HostAccess>, usize)) -> Self {
-        let (address, lease) = (lease.address(slot), Arc::clone(lease));
-        Self { address, len: data.len, shape: data.shape.clone(), lease, element: data.element }
+    /// `slot` of the grant is a use of `data`.
+    pub(super) unsafe fn new(data: &Data<T>, (granted, slot): (&Arc<HostAccess>, usize)) -> Self {
+        let (address, granted) = (granted.address(slot), Arc::clone(granted));
+        Self { address, len: data.len, shape: data.shape.clone(), granted, element: data.element }
     }
 
     /// The size of each axis, the slowest first.
@@ -47,7 +48,7 @@ impl<T> Deref for ReadGuard<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the lease keeps this initialised memory alive and free of other writers, and only
+        // SAFETY: the access keeps this initialised memory alive and free of other writers, and only
         // `Element` types, for which any bytes are valid, make data.
         unsafe { std::slice::from_raw_parts(self.address as *const T, self.len) }
     }
@@ -67,14 +68,14 @@ pub struct WriteGuard<T> {
 
 impl<T> WriteGuard<T> {
     /// # Safety
-    /// `slot` of the lease is a write of `data`, and has no other guard.
+    /// `slot` of the grant is a write of `data`, and has no other guard.
     pub(super) unsafe fn new(
         data: &Data<T>,
-        (lease, slot): (&Arc<HostAccess>, usize),
+        (granted, slot): (&Arc<HostAccess>, usize),
         site: &'static Location,
     ) -> Self {
         // SAFETY: by the caller's promise.
-        let view = unsafe { ReadGuard::new(data, (lease, slot)) };
+        let view = unsafe { ReadGuard::new(data, (granted, slot)) };
         Self { view, slot, site, unwinding: std::thread::panicking() }
     }
 
@@ -90,7 +91,7 @@ impl<T> WriteGuard<T> {
     /// Gives up, as after a short read from a socket. The data has no contents until it is
     /// overwritten again.
     pub fn abandon(self) {
-        self.view.lease.abandon(self.slot);
+        self.view.granted.abandon(self.slot);
     }
 }
 
@@ -113,7 +114,7 @@ impl<T> Drop for WriteGuard<T> {
     fn drop(&mut self) {
         if std::thread::panicking() && !self.unwinding {
             let message = format!("a thread panicked while it held the guard from {}", self.site);
-            self.view.lease.interrupt(Error::new(ErrorKind::Task, message));
+            self.view.granted.interrupt(Error::new(ErrorKind::Task, message));
         }
     }
 }
@@ -155,14 +156,14 @@ impl<T: fmt::Debug> fmt::Debug for WriteGuard<T> {
 #[must_use = "dropping it withdraws the request"]
 pub struct Acquire<A> {
     access: A,
-    request: Result<Request>,
+    request: Result<AccessRequest>,
 }
 
 impl<A: Access> Acquire<A> {
     pub(super) fn new(label: Label, access: A) -> Self {
         let mut uses = Uses::default();
         access.declare(&mut uses);
-        Self { request: Request::guard(label, uses), access }
+        Self { request: schedule::request(label, &uses), access }
     }
 }
 
@@ -172,13 +173,15 @@ impl<A: Access> Future for Acquire<A> {
     type Output = Result<A::Guards>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let lease = match &mut self.request {
+        let granted = match &mut self.request {
             Ok(request) => ready!(request.poll(cx)),
             Err(error) => Err(error.clone()),
         };
-        // SAFETY: the lease was requested for this access, and a request yields it once.
+        // SAFETY: the grant was requested for this access, and a request yields it once.
         Poll::Ready(
-            lease.map(|lease| unsafe { self.access.guards(&mut Grant::new(&lease)) }).map_err(Error::seen),
+            granted
+                .map(|granted| unsafe { self.access.guards(&mut Grant::new(&granted)) })
+                .map_err(Error::seen),
         )
     }
 }

@@ -1,13 +1,10 @@
 //! Collections of data that are bound or copied together.
 
-use std::any::TypeId;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display, Write};
-use std::sync::Arc;
 
-use super::{Data, Element};
+use super::{Data, Element, Untyped};
 use crate::error::{Error, Result};
-use crate::schedule::ArrayView;
 
 /// One [`Data`] or several, for [`Graph::bind`](crate::Graph::bind) and [`Flow::copy`](crate::Flow::copy):
 /// a tuple, a `Vec`, a map, or a struct that implements this.
@@ -40,9 +37,7 @@ pub struct InputList<'a> {
 
 pub(crate) struct Input<'a> {
     path: String,
-    pub view: &'a Arc<ArrayView>,
-    shape: &'a [usize],
-    element: (TypeId, &'static str),
+    pub data: Untyped<'a>,
 }
 
 impl<'a> InputList<'a> {
@@ -76,8 +71,8 @@ impl fmt::Debug for InputList<'_> {
 
 impl Input<'_> {
     pub fn describe(&self) -> String {
-        match (self.path.as_str(), self.view.name()) {
-            ("", _) => self.view.describe(),
+        match (self.path.as_str(), self.data.view.name()) {
+            ("", _) => self.data.view.describe(),
             (path, None) => format!("input `{path}`"),
             (path, Some(name)) => format!("input `{path}` (`{name}`)"),
         }
@@ -101,8 +96,9 @@ pub(crate) fn pair<'a, I: Inputs + ?Sized>(
         }
     }
     for (a, b) in ours.iter().zip(&theirs) {
-        if a.element.0 != b.element.0 || a.shape != b.shape {
-            let [ours, theirs] = [a, b].map(|it| format!("{} of shape {:?}", it.element.1, it.shape));
+        if a.data.element != b.data.element || a.data.shape != b.data.shape {
+            let [ours, theirs] =
+                [a, b].map(|it| format!("{} of shape {:?}", it.data.element.name, it.data.shape));
             return Err(Error::invalid(format!(
                 "{} is {ours}, but the other side has {theirs}; make them the same",
                 a.describe()
@@ -114,8 +110,7 @@ pub(crate) fn pair<'a, I: Inputs + ?Sized>(
 
 impl<T: Element> Inputs for Data<T> {
     fn visit<'a>(&'a self, list: &mut InputList<'a>) {
-        let element = (TypeId::of::<T>(), std::any::type_name::<T>());
-        list.found.push(Input { path: list.path.clone(), view: self.view(), shape: self.shape(), element });
+        list.found.push(Input { path: list.path.clone(), data: self.untyped() });
     }
 }
 

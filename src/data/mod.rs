@@ -25,6 +25,7 @@ pub(crate) use view::Layout;
 pub use view::{TileMut, TileRef};
 
 use crate::backend::ALIGN;
+use crate::code::element::ElementType;
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
 use crate::order::Mode;
@@ -67,17 +68,17 @@ pub struct Data<T> {
 impl<T: Element> Data<T> {
     /// All zeros. No memory is taken until a task needs it, and then only where it runs.
     pub fn zeros(shape: impl Into<Shape>) -> Result<Self> {
-        Self::blank(shape.into(), Start::Zeros, false)
+        Self::blank(shape.into(), Start::Zeros)
     }
 
     /// No contents yet. Reading it before something has overwritten it is an error.
     pub fn unwritten(shape: impl Into<Shape>) -> Result<Self> {
-        Self::blank(shape.into(), Start::Nothing, false)
+        Self::blank(shape.into(), Start::Nothing)
     }
 
-    pub(crate) fn blank(shape: Shape, start: Start, pinned: bool) -> Result<Self> {
+    fn blank(shape: Shape, start: Start) -> Result<Self> {
         let len = shape.elements(size_of::<T>())?;
-        Ok(Self::new(ArrayView::new(len * size_of::<T>(), start, pinned), shape, len))
+        Ok(Self::new(ArrayView::new(len * size_of::<T>(), start, false), shape, len))
     }
 
     pub(crate) fn new(view: Arc<ArrayView>, shape: Shape, len: usize) -> Self {
@@ -85,7 +86,12 @@ impl<T: Element> Data<T> {
         Self { view, shape, len, element: PhantomData }
     }
 
-    /// The same type and shape over a cell of as many bytes.
+    #[inline]
+    pub(crate) fn untyped(&self) -> Untyped<'_> {
+        Untyped { view: &self.view, shape: self.shape(), len: self.len, element: ElementType::of::<T>() }
+    }
+
+    /// The same type and shape over a view of as many bytes.
     pub(crate) fn over(&self, view: Arc<ArrayView>) -> Self {
         Self::new(view, self.shape.clone(), self.len)
     }
@@ -139,6 +145,15 @@ impl<T: Element> Data<T> {
     }
 }
 
+/// Data whose element type is a value. The generic API passes this on.
+#[derive(Clone, Copy)]
+pub(crate) struct Untyped<'a> {
+    pub view: &'a Arc<ArrayView>,
+    pub shape: &'a [usize],
+    pub len: usize,
+    pub element: ElementType,
+}
+
 impl Data<u8> {
     pub(crate) fn bytes_of(view: &Arc<ArrayView>) -> Self {
         Self::new(Arc::clone(view), view.bytes.into(), view.bytes)
@@ -166,7 +181,7 @@ impl<T> Data<T> {
 
     /// Whether the array has been [frozen](Self::freeze).
     pub fn is_frozen(&self) -> bool {
-        self.view.is_frozen()
+        self.view.frozen.is_set()
     }
 
     /// The size of each axis, the slowest first.

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use super::access::{Addresses, Grant, Sealed};
 use super::view::Layout;
 use super::{Access, Acquire, Data, Element, ReadGuard, Span, SpanMut, TileMut, TileRef, WriteGuard};
-use crate::error::{Error, Label, Result};
+use crate::error::{Error, Result};
+use crate::label::Label;
 use crate::order::{Mode, Region};
 use crate::schedule::{ArrayView, Uses};
 
@@ -128,7 +129,7 @@ impl<T: Element> Tile<T> {
         TileWrite(self.clone(), Location::caller(), Mode::Accumulate)
     }
 
-    /// The tile's first element, with none after it, to hold a lease by.
+    /// The tile's first element, with none after it, to hold its access by.
     fn corner(&self) -> Data<T> {
         Data::new(Arc::clone(&self.view), 0.into(), 0)
     }
@@ -196,6 +197,10 @@ impl<T: Element> Access for TileRead<T> {
         uses.push(&self.0.view, Mode::Read);
     }
 
+    fn forget_data(&mut self) {
+        self.0.view = ArrayView::none();
+    }
+
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {
         // SAFETY: the slot is this tile's, by the caller's promise.
         unsafe { TileRef::guarded(ReadGuard::new(&self.0.corner(), grant.next()), self.0.layout) }
@@ -216,6 +221,10 @@ impl<T: Element> Access for TileWrite<T> {
         uses.push(&self.0.view, self.2);
     }
 
+    fn forget_data(&mut self) {
+        self.0.view = ArrayView::none();
+    }
+
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Self::Guards {
         // SAFETY: the slot is this tile's and is given once, by the caller's promise.
         unsafe { TileMut::guarded(WriteGuard::new(&self.0.corner(), grant.next(), self.1), self.0.layout) }
@@ -231,7 +240,7 @@ impl<T: Element> IntoFuture for TileRead<T> {
     type IntoFuture = Acquire<Self>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Acquire::new(Label { name: "read", site: self.1 }, self)
+        Acquire::new(Label::at("read", self.1), self)
     }
 }
 
@@ -240,6 +249,6 @@ impl<T: Element> IntoFuture for TileWrite<T> {
     type IntoFuture = Acquire<Self>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Acquire::new(Label { name: "write", site: self.1 }, self)
+        Acquire::new(Label::at("write", self.1), self)
     }
 }

@@ -73,6 +73,8 @@ impl Access for TokenAccess {
         uses.push(&self.0.0, self.1);
     }
 
+    fn forget_data(&mut self) {}
+
     unsafe fn guards(&self, grant: &mut Grant<'_>) {
         grant.next();
     }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use crate::error::{Error, Result};
 use crate::reactor::Wait;
-use crate::schedule::{Barrier, Scheduler};
+use crate::schedule::{Barrier, Scheduler, poll_barrier};
 
 /// Completes when all tasks that a flow, a device or a runtime had when the fence was made are over.
 /// If any failed, it returns the first failure.
@@ -44,7 +44,7 @@ impl Fence {
         let (wait, failure) = match issued {
             Some(issued) => issued,
             None => {
-                let (tickets, failure) = ready!(barrier.poll(cx))?;
+                let (tickets, failure) = ready!(poll_barrier(barrier, cx))?;
                 issued.insert((Wait::new(tickets), failure))
             }
         };

@@ -2,17 +2,14 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use tokio::runtime::Handle;
 use tokio::task::JoinError;
 
 use super::task::Slot;
 use super::{Flow, Task};
 use crate::data::{Access, Grant};
 use crate::error::{BoxError, Error, ErrorKind, Result};
-use crate::schedule::tape::Op;
-use crate::schedule::{self, Accepted, Holder, HostAccess, Job, Origin, Request, Uses, Work};
+use crate::schedule::{self, Op, Uses, Work};
 
 impl Flow {
     /// Submits an async closure, which is spawned on tokio and handed guards on its data.
@@ -110,16 +107,18 @@ impl Flow {
         E: Into<BoxError>,
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        let Some(recorder) = &self.recorder else { return self.try_host(access, body) };
-        let origin = self.origin("host", |_| Ok(()))?;
-        let mut uses = Uses::default();
+        if self.recorder.is_none() {
+            return self.try_host(access, body);
+        }
+        let (origin, mut access, mut uses) = (self.origin("host", || Ok(()))?, access, Uses::default());
         access.declare(&mut uses);
-        let op = Op::Host(Arc::new(move |lease| {
-            // SAFETY: each replay calls this once per lease, which is on data of these types and shapes.
-            let running = body(unsafe { access.guards(&mut Grant::new(lease)) });
+        access.forget_data();
+        let op = Op::Host(Arc::new(move |granted| {
+            // SAFETY: each replay calls this once per grant, which is on data of these types and shapes.
+            let running = body(unsafe { access.guards(&mut Grant::new(granted)) });
             Box::pin(async { running.await.map_err(Error::other) })
         }));
-        recorder.push(origin, &uses.0, op).map(|()| self.recorded(origin.label))
+        self.submit(origin, &uses, Work::Op(op))
     }
 
     #[track_caller]
@@ -130,47 +129,15 @@ impl Flow {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let origin = self.unrecorded("host", "its closure can run only once; use `host_repeatable`")?;
-        let mut uses = Uses::default();
+        let (mut uses, slot) = (Uses::default(), Slot::default());
         access.declare(&mut uses);
-        let slot = Slot::default();
-        let (filled, engine) =
-            (Arc::clone(&slot), Arc::clone(&self.scheduler().engines[origin.target.engine]));
-        let task = self.spawn_holder(origin, Job::new(uses, Work::Host), move |lease| {
-            engine.counters.host_tasks.fetch_add(1, Ordering::Relaxed);
-            // SAFETY: the lease was requested for this access, and this closure runs once.
-            let running = body(unsafe { access.guards(&mut Grant::new(lease)) });
-            async move { running.await.map(|value| *filled.lock() = Some(value)) }
-        });
-        Ok(task?.returning(slot))
-    }
-
-    /// Submits a job that ends in a lease, and spawns the future that `start` makes of it.
-    pub(crate) fn spawn_holder<F>(
-        &self,
-        origin: Origin<'_>,
-        job: Job,
-        start: impl FnOnce(&Arc<HostAccess>) -> F + Send + 'static,
-    ) -> Result<Task>
-    where
-        F: Future<Output = Result<()>> + Send + 'static,
-    {
-        let executor = self.executor().map_err(|error| error.in_task(origin.label, "was refused"))?;
-        let accepted = schedule::submit(origin, job, self.credit.as_deref())?;
-        if let Accepted::Held(node) = &accepted {
-            executor.spawn(Holder::run(Request::new(Arc::clone(node)), start));
-        }
-        Ok(Task::new(Arc::clone(&self.state), origin.label, accepted))
-    }
-
-    fn executor(&self) -> Result<Handle> {
-        let settings = &self.scheduler().settings;
-        let found = settings.executor.clone().or_else(|| Handle::try_current().ok());
-        found.or_else(|| settings.built_on.clone()).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unavailable,
-                "host tasks run on tokio, and there is none; set `Builder::executor`",
-            )
-        })
+        let filled = Arc::clone(&slot);
+        let work = Work::Host(Some(Box::new(move |granted| {
+            // SAFETY: the grant was requested for this access, and this closure runs once.
+            let running = body(unsafe { access.guards(&mut Grant::new(granted)) });
+            Box::pin(async move { running.await.map(|value| *filled.lock() = Some(value)) })
+        })));
+        Ok(self.submit(origin, &uses, work)?.returning(slot))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Lanes to submit tasks to, and the futures that they return.
+//! Flows to submit tasks to, and the futures that they return.
 
 mod cancel;
 mod fence;
@@ -13,8 +13,6 @@ mod task;
 use std::fmt;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 pub use cancel::CancelOnDrop;
 pub use fence::Fence;
 pub use permit::Permit;
@@ -26,18 +24,15 @@ pub use task::Task;
 use crate::backend::Priority;
 use crate::code::{Grid, Kernel};
 use crate::data::{Data, Element};
-use crate::error::{Error, Label, Result};
-use crate::graph::Recorder;
+use crate::error::{Error, Result};
 use crate::kernel::call::{Call, UncheckedCall};
-use crate::order::{Mode, Ticket};
+use crate::order::Mode;
 use crate::place::Place;
-use crate::schedule::tape::Op;
 use crate::schedule::{
-    self, ArrayView, Barrier, Credit, FlowState, Job, Origin, Recorded, Scheduler, Start, Target, Use, Uses,
-    Work,
+    Barrier, Credit, FlowState, Job, KernelOp, Op, Recorder, Scheduler, Target, UseList, Uses, Work,
 };
 
-/// A lane to submit tasks to, typically one per request. Opening one costs no driver call.
+/// A handle to submit tasks to, typically one per request. Opening one costs no driver call.
 ///
 /// A flow does not order its tasks: their data does. It is the scope of a [`fence`](Self::fence) and of
 /// [`cancel`](Self::cancel), and gives its tasks a place and a priority. Clones, and the handles from
@@ -59,7 +54,7 @@ pub struct Flow {
 
 impl Flow {
     pub(crate) fn new(scheduler: &Arc<Scheduler>) -> Self {
-        let state = FlowState::new(Arc::clone(scheduler));
+        let state = FlowState::new(Arc::clone(scheduler), None);
         Self {
             state,
             place: Place::default(),
@@ -94,62 +89,16 @@ impl Flow {
     /// Submits a kernel. It runs after every earlier task that it conflicts with.
     ///
     /// A kernel that was not [prepared](crate::Runtime::prepare) is compiled first, on another thread.
-    #[inline]
     #[track_caller]
-    pub fn launch(&self, mut call: Call<'_>, grid: Grid) -> Result<Task> {
-        let label = Label::here(self.name.unwrap_or(call.kernel.name()));
-        if let Some(target) = &self.target
-            && self.recorder.is_none()
-            && !Recorded::is_on(&self.state)
-        {
-            let origin = Origin { flow: Some(&self.state), label, target: *target, priority: self.priority };
-            if let Some(ticket) = self.launch_express(&origin, &mut call, &grid) {
-                return Ok(Task::issued(Arc::clone(&self.state), label, ticket));
-            }
+    pub fn launch(&self, call: Call<'_>, grid: Grid) -> Result<Task> {
+        let Call { kernel, words, arguments, extra, variables, check } = call;
+        let origin = self.origin(kernel.name, || Ok(()))?;
+        let work = Work::Op(Op::Kernel(KernelOp { kernel, words, grid, variables, check }));
+        let mut job = Job::new(UseList::from_slice(&arguments), work);
+        for used in &extra {
+            job.uses.push(used.borrowed());
         }
-        self.submit_launch(call, grid)
-    }
-
-    #[inline]
-    pub(crate) fn launch_express(
-        &self,
-        origin: &Origin<'_>,
-        call: &mut Call<'_>,
-        grid: &Grid,
-    ) -> Option<Ticket> {
-        let _range = crate::trace::Range::new(origin.label);
-        let ticket = schedule::express::launch(&self.state, origin, call, grid)?;
-        tracing::trace!(task = origin.label.name, site = %origin.label.site, "submitted");
-        if let Some(credit) = &self.credit {
-            credit.spend();
-        }
-        Some(ticket)
-    }
-
-    #[inline(never)]
-    #[track_caller]
-    fn submit_launch(&self, call: Call<'_>, grid: Grid) -> Result<Task> {
-        let (kernel, check) = (call.kernel, call.check);
-        let origin =
-            self.origin(kernel.name(), |device| kernel.check_code(device).and_then(|()| grid.check(device)))?;
-        if let Some(recorder) = &self.recorder {
-            let Call { words, arguments, mut extra, variables, .. } = call;
-            extra.extend(check.map(|_| Use::new(ArrayView::new(0, Start::Nothing, false), Mode::Read, 0)));
-            let op = if grid.is_empty() {
-                Op::Nothing
-            } else {
-                Op::Kernel { kernel, words, grid, variables, check }
-            };
-            let uses: SmallVec<[_; 8]> = arguments
-                .iter()
-                .map(|used| used.of(used.view))
-                .chain(extra.iter().map(|used| used.of(&used.view)))
-                .collect();
-            return recorder.push(origin, &uses, op).map(|()| self.recorded(origin.label));
-        }
-        let (kernel, words, uses) = call.into_owned();
-        let work = if grid.is_empty() { Work::Nothing } else { Work::Kernel { kernel, words, grid, check } };
-        self.submit(origin, Job::new(uses, work))
+        self.submit_job(origin, &mut job)
     }
 
     /// Submits a kernel that takes raw pointers.
@@ -168,13 +117,13 @@ impl Flow {
     pub fn prefetch<T: Element>(&self, data: &Data<T>) -> Result<Task> {
         let mut uses = Uses::default();
         uses.push(data.view(), Mode::Read);
-        self.submit(self.origin("prefetch", |_| Ok(()))?, Job::new(uses, Work::Prefetch))
+        self.submit(self.origin("prefetch", || Ok(()))?, &uses, Work::Prefetch)
     }
 
     #[track_caller]
     pub(crate) fn prepare(&self, kernel: Kernel) -> Result<Task> {
-        let origin = self.origin(kernel.name(), |device| kernel.check_code(device))?;
-        self.submit(origin, Job::new(Uses::default(), Work::Prepare(kernel)))
+        let origin = self.origin(kernel.name(), || Ok(()))?;
+        self.submit(origin, &Uses::default(), Work::Prepare(kernel.into()))
     }
 
     /// Completes when every task submitted to this flow so far has.
@@ -184,7 +133,7 @@ impl Flow {
     pub fn fence(&self) -> Fence {
         let barrier = match self.recorder {
             Some(_) => Barrier::failed(task::recorded("a fence")),
-            None => Barrier::of_flow(&self.state),
+            None => self.state.barrier(),
         };
         Fence::new(Arc::clone(self.scheduler()), barrier)
     }
@@ -195,10 +144,10 @@ impl Flow {
     #[track_caller]
     pub fn wait_for(&self, fence: &Fence) -> Result<()> {
         self.unrecorded("wait_for", "a fence is reached only once; wait for it before the replay")?;
-        let origin = self.origin("wait_for", |_| fence.check_runtime(self.scheduler()))?;
+        let origin = self.origin("wait_for", || fence.check_runtime(self.scheduler()))?;
         let mut uses = Uses::default();
         uses.push(self.gate(), Mode::Write);
-        self.submit(origin, Job::new(uses, Work::After(fence.barrier()))).map(drop)
+        self.submit(origin, &uses, Work::After(fence.barrier())).map(drop)
     }
 
     /// Stops every task of the flow that has not reached the device, and refuses new ones for good.
@@ -218,11 +167,11 @@ impl Flow {
     #[track_caller]
     pub fn clear_failure(&self) -> Option<Error> {
         let failure = self.state.take_failure()?;
-        if let (Some(gate), Ok(origin)) = (self.state.gate.get(), self.origin("clear_failure", |_| Ok(()))) {
+        if let (Some(gate), Ok(origin)) = (self.state.gate.get(), self.origin("clear_failure", || Ok(()))) {
             let mut uses = Uses::default();
             uses.push(gate, Mode::Overwrite);
             // A flow that refuses this refuses all that it would let through.
-            let _ = self.submit(origin, Job::new(uses, Work::Reset));
+            let _ = self.submit(origin, &uses, Work::Reset);
         }
         Some(failure.seen())
     }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::{Flow, Task};
-use crate::device::Device;
-use crate::error::{Error, ErrorKind, Label, Result};
-use crate::graph::Recorder;
-use crate::schedule::tape::Op;
-use crate::schedule::{self, ArrayView, FlowState, Job, Origin, Recorded, Scheduler, Start, Target, Work};
+use crate::error::{Error, ErrorKind, Result};
+use crate::label::Label;
+use crate::schedule::{
+    self, ArrayView, Credit, FlowState, Job, Origin, Recorded, Recorder, Scheduler, Start, Target, Use, Uses,
+    Work,
+};
 
 impl Flow {
     #[inline]
@@ -38,7 +39,7 @@ impl Flow {
 
     /// A new flow with this one's settings.
     pub(crate) fn sibling(&self) -> Self {
-        Self { state: FlowState::new(Arc::clone(self.scheduler())), recorder: None, ..self.clone() }
+        Self { state: FlowState::new(Arc::clone(self.scheduler()), None), recorder: None, ..self.clone() }
     }
 
     /// The token that all later tasks of the flow read.
@@ -50,57 +51,89 @@ impl Flow {
         })
     }
 
-    /// Where a task comes from, unless its device is missing or fails `check`.
+    pub(crate) fn credit(&self) -> Option<&Credit> {
+        self.credit.as_deref()
+    }
+
     #[inline]
+    #[track_caller]
+    pub(crate) fn label(&self, kind: &'static str) -> Label {
+        Label::here(self.name.unwrap_or(kind))
+    }
+
+    /// Where a task comes from, unless its place is missing or it fails `check`.
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn origin(
         &self,
         kind: &'static str,
-        check: impl FnOnce(&Device) -> Result<()>,
+        check: impl FnOnce() -> Result<()>,
     ) -> Result<Origin<'_>> {
-        let (label, scheduler) = (Label::here(self.name.unwrap_or(kind)), self.scheduler());
-        let open = match self.recorder {
+        let usual = self.target.filter(|_| self.recorder.is_none() && !Recorded::is_on(self.state.address()));
+        let (label, target) = (self.label(kind), usual.map_or_else(|| self.unusual_target(), Ok));
+        let target = target
+            .and_then(|target| check().map(|()| target))
+            .map_err(|error| error.in_task(label, "was refused"))?;
+        Ok(Origin { scheduler: Some(self.scheduler()), label, target, priority: self.priority })
+    }
+
+    #[inline(never)]
+    fn unusual_target(&self) -> Result<Target> {
+        if self.recorder.is_some() {
+            self.scheduler().check_open()?;
+        } else if Recorded::is_on(self.state.address()) {
             // It would run once, now, which is hardly what a body means.
-            None if Recorded::is_on(&self.state) => Err(Error::invalid(
+            return Err(Error::invalid(
                 "its flow is being recorded; submit to the handle that the closure is given",
-            )),
-            None => Ok(()),
-            Some(_) => scheduler.check_open(),
-        };
-        let target = open.and_then(|()| self.target.map_or_else(|| self.place.target(scheduler), Ok));
-        let target = target.and_then(|target| check(scheduler.device_at(target)).map(|()| target));
-        let target = target.map_err(|error| error.in_task(label, "was refused"))?;
-        Ok(Origin { flow: Some(&self.state), label, target, priority: self.priority })
+            ));
+        }
+        self.target.map_or_else(|| self.place.target(self.scheduler()), Ok)
     }
 
     /// The origin of a task that cannot be recorded, for the reason `why`.
     #[track_caller]
     pub(crate) fn unrecorded(&self, kind: &'static str, why: &str) -> Result<Origin<'_>> {
-        self.origin(kind, |_| match self.recorder {
+        self.origin(kind, || match self.recorder {
             Some(_) => Err(Error::new(ErrorKind::Unsupported, format!("`{kind}` cannot be recorded: {why}"))),
             None => Ok(()),
         })
     }
 
-    #[inline]
-    pub(crate) fn submit(&self, mut origin: Origin<'_>, job: Job) -> Result<Task> {
-        if let Some(recorder) = &self.recorder {
-            // Whatever else gets here moves data or loads code, which a replay does by itself.
-            if let Work::Stream { body, .. } = job.work {
-                recorder.push(origin, &job.uses.0, Op::Stream(body))?;
-            }
-            return Ok(self.recorded(origin.label));
-        }
-        if self.target.is_none() && self.place.is_any() {
-            origin.target = origin.target.choose(self.scheduler(), &job.uses);
-        }
-        self.submit_at(origin, job)
+    /// Fails if a task of this flow would be refused for its data. An operation of several tasks asks first.
+    pub(crate) fn check_data(&self, uses: &[Use<&Arc<ArrayView>>]) -> Result<()> {
+        schedule::check_data(self.scheduler(), uses, self.recorder.is_none())
     }
 
-    /// Submits a job whose place has been decided.
-    #[inline]
-    pub(crate) fn submit_at(&self, origin: Origin<'_>, job: Job) -> Result<Task> {
-        let accepted = schedule::submit(origin, job, self.credit.as_deref())?;
+    pub(crate) fn submit(&self, origin: Origin<'_>, uses: &Uses, work: Work) -> Result<Task> {
+        self.submit_job(origin, &mut Job::new(uses.borrowed(), work))
+    }
+
+    /// Records the job, or else submits it. It chooses the device for [`Place::any`](crate::Place::any).
+    #[inline(always)]
+    pub(crate) fn submit_job<'a>(
+        &'a self,
+        mut origin: Origin<'_>,
+        job: &mut Job<&'a Arc<ArrayView>>,
+    ) -> Result<Task> {
+        if let Some(recorder) = &self.recorder {
+            return schedule::record(self.scheduler(), recorder, &origin, job)
+                .map(|()| self.recorded(origin.label));
+        }
+        if self.target.is_none() && self.place.is_any() && !job.work.is_access() {
+            origin.target = origin.target.choose(self.scheduler(), &job.uses);
+        }
+        self.submit_with(self.credit(), &origin, job)
+    }
+
+    /// Submits a job whose place has been decided, with room from `credit`.
+    #[inline(always)]
+    pub(crate) fn submit_with<'a>(
+        &'a self,
+        credit: Option<&Credit>,
+        origin: &Origin<'_>,
+        job: &mut Job<&'a Arc<ArrayView>>,
+    ) -> Result<Task> {
+        let accepted = schedule::submit(Some(&self.state), credit, origin, job)?;
         Ok(Task::new(Arc::clone(&self.state), origin.label, accepted))
     }
 

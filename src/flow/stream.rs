@@ -8,7 +8,7 @@ use crate::backend::ALIGN;
 use crate::data::{Access, Addresses, Element, SpanMut};
 use crate::device::{Backend, Device};
 use crate::error::{BoxError, Error, Result};
-use crate::schedule::{Job, Judge, StreamBody, StreamRun, Uses, Work};
+use crate::schedule::{Judge, Op, StreamBody, StreamOp, StreamRun, Uses, Work};
 use crate::shape::Shape;
 
 /// What a [stream task](Flow::stream_task) works with.
@@ -132,18 +132,21 @@ impl Flow {
     #[track_caller]
     fn submit_stream<A: Access>(
         &self,
-        access: A,
+        mut access: A,
         body: impl Fn(&StreamContext<'_>, A::Spans) -> Result<(), BoxError> + Send + Sync + 'static,
         inline: bool,
         judge: Option<Judge>,
     ) -> Result<Task> {
-        let origin = self.origin("stream task", |_| Ok(()))?;
+        let origin = self.origin("stream task", || Ok(()))?;
         let mut uses = Uses::default();
         access.declare(&mut uses);
+        if self.recorder.is_some() {
+            access.forget_data();
+        }
         let body: StreamBody = std::sync::Arc::new(move |run| {
             let spans = access.spans(&mut Addresses(run.addresses.iter()));
             body(&StreamContext(run), spans).map_err(Error::from_user)
         });
-        self.submit(origin, Job::new(uses, Work::Stream { body, inline, judge }))
+        self.submit(origin, &uses, Work::Op(Op::Stream(StreamOp { body, inline, judge })))
     }
 }

@@ -7,7 +7,8 @@ use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
 
-use crate::error::{Error, ErrorKind, Label, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::label::Label;
 use crate::order::{Ticket, Tickets};
 use crate::reactor::Wait;
 use crate::schedule::{self, Accepted, FlowState, HeldTask, Outcome};
@@ -52,15 +53,11 @@ impl Task {
     #[inline]
     pub(super) fn new(flow: Arc<FlowState>, label: Label, accepted: Accepted) -> Self {
         let stage = match accepted {
-            Accepted::Done(outcome) => outcome.into(),
-            Accepted::Held(node) => Stage::Held(node),
+            Accepted::Issued(ticket) => Stage::Issued(ticket),
+            Accepted::Done(outcome) => Stage::from(*outcome),
+            Accepted::Held(task) => Stage::Held(task),
         };
         Self { stage, value: Value::Ready(Some(())), label, flow }
-    }
-
-    #[inline]
-    pub(crate) fn issued(flow: Arc<FlowState>, label: Label, ticket: Ticket) -> Self {
-        Self { stage: Stage::Issued(ticket), value: Value::Ready(Some(())), label, flow }
     }
 
     /// Completes when all of `tasks` have.
@@ -100,10 +97,10 @@ impl<T> Task<T> {
                     let done = wait.poll(&self.flow.scheduler.timelines, cx);
                     return done.map_err(|fault| fault.in_task(self.label, "failed"));
                 }
-                Stage::Held(node) => match node.poll_outcome(cx) {
+                Stage::Held(task) => match task.poll_outcome(cx) {
                     Poll::Ready(outcome) => outcome.into(),
                     Poll::Pending => {
-                        schedule::refuse_self_wait(node)?;
+                        schedule::refuse_self_wait(task)?;
                         return Poll::Pending;
                     }
                 },

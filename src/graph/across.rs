@@ -30,7 +30,7 @@ impl Flow {
         mut body: impl FnMut(&Flow, Position<'_>) -> Result<R>,
     ) -> Result<Task> {
         let scheduler = Arc::as_ref(self.scheduler());
-        self.origin("across", |_| {
+        self.origin("across", || {
             grid.places().iter().try_for_each(|place| place.definite(scheduler).map(drop))
         })?;
         self.all_or_none("across", |flow| {

@@ -2,84 +2,42 @@
 
 use std::sync::Arc;
 
-use super::program::{Program, Snapshot, Streams};
-use super::recorder::Runs;
+use super::program::{Snapshot, Streams};
+use super::record::Runs;
 use crate::error::Result;
 use crate::flow::{Flow, Task};
-use crate::kernel::call::Call;
-use crate::order::Mode;
-use crate::schedule::tape::{Item, Op, resolve};
-use crate::schedule::{self, ArrayView, Job, Origin, Use, Work};
+use crate::schedule::{self, Draft, Job, Op, Origin, Promises, Work};
 
 impl Flow {
     /// Submits the tasks of `body` as they are, unless one would be refused.
     #[track_caller]
-    pub(crate) fn all_or_none(
+    pub(super) fn all_or_none(
         &self,
         kind: &'static str,
         body: impl FnOnce(&Flow) -> Result<()>,
     ) -> Result<Task> {
-        let origin = self.origin(kind, |_| Ok(()))?;
+        let (origin, _nested) = (self.origin(kind, || Ok(()))?, self.nest(kind)?);
         if let Some(recorder) = self.recorder() {
-            return recorder.all_or_none(|| body(self)).map(|()| self.recorded(origin.label));
+            let len = recorder.edit(|draft| draft.items.len())?;
+            let take_back = |draft: &mut Draft| draft.items.split_off(len.min(draft.items.len()));
+            return body(self)
+                .map(|()| self.recorded(origin.label))
+                .inspect_err(|_| drop(recorder.edit(take_back)));
         }
-        let ((), draft) = self.draft(Runs::Once, body)?;
-        let (items, views) = (&draft.tape.0, &draft.views);
-        if items.iter().any(|item| matches!(item.op, Op::Host(_) | Op::Control(_))) {
-            let recording = draft.finish()?;
-            let program = Program::new(self.scheduler(), &recording.tape, Streams::Driven);
-            return Snapshot { program, tape: Arc::new(recording.tape), views: recording.views }
-                .submit(self, kind);
+        let ((), mut draft) = self.draft(Runs::Once, body)?;
+        if draft.items.iter().any(|item| matches!(item.op, Op::Host(_) | Op::Control(_))) {
+            return Snapshot::new(self.scheduler(), draft.finish(), Streams::Driven).submit(self, kind);
         }
-        for (at, item) in items.iter().enumerate() {
-            self.foresee(item, &items[..at], views)
-                .map_err(|error| error.in_task(item.label, "was refused"))?;
+        let (mut jobs, mut promises) = (Vec::with_capacity(draft.items.len()), Promises::default());
+        for item in std::mem::take(&mut draft.items) {
+            let origin = Origin { label: item.label, target: item.target, ..origin };
+            let mut job = Job::new(item.resolve(&draft.views), Work::Op(item.op));
+            schedule::preview(self.state(), &origin, &mut job, &mut promises)
+                .map_err(|it| it.in_task(item.label, "was refused"))?;
+            jobs.push((origin, job));
         }
-        let whole = self.reserve_now(origin, items.len())?;
-        let mut tasks = Vec::with_capacity(items.len());
-        for item in items {
-            tasks.push(whole.submit_item(origin, item, views)?);
-        }
-        Ok(Task::all(Arc::clone(self.state()), origin.label, tasks))
-    }
-
-    /// Fails for what recording has not checked.
-    fn foresee(&self, item: &Item, earlier: &[Item], views: &[Arc<ArrayView>]) -> Result<()> {
-        let view = |used: &Use<u32>| &views[used.view as usize];
-        for used in
-            item.uses.iter().filter(|used| matches!(used.mode, Mode::Read | Mode::Write | Mode::Accumulate))
-        {
-            let writes = earlier.iter().flat_map(|item| &item.uses).filter(|used| used.mode.writes());
-            if !matches!(item.op, Op::Nothing) {
-                view(used).check_promised(writes.map(|used| &**view(used)))?;
-            }
-        }
-        schedule::check_place(self.scheduler(), item.target, item.uses.iter().map(|used| used.of(view(used))))
-    }
-
-    fn submit_item(&self, origin: Origin<'_>, item: &Item, views: &[Arc<ArrayView>]) -> Result<Task> {
-        let origin = Origin { label: item.label, target: item.target, ..origin };
-        let work = match &item.op {
-            &Op::Kernel { kernel, ref words, grid, check, .. } => {
-                let uses = item.uses.iter().filter(|used| !item.is_report(used));
-                let arguments = uses.map(|used| used.of(&views[used.view as usize])).collect();
-                let mut call = Call {
-                    kernel,
-                    words: words.clone(),
-                    arguments,
-                    extra: Vec::new(),
-                    variables: Vec::new(),
-                    check,
-                };
-                if let Some(ticket) = self.launch_express(&origin, &mut call, &grid) {
-                    return Ok(Task::issued(Arc::clone(self.state()), item.label, ticket));
-                }
-                let (kernel, words, uses) = call.into_owned();
-                return self.submit_at(origin, Job::new(uses, Work::Kernel { kernel, words, grid, check }));
-            }
-            Op::Stream(body) => Work::Stream { body: Arc::clone(body), inline: false, judge: None },
-            _ => Work::Nothing,
-        };
-        self.submit_at(origin, Job::new(resolve(&item.uses, views), work))
+        let whole = self.reserve_now(origin, jobs.len())?;
+        let tasks = jobs.iter_mut().map(|(origin, job)| self.submit_with(whole.credit(), origin, job));
+        Ok(Task::all(Arc::clone(self.state()), origin.label, tasks.collect::<Result<_>>()?))
     }
 }

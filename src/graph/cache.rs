@@ -1,32 +1,38 @@
 //! Eager code that is replayed when it repeats itself.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::program::{Program, Snapshot, Streams};
-use super::recorder::Runs;
+use super::record::Runs;
 use crate::error::Result;
 use crate::flow::Flow;
-use crate::schedule::Scheduler;
-use crate::schedule::tape::Tape;
+use crate::schedule::{Recording, Scheduler, Tape};
+use crate::threads::{Mutex, rank};
 
 /// The graphs of [`Flow::cached`]. When it is full, the least recently used one goes.
 ///
 /// Replays of one graph run one at a time, so give each concurrent user a cache of its own.
 pub struct GraphCache {
     capacity: usize,
-    state: Mutex<State>,
+    state: Mutex<State, { rank::GRAPH }>,
 }
 
 #[derive(Default)]
 struct State {
-    /// The most recently used first.
-    entries: VecDeque<(Arc<Program>, Arc<Tape>)>,
+    /// By the time of their last use, counted in scopes.
+    entries: BTreeMap<u64, Entry>,
+    /// The hash of each one's structure, with that time.
+    by_hash: BTreeSet<(u64, u64)>,
     hits: u64,
     misses: u64,
+}
+
+struct Entry {
+    program: Arc<Program>,
+    tape: Arc<Tape>,
+    hash: u64,
 }
 
 impl GraphCache {
@@ -56,21 +62,30 @@ impl GraphCache {
     }
 
     fn program(&self, scheduler: &Arc<Scheduler>, tape: &Arc<Tape>) -> Arc<Program> {
-        let mut state = self.state.lock();
-        let found = state.entries.iter().position(|(program, known)| {
-            let alike = || known.0.iter().zip(&tape.0).all(|(known, new)| known.has_structure_of(new));
-            Arc::ptr_eq(&program.scheduler, scheduler) && known.0.len() == tape.0.len() && alike()
+        let (hash, mut state) = (tape.structure_hash(), self.state.lock());
+        let found = state.by_hash.range((hash, 0)..=(hash, u64::MAX)).rev().find_map(|&(_, time)| {
+            let entry =
+                state.entries.get(&time).filter(|entry| Arc::ptr_eq(&entry.program.scheduler, scheduler))?;
+            Some((time, entry.program.for_tape(&entry.tape, tape)?))
         });
         *if found.is_some() { &mut state.hits } else { &mut state.misses } += 1;
-        let old = found.and_then(|at| state.entries.remove(at));
-        let program = old
-            .as_ref()
-            .map_or_else(|| Program::new(scheduler, tape, Streams::Driven), |old| Arc::clone(&old.0));
-        state.entries.push_front((Arc::clone(&program), Arc::clone(tape)));
-        let evicted = (state.entries.len() > self.capacity).then(|| state.entries.pop_back());
+        let (time, old) =
+            (state.hits + state.misses, found.as_ref().and_then(|&(time, _)| state.remove(time)));
+        let program =
+            found.map_or_else(|| Program::new(scheduler, tape, Streams::Driven), |(_, program)| program);
+        state.entries.insert(time, Entry { program: Arc::clone(&program), tape: Arc::clone(tape), hash });
+        state.by_hash.insert((hash, time));
+        let oldest = state.entries.keys().next().copied().filter(|_| state.entries.len() > self.capacity);
+        let evicted = oldest.and_then(|time| state.remove(time));
         // A tape can own a user's closures, which are dropped after the lock.
         drop((state, old, evicted));
         program
+    }
+}
+
+impl State {
+    fn remove(&mut self, time: u64) -> Option<Entry> {
+        self.entries.remove(&time).inspect(|entry| _ = self.by_hash.remove(&(entry.hash, time)))
     }
 }
 
@@ -83,12 +98,13 @@ impl Flow {
     /// of this call's tasks. Await it through their data, or through a fence.
     #[track_caller]
     pub fn cached<R>(&self, cache: &GraphCache, body: impl FnOnce(&Flow) -> Result<R>) -> Result<R> {
+        let _nested = self.nest("cached")?;
         if self.recorder().is_some() {
             return body(self);
         }
-        let (value, recording) = self.tape(Runs::Once, body)?;
-        let tape = Arc::new(recording.tape);
-        Snapshot { program: cache.program(self.scheduler(), &tape), tape, views: recording.views }
+        let (value, draft) = self.draft(Runs::Once, body)?;
+        let Recording { tape, views, .. } = draft.finish();
+        Snapshot { program: cache.program(self.scheduler(), &tape), tape, values: Default::default(), views }
             .submit(self, "cached")?;
         Ok(value)
     }

@@ -6,14 +6,12 @@ use std::future::poll_fn;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::recorder::{Recorder, Recording};
 use crate::backend::Stream;
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
-use crate::schedule::tape::resolve;
-use crate::schedule::{self, Barrier, Captured, Job, Target, Uses, Work};
+use crate::schedule::{self, Captured, Footprint, Recorder, Recording, Target, Uses, Work};
 
 /// A [`Flow`] whose tasks come after the work on a caller's stream, from [`Flow::on_stream`].
 #[derive(Debug)]
@@ -64,7 +62,7 @@ impl Flow {
         let mark = unsafe { schedule::mark(driver, stream) }.map_err(refused)?;
         let mut uses = Uses::default();
         uses.push(flow.gate(), Mode::Write);
-        flow.submit(flow.origin("on_stream", |_| Ok(()))?, Job::new(uses, Work::Follow(mark)))?;
+        flow.submit(flow.origin("on_stream", || Ok(()))?, &uses, Work::Follow(mark))?;
         Ok(StreamFlow { flow, stream })
     }
 }
@@ -80,17 +78,15 @@ impl StreamFlow {
         let Self { flow, stream } = self;
         let target = Target { data: None, ..flow.target().unwrap_or_default() };
         let captured = flow.recorder().map(|recorder| {
-            let recording = recorder.finish()?;
+            let recording = recorder.take()?.finish();
             // SAFETY: `on_stream` was promised that the capture goes on, and that `Joined` outlives it.
-            let scratch = unsafe {
-                schedule::capture(flow.scheduler(), target, stream, &recording.tape, &recording.views)
-            }?;
+            let scratch = unsafe { schedule::capture(flow.scheduler(), target, stream, &recording) }?;
             Ok::<_, Error>((recording, scratch))
         });
-        let mut barrier = Barrier::of_flow(flow.state());
+        let mut barrier = flow.state().barrier();
         async move {
             let captured = captured.transpose()?;
-            let (tickets, failure) = poll_fn(|cx| barrier.poll(cx)).await?;
+            let (tickets, failure) = poll_fn(|cx| schedule::poll_barrier(&mut barrier, cx)).await?;
             if captured.is_none() {
                 // SAFETY: `on_stream` was promised that the stream lives until now.
                 unsafe { flow.scheduler().timelines.follow(target.engine, stream, &tickets) }?;
@@ -119,10 +115,10 @@ impl Joined {
         // SAFETY: by the caller's promise, and the flow is done with the stream when this returns.
         let flow = unsafe { self.flow.on_stream(stream) }?.flow;
         let captured =
-            self.captured.as_ref().map(|(it, _)| resolve(&it.tape.uses(0..it.tape.0.len()), &it.views));
-        let mut uses = captured.unwrap_or_default();
+            self.captured.as_ref().map(|(it, _)| Footprint::of(&it.tape, it.tape.all()).resolve(&it.views));
+        let mut uses = captured.transpose()?.unwrap_or_default();
         uses.push(flow.gate(), Mode::Read);
-        flow.submit(flow.origin("launched", |_| Ok(()))?, Job::new(uses, Work::Reset))
+        flow.submit(flow.origin("launched", || Ok(()))?, &uses, Work::Reset)
     }
 }
 

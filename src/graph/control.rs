@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::recorder::{Recorder, Runs};
+use super::record::Runs;
 use crate::backend::graph::{Control, Test};
 use crate::data::{Data, Element};
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
-use crate::schedule::tape::{STATUS, Tape, VALUE};
-use crate::schedule::{ArrayView, Use};
+use crate::schedule::{ArrayView, Draft, Op, Recorder, STATUS, Use, UseList, VALUE};
 
 /// What a [`Condition`] can test: an integer of up to 64 bits, an `f32` or an `f64`.
 pub trait Number: Element + Widen {}
@@ -181,24 +180,30 @@ impl Flow {
         looping: Option<(u64, &Data<LoopStatus>)>,
         bodies: [Option<Body<'_>>; 2],
     ) -> Result<Task> {
-        let origin = self.origin(kind, |_| condition.as_ref().map_or(Ok(()), Condition::check))?;
+        let origin = self.origin(kind, || condition.as_ref().map_or(Ok(()), Condition::check))?;
         let control = Control {
             test: condition.as_ref().map(|it| it.test),
             cap: looping.map(|(cap, _)| cap),
             bodies: [0; 2],
         };
-        let status = looping.map(|(_, status)| Use::new(Arc::clone(status.view()), Mode::Overwrite, STATUS));
-        let uses: Vec<_> =
-            status.into_iter().chain(condition.map(|it| Use::new(it.view, Mode::Read, VALUE))).collect();
+        let _nested = self.nest(kind)?;
+        let status = looping.map(|(_, status)| Use::new(status.view(), Mode::Overwrite, STATUS));
+        let uses =
+            status.into_iter().chain(condition.as_ref().map(|it| Use::new(&it.view, Mode::Read, VALUE)));
+        let uses: UseList<_> = uses.collect();
 
         let record = |flow: &Flow, recorder: &Recorder| {
-            let mut tapes = [Tape::default(), Tape::default()];
-            for (tape, body) in tapes.iter_mut().zip(bodies.into_iter().flatten()) {
-                *tape = recorder.body(flow, Runs::Repeatedly, body)?.1;
+            let mut items = [Vec::new(), Vec::new()];
+            for (items, body) in items.iter_mut().zip(bodies.into_iter().flatten()) {
+                *items = flow.record_body(recorder, Runs::Repeatedly, body)?.1;
             }
-            recorder
-                .push_control(origin, &uses, control, tapes)
-                .map_err(|error| error.in_task(origin.label, "was refused"))
+            let control = Op::Control(Control { bodies: items.each_ref().map(Vec::len), ..control });
+            let push = |draft: &mut Draft| {
+                draft.push(&origin, &uses, control);
+                items.iter_mut().for_each(|body| draft.items.append(body));
+            };
+            let checked = flow.check_data(&uses);
+            checked.and_then(|()| recorder.edit(push)).map_err(|it| it.in_task(origin.label, "was refused"))
         };
         self.as_one_task(kind, |flow| flow.recorder().map_or(Ok(()), |recorder| record(flow, recorder)))
     }

@@ -4,43 +4,47 @@ use std::ops::Range;
 
 use super::Graph;
 use super::program::Snapshot;
-use crate::schedule::edges;
-use crate::schedule::tape::Op;
+use crate::schedule::{Op, Plan};
 use crate::trace::dot::Dot;
 
 impl Graph {
-    /// Its tasks and their dependencies, in Graphviz's DOT language.
+    /// Its tasks and their dependencies, in Graphviz's DOT language. Where many tasks follow many, a point stands
+    /// between them.
     pub fn to_dot(&self) -> String {
-        let (snapshot, mut dot) = (self.0.current.lock().clone(), Dot::default());
-        let whole = 0..snapshot.tape.0.len();
-        draw(&snapshot, &edges(&snapshot.tape, whole.clone()), whole, &mut dot);
+        let (snapshot, mut dot) = (self.snapshot(), Dot::default());
+        let plan = Plan::of(&snapshot.tape, snapshot.tape.all());
+        draw(&snapshot, &plan, 0..plan.0.len(), &mut dot);
         dot.finish("recording")
     }
 }
 
-fn draw(snapshot: &Snapshot, edges: &[Vec<usize>], range: Range<usize>, dot: &mut Dot) {
-    let Snapshot { tape, views, program } = snapshot;
-    let uses = |at: usize| tape.summary(at..at + 1 + tape.0[at].inside());
-    for at in tape.outermost(range) {
-        let (item, ours) = (&tape.0[at], uses(at));
-        let place = item.target.title(&program.scheduler).filter(|_| !matches!(item.op, Op::Host(_)));
-        dot.task(at, item.label, place.as_deref(), None);
-        for &earlier in &edges[at] {
-            let shared = uses(earlier)
-                .into_iter()
-                .filter(|(data, mode)| ours.get(data).is_some_and(|ours| ours.writes() || mode.writes()));
-            let mut names: Vec<_> = shared.filter_map(|(data, _)| views[data as usize].name()).collect();
-            names.dedup();
-            dot.edge(earlier, at, Some(&names.join(", ")));
+fn draw(snapshot: &Snapshot, plan: &Plan, range: Range<usize>, dot: &mut Dot) {
+    for at in plan.outermost(range) {
+        let item = plan.0[at].item.map(|position| &snapshot.tape.items[position]);
+        match item {
+            Some(item) => dot.task(
+                at,
+                item.label,
+                item.target.title().filter(|_| !matches!(item.op, Op::Host(_))).as_deref(),
+                None,
+            ),
+            None => dot.join(at),
         }
-        let Op::Control(control) = &item.op else { continue };
+        for edges in Vec::from_iter(plan.edges(at)).chunk_by(|a, b| a.0 == b.0) {
+            let mut names: Vec<_> =
+                edges.iter().filter_map(|&(_, data)| snapshot.views[data as usize].name()).collect();
+            names.dedup();
+            dot.edge(edges[0].0, at, Some(&names.join(", ")));
+        }
+        let Some(&Op::Control(mut control)) = item.map(|item| &item.op) else { continue };
         let titles = if control.cap.is_some() { ["each turn", ""] } else { ["then", "otherwise"] };
+        control.bodies = plan.0[at].bodies;
         for (body, title) in control.ranges(at).into_iter().zip(titles).filter(|(body, _)| !body.is_empty()) {
             dot.open(body.start, title);
-            draw(snapshot, edges, body.clone(), dot);
+            draw(snapshot, plan, body.clone(), dot);
             dot.close();
-            tape.outermost(body)
-                .filter(|&first| edges[first].is_empty())
+            plan.outermost(body)
+                .filter(|&first| plan.edges(first).next().is_none())
                 .for_each(|first| dot.edge(at, first, None));
         }
     }

@@ -7,7 +7,6 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::program::{Snapshot, Step};
@@ -15,15 +14,16 @@ use crate::backend::graph::Control;
 use crate::backend::{Address, Priority};
 use crate::error::{Error, Result};
 use crate::flow::Fence;
-use crate::schedule::tape::{Item, Op, STATUS, VALUE, resolve};
 use crate::schedule::{
-    self, Accepted, Barrier, FlowState, Holder, HostAccess, Job, Origin, Request, Use, Work,
+    self, Accepted, ArrayView, FlowState, HostAccess, Item, Job, Op, Origin, STATUS, Use, UseList, VALUE,
+    Work,
 };
 
 struct Drive {
     snapshot: Snapshot,
     flow: Arc<FlowState>,
     priority: Priority,
+    _turns: Arc<HostAccess>,
 }
 
 impl Drop for Drive {
@@ -32,9 +32,9 @@ impl Drop for Drive {
     }
 }
 
-pub(super) async fn run(snapshot: Snapshot, lease: Arc<HostAccess>, priority: Priority) -> Result<()> {
-    let flow = FlowState::inside(Arc::clone(&snapshot.program.scheduler), lease);
-    let drive = Drive { snapshot, flow, priority };
+pub(super) async fn run(snapshot: Snapshot, turns: Arc<HostAccess>, priority: Priority) -> Result<()> {
+    let flow = FlowState::new(Arc::clone(&snapshot.program.scheduler), Some(&turns));
+    let drive = Drive { snapshot, flow, priority, _turns: turns };
     let submitted = drive.steps(&drive.snapshot.program.steps).await;
     submitted.and(wait(drive.fence()).await)
 }
@@ -46,63 +46,43 @@ async fn wait(mut fence: Fence) -> Result<()> {
 
 impl Drive {
     fn fence(&self) -> Fence {
-        Fence::new(Arc::clone(&self.flow.scheduler), Barrier::of_flow(&self.flow))
+        Fence::new(Arc::clone(&self.flow.scheduler), self.flow.barrier())
     }
 
-    fn submit(&self, item: &Item, uses: &[Use<u32>], work: Work) -> Result<Accepted> {
-        let origin = Origin {
-            flow: Some(&self.flow),
-            label: item.label,
-            target: item.target,
-            priority: self.priority,
-        };
-        schedule::submit(origin, Job::new(resolve(uses, &self.snapshot.views), work), None)
+    fn submit<'a>(&'a self, item: &Item, uses: UseList<&'a Arc<ArrayView>>, work: Work) -> Result<Accepted> {
+        let (scheduler, &Item { label, target, .. }) = (Some(&self.flow.scheduler), item);
+        schedule::submit(
+            Some(&self.flow),
+            None,
+            &Origin { scheduler, label, target, priority: self.priority },
+            &mut Job::new(uses, work),
+        )
     }
 
     fn steps<'a>(&'a self, steps: &'a [Step]) -> BoxFuture<'a, Result<()>> {
-        let tape = &self.snapshot.tape;
+        let Snapshot { tape, values, views, .. } = &self.snapshot;
         Box::pin(async move {
             for step in steps {
                 match step {
                     Step::Native(segment) => {
-                        self.submit(
-                            &tape.0[segment.range.start],
-                            &segment.uses,
-                            Work::Replay(segment.replay(tape)),
-                        )?;
+                        let (uses, work) =
+                            (segment.footprint.resolve(views)?, Work::Replay(segment.replay(tape, values)));
+                        self.submit(&tape.items[segment.range.start], uses.borrowed(), work)?;
                     }
-                    &Step::Task(at) => self.task(&tape.0[at])?,
+                    &Step::Task(at) => drop(self.submit(
+                        &tape.items[at],
+                        tape.items[at].resolve(views),
+                        Work::Op(values.op(tape, at)),
+                    )?),
                     Step::Control(at, bodies) => {
-                        if let Op::Control(control) = tape.0[*at].op {
-                            self.control(&tape.0[*at], control, bodies).await?;
+                        if let Op::Control(control) = tape.items[*at].op {
+                            self.control(&tape.items[*at], control, bodies).await?;
                         }
                     }
                 }
             }
             Ok(())
         })
-    }
-
-    fn task(&self, item: &Item) -> Result<()> {
-        let mut uses = item.uses.clone();
-        let work = match &item.op {
-            &Op::Kernel { kernel, ref words, grid, check, .. } => {
-                uses.retain(|used| !item.is_report(used));
-                Work::Kernel { kernel, words: words.clone(), grid, check }
-            }
-            Op::Stream(body) => Work::Stream { body: Arc::clone(body), inline: false, judge: None },
-            Op::Host(_) => Work::Host,
-            Op::Nothing | Op::Control(_) => Work::Nothing,
-        };
-        if let (Accepted::Held(node), Op::Host(body)) = (self.submit(item, &uses, work)?, &item.op) {
-            let (body, engine) =
-                (Arc::clone(body), Arc::clone(&self.flow.scheduler.engines[item.target.engine]));
-            tokio::spawn(Holder::run(Request::new(node), move |lease| {
-                engine.counters.host_tasks.fetch_add(1, Ordering::Relaxed);
-                body(lease)
-            }));
-        }
-        Ok(())
     }
 
     async fn control(&self, item: &Item, control: Control, bodies: &[Vec<Step>; 2]) -> Result<()> {
@@ -139,29 +119,21 @@ impl Drive {
 
     /// Calls `work` with the host's address of the item's `slot`.
     async fn on_host<T>(&self, item: &Item, slot: u32, work: impl FnOnce(Address) -> T) -> Result<T> {
-        let uses: Vec<_> = item
-            .uses
-            .iter()
-            .filter(|used| used.slot & !Use::PIECE == slot)
-            .map(|used| used.for_slot(used.slot & Use::PIECE))
-            .collect();
-        let mut value = None;
-        if let Accepted::Held(node) = self.submit(item, &uses, Work::Host)? {
-            let start = |lease: &Arc<HostAccess>| {
-                value = Some(work(lease.address(0)));
+        let uses = item.resolve(&self.snapshot.views).into_iter().filter(|used| used.slot == slot);
+        let (uses, mut value) = (uses.map(|used| Use::new(used.view, used.mode, 0)).collect(), None);
+        if let Ok(request) = self.submit(item, uses, Work::Host(None))?.into_request() {
+            let start = |granted: &Arc<HostAccess>| {
+                value = Some(work(granted.address(0)));
                 std::future::ready(Ok(()))
             };
-            Holder::run(Request::new(node), start).await;
+            request.run(start).await;
         }
-        match value {
-            Some(value) => Ok(value),
-            None => {
-                wait(self.fence())
-                    .map(|failed| {
-                        Err(failed.err().unwrap_or_else(|| Error::invalid("its condition is gone")))
-                    })
-                    .await
-            }
-        }
+        let Some(value) = value else {
+            return Err(wait(self.fence())
+                .await
+                .err()
+                .unwrap_or_else(|| Error::invalid("its condition is gone")));
+        };
+        Ok(value)
     }
 }

@@ -7,11 +7,11 @@ mod caller;
 mod control;
 mod dot;
 mod drive;
-mod overlap;
+mod inputs;
 mod program;
-mod recorder;
+mod record;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -19,21 +19,20 @@ use bytemuck::NoUninit;
 pub use cache::GraphCache;
 pub use caller::{Joined, StreamFlow};
 pub use control::{Condition, LoopStatus, Number};
-use parking_lot::Mutex;
-pub(crate) use recorder::Recorder;
 
+use self::inputs::{Identity, Keys};
 use self::program::{Program, Snapshot, Streams};
-use self::recorder::{Recording, Runs};
+use self::record::Runs;
 use crate::code::scalar::Scalar;
 use crate::data::{Data, Element, Inputs, pair};
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
-use crate::schedule::tape::{Op, Views};
 use crate::schedule::{ArrayView, Start};
+use crate::threads::{Mutex, rank};
 
 /// Recorded tasks, from [`Flow::record`]. A [replay](Flow::replay) runs them all as one task.
 ///
-/// The graph keeps its data alive, and a clone is the same graph. Dropping it runs nothing, and leaves
+/// The graph keeps the data that it now uses alive, and a clone is the same graph. Dropping it runs nothing, and leaves
 /// replays that are in flight alone. Its replays run one at a time; [`instance`](Self::instance) makes
 /// another that can run beside it.
 ///
@@ -56,11 +55,23 @@ use crate::schedule::{ArrayView, Start};
 pub struct Graph(Arc<Shared>);
 
 struct Shared {
-    /// The data as it was recorded, by which users name it.
-    recorded: Views,
-    /// The temporaries that this instance writes, unless they are bound, by number.
-    temporaries: BTreeMap<u32, Arc<ArrayView>>,
-    current: Mutex<Snapshot>,
+    temporaries: Vec<Temporary>,
+    current: Mutex<(Snapshot, Keys), { rank::GRAPH }>,
+}
+
+/// An array that one instance writes, unless it is bound to other data.
+struct Temporary {
+    number: u32,
+    own: Identity,
+    size: usize,
+    pinned: bool,
+    name: Option<String>,
+}
+
+impl Temporary {
+    fn of(number: u32, array: &Arc<ArrayView>) -> Self {
+        Self { number, own: Identity::of(array), size: array.size, pinned: array.pinned, name: array.name() }
+    }
 }
 
 impl Flow {
@@ -76,21 +87,26 @@ impl Flow {
     {
         let body = |flow: &Flow| body(flow).map(drop);
         let refusal = "a recording cannot be awaited inside another; record it first, and replay it here";
-        let recorded = self.unrecorded("record", refusal).and_then(|_| self.tape(Runs::Repeatedly, body));
+        let recorded = self.unrecorded("record", refusal).and_then(|_| self.draft(Runs::Repeatedly, body));
         let scheduler = Arc::clone(self.scheduler());
         async move {
-            let ((), Recording { tape, views, temporaries }) = recorded?;
-            let program = Program::new(&scheduler, &tape, Streams::Captured);
-            let snapshot = Snapshot { program, tape: Arc::new(tape), views: Arc::clone(&views) };
-            let seat = scheduler.seat().await;
-            let warm = move || {
-                let _seat = seat;
-                snapshot.warm().map(|()| snapshot)
+            let ((), draft) = recorded?;
+            let permit = Arc::clone(&scheduler.memory_waits).acquire_owned().await;
+            let owner = Arc::clone(&scheduler);
+            let make = move || {
+                let (recording, _permit) = (draft.finish(), permit);
+                let numbers = BTreeSet::from_iter(&recording.temporaries).into_iter();
+                let temporaries =
+                    numbers.map(|&number| Temporary::of(number, &recording.views[number as usize])).collect();
+                let recorded = recording.views.iter().map(Identity::of).collect();
+                let snapshot = Snapshot::new(&owner, recording, Streams::Captured);
+                snapshot.warm().map(|()| Graph::new(recorded, temporaries, snapshot))
             };
-            let warmed = scheduler.workers.ask(warm).await;
-            let snapshot =
-                warmed.map_err(|_| Error::new(ErrorKind::Task, "instantiating the graph panicked"))??;
-            Ok(Graph::new(views, temporaries, snapshot))
+            scheduler
+                .workers
+                .ask(make)
+                .await
+                .map_err(|_| Error::new(ErrorKind::Task, "instantiating the graph panicked"))?
         }
     }
 
@@ -100,12 +116,11 @@ impl Flow {
     /// In a recording, this records the graph's tasks with its current inputs.
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Result<Task> {
-        let snapshot = graph.0.current.lock().clone();
+        let snapshot = graph.snapshot();
         let Some(recorder) = self.recorder() else { return snapshot.submit(self, "replay") };
         // One that has been bound to the user's data is a temporary no more.
-        let own =
-            graph.0.temporaries.iter().filter(|&(&number, view)| snapshot.views[number as usize].is(view));
-        snapshot.record(self, recorder, &Vec::from_iter(own.map(|(&number, _)| number)))
+        let own = graph.0.temporaries.iter().filter(|it| it.own.is(&snapshot.views[it.number as usize]));
+        snapshot.record(self, recorder, own.map(|temporary| temporary.number))
     }
 
     /// Submits the tasks of `body` all or not at all, as a graph that runs once.
@@ -116,107 +131,83 @@ impl Flow {
         body: impl FnOnce(&Flow) -> Result<()>,
     ) -> Result<Task> {
         if self.recorder().is_some() {
-            let label = self.origin(kind, |_| Ok(()))?.label;
+            let label = self.origin(kind, || Ok(()))?.label;
             return body(self).map(|()| self.recorded(label));
         }
-        let ((), Recording { tape, views, .. }) = self.tape(Runs::Once, body)?;
-        let program = Program::new(self.scheduler(), &tape, Streams::Captured);
-        Snapshot { program, tape: Arc::new(tape), views }.submit(self, kind)
+        let ((), draft) = self.draft(Runs::Once, body)?;
+        Snapshot::new(self.scheduler(), draft.finish(), Streams::Captured).submit(self, kind)
     }
 }
 
 impl Graph {
-    /// Makes later replays use `other` in place of the data that was `recorded`, with nothing copied.
-    /// Its parts move along.
+    /// Makes later replays use `other` in place of the data that was `recorded`, with nothing copied. Its parts move
+    /// along, and the graph lets go of the data that it used until now.
     ///
-    /// Types and shapes have to match. If any input does not, the error names it and nothing changes.
+    /// Data that was not recorded but has been bound names the inputs that it is bound to. Types and shapes have to
+    /// match. If any input does not, the error names it and nothing changes.
     pub fn bind<I: Inputs + ?Sized>(&self, recorded: &I, other: &I) -> Result<()> {
-        let scheduler = Arc::clone(&self.0.current.lock().program.scheduler);
-        let mut changes = Vec::new();
-        for (recorded, other) in pair(recorded, other)? {
+        // Declared first, so that the old data is dropped after the lock.
+        let (pairs, mut changes) = (pair(recorded, other)?, Vec::new());
+        let (Snapshot { program, views, .. }, keys) = &mut *self.0.current.lock();
+        for (recorded, other) in pairs {
             let named = |error: Error| error.context(format!("cannot bind {}", recorded.describe()));
-            other.view.check_owner(&scheduler).map_err(named)?;
-            let moved = overlap::rebase(&self.0.recorded, recorded.view, other.view).map_err(named)?;
+            other.data.view.check_owner(&program.scheduler).map_err(named)?;
+            let moved =
+                keys.moved(views, &Identity::of(recorded.data.view), other.data.view).map_err(named)?;
             if moved.is_empty() {
                 return Err(named(unused()));
             }
             changes.extend(moved);
         }
-        let mut current = self.0.current.lock();
-        let mut views = current.views.to_vec();
-        for (number, view) in changes {
-            views[number] = view;
-        }
-        let _old = std::mem::replace(&mut current.views, views.into());
-        drop(current);
+        keys.apply(views, &mut changes);
         Ok(())
     }
 
     /// The data that replays now use in place of `recorded`, such as an instance's own temporary. A recorded task
     /// has to use exactly that data, not only its parts.
     pub fn bound<T: Element>(&self, recorded: &Data<T>) -> Result<Data<T>> {
-        let number =
-            self.number_of(recorded.view()).map_err(|error| error.context(recorded.view().describe()))?;
-        Ok(recorded.over(Arc::clone(&self.0.current.lock().views[number])))
+        let ((Snapshot { views, .. }, keys), view) = (&mut *self.0.current.lock(), recorded.view());
+        let exact =
+            keys.find(views, &Identity::of(view)).into_iter().find(|(_, region)| *region == view.region);
+        let (number, _) = exact.ok_or_else(|| unused().context(view.describe()))?;
+        Ok(recorded.over(Arc::clone(&views[number as usize])))
     }
 
     /// Makes later replays pass `value` wherever `scalar` was passed.
     pub fn set<T: NoUninit>(&self, scalar: &Scalar<T>, value: T) -> Result<()> {
-        let mut current = self.0.current.lock();
-        let mut places = Vec::new();
-        for (at, item) in current.tape.0.iter().enumerate() {
-            let Op::Kernel { variables, .. } = &item.op else { continue };
-            for variable in variables.iter().filter(|variable| variable.id == scalar.id()) {
-                variable
-                    .check(&value)
-                    .map_err(|error| error.context(format!("cannot set {scalar} for task {}", item.label)))?;
-                places.push((at, *variable));
-            }
+        let (Snapshot { tape, values, .. }, _) = &mut *self.0.current.lock();
+        if values.set(tape, scalar.id(), scalar, bytemuck::bytes_of(&value))? {
+            return Ok(());
         }
-        if places.is_empty() {
-            return Err(Error::invalid(format!(
-                "the graph does not use {scalar}; pass it by reference while recording"
-            )));
-        }
-        let tape = Arc::make_mut(&mut current.tape);
-        for (at, variable) in places {
-            if let Op::Kernel { words, .. } = &mut tape.0[at].op {
-                variable.write(&value, words);
-            }
-        }
-        Ok(())
+        Err(Error::invalid(format!("the graph does not use {scalar}; pass it by reference while recording")))
     }
 
     /// Another graph of the same tasks and current inputs, with temporaries of its own. Its inputs change
     /// separately, and it is instantiated at its first replay.
     #[must_use]
     pub fn instance(&self) -> Self {
-        let Shared { recorded, temporaries, current } = &*self.0;
-        let Snapshot { program, tape, views } = current.lock().clone();
-        let mut views = views.to_vec();
-        for &number in temporaries.keys() {
-            let old = &recorded[number as usize];
-            let new = ArrayView::new(old.bytes, Start::Nothing, old.pinned);
-            new.scheduler.get_or_init(|| Arc::clone(&program.scheduler));
-            old.name().into_iter().for_each(|name| new.rename(name.into()));
+        let (mut snapshot, recorded) = (self.snapshot(), Arc::clone(&self.0.current.lock().1.recorded));
+        let (mut keys, scheduler) = (Keys::new(Arc::clone(&recorded)), &snapshot.program.scheduler);
+        let renew = |Temporary { number, size, pinned, name, .. }: &Temporary| {
+            let new = ArrayView::owned(scheduler, *size, Start::Nothing, *pinned);
+            name.iter().for_each(|name| new.rename(name.clone().into()));
             // A new array of the same size takes any parts.
-            for (number, view) in overlap::rebase(recorded, old, &new).into_iter().flatten() {
-                views[number] = view;
-            }
-        }
-        let program = Program::new(&program.scheduler, &tape, Streams::Captured);
-        let snapshot = Snapshot { program, tape, views: views.into() };
-        Self::new(Arc::clone(recorded), temporaries.keys().copied(), snapshot)
+            let mut changes =
+                keys.moved(&snapshot.views, &recorded[*number as usize], &new).unwrap_or_default();
+            keys.apply(&mut snapshot.views, &mut changes);
+            Temporary::of(*number, &new)
+        };
+        let temporaries = self.0.temporaries.iter().map(renew).collect();
+        snapshot.program = Program::new(scheduler, &snapshot.tape, Streams::Captured);
+        Self::new(recorded, temporaries, snapshot)
     }
 
-    fn new(recorded: Views, temporaries: impl IntoIterator<Item = u32>, snapshot: Snapshot) -> Self {
-        let own = |number| (number, Arc::clone(&snapshot.views[number as usize]));
-        let temporaries = temporaries.into_iter().map(own).collect();
-        Self(Arc::new(Shared { recorded, temporaries, current: Mutex::new(snapshot) }))
+    fn new(recorded: Arc<[Identity]>, temporaries: Vec<Temporary>, snapshot: Snapshot) -> Self {
+        Self(Arc::new(Shared { temporaries, current: Mutex::new((snapshot, Keys::new(recorded))) }))
     }
 
-    fn number_of(&self, view: &Arc<ArrayView>) -> Result<usize> {
-        self.0.recorded.iter().position(|recorded| recorded.is(view)).ok_or_else(unused)
+    fn snapshot(&self) -> Snapshot {
+        self.0.current.lock().0.clone()
     }
 }
 
@@ -226,7 +217,7 @@ fn unused() -> Error {
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tasks = self.0.current.lock().tape.0.len();
-        f.debug_struct("Graph").field("tasks", &tasks).field("data", &self.0.recorded.len()).finish()
+        let Snapshot { tape, views, .. } = self.snapshot();
+        f.debug_struct("Graph").field("tasks", &tape.items.len()).field("data", &views.len()).finish()
     }
 }

@@ -1,15 +1,16 @@
 //! Splitting a tape into what a device replays and what the host drives.
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Recorder, drive};
+use super::record::Nested;
 use crate::device::{Backend, Feature};
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
-use crate::schedule::tape::{Item, Op, Tape, Views, resolve};
-use crate::schedule::{self, Job, Origin, Scheduler, Segment, Use, Work};
+use crate::schedule::{
+    self, Footprint, Item, Job, Op, Origin, Recorder, Recording, Scheduler, Segment, Tape, Values, Views,
+    Work,
+};
 
 /// What becomes of stream tasks on a GPU.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,10 +20,10 @@ pub(super) enum Streams {
     Driven,
 }
 
-/// The plan for all tapes of one structure.
+/// The steps for all tapes of one structure.
 pub(super) struct Program {
     pub steps: Vec<Step>,
-    uses: Vec<Use<u32>>,
+    footprint: Footprint,
     pub scheduler: Arc<Scheduler>,
 }
 
@@ -39,17 +40,35 @@ pub(super) enum Step {
 pub(super) struct Snapshot {
     pub program: Arc<Program>,
     pub tape: Arc<Tape>,
+    pub values: Values,
     pub views: Views,
 }
 
 impl Program {
     pub fn new(scheduler: &Arc<Scheduler>, tape: &Tape, streams: Streams) -> Arc<Self> {
-        let whole = 0..tape.0.len();
-        Arc::new(Self {
-            steps: split(scheduler, tape, whole.clone(), streams, &tape.roaming()),
-            uses: tape.uses(whole),
-            scheduler: Arc::clone(scheduler),
-        })
+        Self::of(scheduler, tape, split(scheduler, tape, tape.all(), streams, &tape.roaming()))
+    }
+
+    fn of(scheduler: &Arc<Scheduler>, tape: &Tape, steps: Vec<Step>) -> Arc<Self> {
+        Arc::new(Self { steps, footprint: Footprint::of(tape, tape.all()), scheduler: Arc::clone(scheduler) })
+    }
+
+    /// This program of `tape` for `other`, with the same executables, if they can be updated to it.
+    pub fn for_tape(self: &Arc<Self>, tape: &Tape, other: &Tape) -> Option<Arc<Self>> {
+        fn again(steps: &[Step], tapes: (&Tape, &Tape)) -> Option<Vec<Step>> {
+            let step = |step: &Step| match step {
+                Step::Native(segment) => Some(Step::Native(Arc::new(segment.for_tape(tapes.0, tapes.1)?))),
+                &Step::Task(at) => Some(Step::Task(at)),
+                Step::Control(at, [first, second]) => {
+                    Some(Step::Control(*at, [again(first, tapes)?, again(second, tapes)?]))
+                }
+            };
+            steps.iter().map(step).collect()
+        }
+        match tape.has_structure_of(other).then(|| tape.has_overlaps_of(other))? {
+            true => Some(Arc::clone(self)),
+            false => Some(Self::of(&self.scheduler, other, again(&self.steps, (tape, other))?)),
+        }
     }
 }
 
@@ -58,13 +77,13 @@ fn split(
     tape: &Tape,
     range: Range<usize>,
     streams: Streams,
-    roaming: &HashSet<u32>,
+    roams: &dyn Fn(u32) -> bool,
 ) -> Vec<Step> {
     let is_native = |item: &Item| {
         let device = scheduler.device_at(item.target);
         match item.op {
             _ if item.target.on_host
-                || item.uses.iter().any(|used| used.at.is_some() && roaming.contains(&used.view)) =>
+                || item.uses.iter().any(|used| used.at.is_some() && roams(used.view)) =>
             {
                 false
             }
@@ -77,20 +96,21 @@ fn split(
         }
     };
     let (mut steps, mut run) = (Vec::new(), range.start..range.start);
-    let close =
-        |run: Range<usize>| (!run.is_empty()).then(|| Step::Native(Segment::new(scheduler, tape, run)));
+    let close = |run: Range<usize>| {
+        (!run.is_empty()).then(|| Step::Native(Arc::new(Segment::new(scheduler, tape, run))))
+    };
     for at in tape.outermost(range) {
-        let (item, end) = (&tape.0[at], at + 1 + tape.0[at].inside());
-        if !tape.0[at..end].iter().all(|inner| is_native(inner) && inner.target == item.target) {
+        let (item, end) = (&tape.items[at], at + 1 + tape.items[at].inside());
+        if !tape.items[at..end].iter().all(|inner| is_native(inner) && inner.target == item.target) {
             steps.extend(close(std::mem::replace(&mut run, end..end)));
             steps.push(match &item.op {
                 Op::Control(control) => Step::Control(
                     at,
-                    control.ranges(at).map(|body| split(scheduler, tape, body, streams, roaming)),
+                    control.ranges(at).map(|body| split(scheduler, tape, body, streams, roams)),
                 ),
                 _ => Step::Task(at),
             });
-        } else if tape.0[run.start].target == item.target {
+        } else if tape.items[run.start].target == item.target {
             run.end = end;
         } else {
             steps.extend(close(std::mem::replace(&mut run, at..end)));
@@ -101,13 +121,21 @@ fn split(
 }
 
 impl Snapshot {
+    pub fn new(
+        scheduler: &Arc<Scheduler>,
+        Recording { tape, views, .. }: Recording,
+        streams: Streams,
+    ) -> Self {
+        Self { program: Program::new(scheduler, &tape, streams), tape, values: Values::default(), views }
+    }
+
     /// Loads and instantiates all that a replay needs. Blocks.
     pub fn warm(&self) -> Result<()> {
-        schedule::load_kernels(&self.program.scheduler, &self.tape.0)?;
+        schedule::load_kernels(&self.program.scheduler, &self.tape.items)?;
         let mut steps: Vec<_> = self.program.steps.iter().collect();
         while let Some(step) = steps.pop() {
             match step {
-                Step::Native(segment) => segment.warm(&self.tape, &self.views)?,
+                Step::Native(segment) => segment.replay(&self.tape, &self.values).warm(&self.views)?,
                 Step::Control(_, bodies) => steps.extend(bodies.iter().flatten()),
                 Step::Task(_) => {}
             }
@@ -117,18 +145,16 @@ impl Snapshot {
 
     /// The same tasks, with those of failed devices moved to the host, if that has been asked for and they can be.
     fn fallen_back(&self) -> Option<Self> {
-        let scheduler = Some(&self.program.scheduler)
-            .filter(|scheduler| scheduler.settings.fallback && scheduler.faults.any())?;
+        let scheduler =
+            Some(&self.program.scheduler).filter(|it| it.settings.fallback && it.quarantine.any_fault())?;
         let fault = |item: &Item| {
             scheduler.engines[item.target.engine].timeline.health().err().filter(|_| !item.target.on_host)
         };
-        let first = self.tape.0.iter().find_map(fault)?;
+        let first = self.tape.items.iter().find_map(fault)?;
         let mut tape = Tape::clone(&self.tape);
-        for item in tape.0.iter_mut().filter(|item| fault(item).is_some()) {
-            match &item.op {
-                Op::Kernel { kernel, .. } => _ = kernel.0.twin?,
-                Op::Stream(_) => return None,
-                _ => {}
+        for item in tape.items.iter_mut().filter(|item| fault(item).is_some()) {
+            if matches!(item.op, Op::Stream(_)) || item.kernel().is_some_and(|op| op.kernel.twin.is_none()) {
+                return None;
             }
             item.target.on_host = true;
             item.uses.iter_mut().for_each(|used| used.at = None);
@@ -137,48 +163,66 @@ impl Snapshot {
         Some(Self {
             program: Program::new(scheduler, &tape, Streams::Driven),
             tape: Arc::new(tape),
-            views: Arc::clone(&self.views),
+            ..self.clone()
         })
     }
 
     #[track_caller]
     fn origin<'a>(&self, flow: &'a Flow, kind: &'static str) -> Result<Origin<'a>> {
-        flow.origin(kind, |_| match Arc::ptr_eq(flow.scheduler(), &self.program.scheduler) {
+        flow.origin(kind, || match Arc::ptr_eq(flow.scheduler(), &self.program.scheduler) {
             true => Ok(()),
             false => Err(Error::invalid("the graph belongs to another runtime; record it on this one")),
         })
     }
 
-    /// Adds the tasks to the recording that `flow` is making.
+    /// Adds the tasks to the recording that `flow` is making, whose temporaries these become too.
     #[track_caller]
-    pub fn record(&self, flow: &Flow, recorder: &Recorder, temporaries: &[u32]) -> Result<Task> {
-        let origin = self.origin(flow, "replay")?;
-        recorder
-            .append(origin, &self.tape, &self.views, temporaries)
-            .map_err(|error| error.in_task(origin.label, "was refused"))?;
-        Ok(flow.recorded(origin.label))
+    pub fn record(
+        &self,
+        flow: &Flow,
+        recorder: &Recorder,
+        temporaries: impl Iterator<Item = u32>,
+    ) -> Result<Task> {
+        let (origin, Self { tape, values, views, .. }) = (self.origin(flow, "replay")?, self);
+        let record = || {
+            Nested::enter(tape.depth())?;
+            flow.check_data(&self.program.footprint.resolve(views)?.borrowed())?;
+            recorder.edit(|draft| {
+                let numbers: Vec<_> = views.iter().map(|view| draft.number(view)).collect();
+                draft.temporaries.extend(temporaries.map(|number| numbers[number as usize]));
+                draft.items.extend(tape.items.iter().enumerate().map(|(at, item)| {
+                    let uses = item.uses.iter().map(|used| used.of(numbers[used.view as usize])).collect();
+                    Item { uses, op: values.op(tape, at), ..*item }
+                }));
+            })
+        };
+        record()
+            .map(|()| flow.recorded(origin.label))
+            .map_err(|error| error.in_task(origin.label, "was refused"))
     }
 
     /// `flow` is not recording.
     #[track_caller]
     pub fn submit(self, flow: &Flow, kind: &'static str) -> Result<Task> {
-        let origin = self.origin(flow, kind)?;
+        let mut origin = self.origin(flow, kind)?;
         if let Some(on_host) = self.fallen_back() {
             return on_host.submit(flow, kind);
         }
-        let uses = resolve(&self.program.uses, &self.views);
-        match &self.program.steps[..] {
-            [] => flow.submit(origin, Job::new(uses, Work::Nothing)),
+        let uses = self
+            .program
+            .footprint
+            .resolve(&self.views)
+            .map_err(|error| error.in_task(origin.label, "was refused"))?;
+        let work = match &self.program.steps[..] {
+            [] => Work::NOTHING,
             [Step::Native(segment)] => {
-                let work = Work::Replay(segment.replay(&self.tape));
-                flow.submit_at(Origin { target: segment.target, ..origin }, Job::new(uses, work))
+                origin.target = segment.target;
+                Work::Replay(segment.replay(&self.tape, &self.values))
             }
-            _ => {
-                let priority = origin.priority;
-                flow.spawn_holder(origin, Job::new(uses, Work::Hold), move |lease| {
-                    drive::run(self, Arc::clone(lease), priority)
-                })
-            }
-        }
+            _ => Work::Drive(Some(Box::new(move |turns| {
+                Box::pin(super::drive::run(self, Arc::clone(turns), origin.priority))
+            }))),
+        };
+        flow.submit_with(flow.credit(), &origin, &mut Job::new(uses.borrowed(), work))
     }
 }

@@ -8,14 +8,15 @@ use std::sync::Arc;
 use crate::backend::Stream;
 use crate::data::{Data, Element};
 use crate::device::Backend;
-use crate::error::{Error, ErrorKind, Label, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::flow::Flow;
+use crate::label::Label;
 use crate::memory::Buffer;
 use crate::order::Mode;
 use crate::place::Place;
 use crate::reactor::Outside;
 use crate::runtime::Runtime;
-use crate::schedule::{Anchor, ArrayView, Job, Uses, Work, mark};
+use crate::schedule::{Anchor, ArrayView, Uses, Work, mark};
 use crate::shape::Shape;
 
 /// Where data keeps its owner. It is filled only once nothing can be refused.
@@ -121,7 +122,7 @@ impl Runtime {
                     type_name::<T>()
                 )));
             }
-            let origin = flow.origin("adopt", |_| scheduler.check_open())?;
+            let origin = flow.origin("adopt", || scheduler.check_open())?;
             let anchor = Anchor::new(device, 1 << device, None, Some(TypeId::of::<O>()));
             let view = ArrayView::anchored(
                 scheduler,
@@ -133,7 +134,7 @@ impl Runtime {
             if let Some(after) = after {
                 let mut uses = Uses::default();
                 uses.push(&view, Mode::Write);
-                flow.submit(origin, Job::new(uses, Work::Follow(after)))?;
+                flow.submit(origin, &uses, Work::Follow(after))?;
             }
             Ok(Data::new(view, shape, len))
         };
@@ -168,15 +169,15 @@ impl<T: Element> Data<T> {
             Error::invalid(message).in_task(label, "was refused")
         };
         let anchor = view.first_anchor().filter(|anchor| anchor.owner == Some(TypeId::of::<O>()));
-        let task = match view.scheduler.get().zip(anchor) {
+        let task = match view.owner().zip(anchor) {
             None => Err(refused(&view, "name the type that was adopted")),
             Some(_) if view.anchor().is_none() => Ok(None),
             Some((scheduler, anchor)) => {
                 let (flow, mut uses) =
                     (Flow::new(scheduler).on(Place::device(anchor.device)), Uses::default());
                 uses.push(&view, Mode::Amend);
-                match flow.origin("give_back", |_| Ok(())) {
-                    Ok(origin) => flow.submit(origin, Job::new(uses, Work::Surrender)).map(Some),
+                match flow.origin("give_back", || Ok(())) {
+                    Ok(origin) => flow.submit(origin, &uses, Work::Surrender).map(Some),
                     Err(error) => Err(error),
                 }
             }

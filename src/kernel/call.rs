@@ -4,21 +4,20 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::NoUninit;
-use smallvec::SmallVec;
 
 use crate::code::scalar::{Argument, Variable};
-use crate::code::{Kernel, words_of};
+use crate::code::{Kernel, KernelRef, words_of};
 use crate::data::{Access, Data, Element, Layout, Tile, TileMut, TileRef};
 use crate::order::Mode;
-use crate::schedule::{ArrayView, Explain, Use, Uses, Words};
+use crate::schedule::{ArrayView, Explain, Use, UseList, Uses, Words};
 
 /// A kernel and its arguments, ready for [`Flow::launch`](crate::Flow::launch).
 #[must_use = "a call does nothing until it is launched"]
 pub struct Call<'a> {
-    pub(crate) kernel: Kernel,
+    pub(crate) kernel: KernelRef,
     pub(crate) words: Words,
     /// Borrowed, as a launch that is issued at once needs no handles of its own.
-    pub(crate) arguments: SmallVec<[Use<&'a Arc<ArrayView>>; 4]>,
+    pub(crate) arguments: UseList<&'a Arc<ArrayView>>,
     /// What only gives order.
     pub(crate) extra: Vec<Use>,
     pub(crate) variables: Vec<Variable>,
@@ -57,11 +56,6 @@ impl Call<'_> {
         self.arguments.iter_mut().for_each(|used| used.spares = true);
         self
     }
-
-    pub(crate) fn into_owned(self) -> (Kernel, Words, Uses) {
-        let owned = self.arguments.iter().map(|used| used.of(Arc::clone(used.view)));
-        (self.kernel, self.words, Uses(owned.chain(self.extra).collect()))
-    }
 }
 
 impl UncheckedCall<'_> {
@@ -73,7 +67,7 @@ impl UncheckedCall<'_> {
 
 impl fmt::Debug for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("kernel", &self.kernel.name()).finish_non_exhaustive()
+        f.debug_struct("Call").field("kernel", &self.kernel.name).finish_non_exhaustive()
     }
 }
 
@@ -85,10 +79,15 @@ pub struct Packer<'a>(Call<'a>);
 impl<'a> Packer<'a> {
     #[inline]
     pub fn new(kernel: Kernel) -> Self {
+        Self::of(kernel.into())
+    }
+
+    #[inline]
+    pub(super) fn of(kernel: KernelRef) -> Self {
         Self(Call {
             kernel,
             words: Words::new(),
-            arguments: SmallVec::new(),
+            arguments: UseList::new(),
             extra: Vec::new(),
             variables: Vec::new(),
             check: None,
@@ -97,31 +96,41 @@ impl<'a> Packer<'a> {
 
     #[inline]
     pub fn scalar<T: NoUninit>(&mut self, argument: impl Argument<T>) {
-        let ((value, id), words) = (&argument.__cutask_resolve(), &mut self.0.words);
+        let ((value, id), words) = (&argument.__cutask_resolve(), &self.0.words);
         if let Some(id) = *id {
             self.0.variables.push(Variable { id, word: words.len(), limit: None });
         }
-        for index in 0..words_of(size_of::<T>()) {
-            let (bytes, mut word) =
-                (bytemuck::bytes_of(value).chunks(8).nth(index).unwrap_or_default(), [0; 8]);
+        self.bytes(bytemuck::bytes_of(value));
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes(&mut self, value: &[u8]) {
+        for index in 0..words_of(value.len()) {
+            let (bytes, mut word) = (value.chunks(8).nth(index).unwrap_or_default(), [0; 8]);
             word[..bytes.len()].copy_from_slice(bytes);
-            words.push(u64::from_ne_bytes(word));
+            self.0.words.push(u64::from_ne_bytes(word));
         }
     }
 
     #[inline(always)]
     pub fn data<T: Element>(&mut self, data: &'a Data<T>, mode: Mode) {
-        let Call { words, arguments, .. } = &mut self.0;
-        arguments.push(Use::new(data.view(), mode, words.len() as u32));
-        words.push(0);
-        words.push(data.len() as u64);
+        self.view(data.view(), mode, &[data.len()]);
     }
 
     #[inline]
     pub fn tile<T: Element>(&mut self, tile: &'a Tile<T>, mode: Mode) {
-        let (Call { words, arguments, .. }, [rows, columns]) = (&mut self.0, tile.shape());
-        arguments.push(Use::new(tile.view(), mode, words.len() as u32));
-        words.extend([0, rows, columns, tile.leading_dimension()].map(|word| word as u64));
+        let [rows, columns] = tile.shape();
+        self.view(tile.view(), mode, &[rows, columns, tile.leading_dimension()]);
+    }
+
+    #[inline(always)]
+    pub(super) fn view(&mut self, view: &'a Arc<ArrayView>, mode: Mode, sizes: &[usize]) {
+        let Call { words, arguments, .. } = &mut self.0;
+        arguments.push(Use::new(view, mode, words.len() as u32));
+        words.push(0);
+        for &size in sizes {
+            words.push(size as u64);
+        }
     }
 
     /// # Safety

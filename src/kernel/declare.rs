@@ -81,6 +81,8 @@ macro_rules! kernel {
     };
 }
 
+/// Every function is called by its path, as a method of a trait in the user's scope could take its place.
+///
 /// Turns each parameter into `[name, type, role, mode, argument type, twin's type, unpacker]`.
 #[doc(hidden)]
 #[macro_export]
@@ -113,23 +115,23 @@ macro_rules! __kernel {
         ::core::compile_error!(::core::concat!("`", ::core::stringify!($p), "` has to be `[T]` or `Tile<T>` behind `&`, `&mut`, `&out` or `&acc`"));
     };
 
-    (@pack $packer:ident $p:ident $t:ty, Tile $mode:ident) => { $packer.tile($p, $crate::__private::Mode::$mode) };
-    (@pack $packer:ident $p:ident $t:ty, Scalar) => { $packer.scalar::<$t>($p) };
-    (@pack $packer:ident $p:ident $t:ty, $role:ident $mode:ident) => { $packer.data($p, $crate::__private::Mode::$mode) };
+    (@pack $packer:ident $p:ident $t:ty, Tile $mode:ident) => { $crate::__private::Packer::tile(&mut $packer, $p, $crate::__private::Mode::$mode) };
+    (@pack $packer:ident $p:ident $t:ty, Scalar) => { $crate::__private::Packer::scalar::<$t>(&mut $packer, $p) };
+    (@pack $packer:ident $p:ident $t:ty, $role:ident $mode:ident) => { $crate::__private::Packer::data(&mut $packer, $p, $crate::__private::Mode::$mode) };
     (@option) => { ::core::option::Option::None };
     (@option $value:expr) => { ::core::option::Option::Some(::core::convert::Into::into($value)) };
     (@twin $name:ident [] $($params:tt)*) => { ::core::option::Option::None };
     (@twin $name:ident [$host:expr] $([$twin:ty, $unpack:ident])*) => {{
         const __CUTASK_TWIN: fn($($twin),*) = $host;
-        unsafe fn __cutask_run(words: &[u64]) {
+        unsafe fn __cutask_run(words: &[::core::primitive::u64]) {
             let _alone = $crate::__private::Exclusion::enter($name::kernel(), words);
             #[allow(unused)]
             let mut words = $crate::__private::Unpacker(words);
             // SAFETY: the words were packed from these same parameters.
             #[allow(unused_unsafe)]
-            unsafe { __CUTASK_TWIN($(words.$unpack()),*) }
+            unsafe { __CUTASK_TWIN($($crate::__private::Unpacker::$unpack(&mut words)),*) }
         }
-        ::core::option::Option::Some(__cutask_run as unsafe fn(&[u64]))
+        ::core::option::Option::Some(__cutask_run as unsafe fn(&[::core::primitive::u64]))
     }};
 
     ($head:tt $kind:tt $done:tt #[symbol] $($rest:tt)*) => {
@@ -161,7 +163,7 @@ macro_rules! __kernel {
             let mut packer = $crate::__private::Packer::new($name::kernel());
             $($crate::__kernel!(@pack packer $p $t, $role $($mode)?);)*
             // SAFETY: these are the declaration's parameters, in its order.
-            unsafe { packer.$finish() }
+            unsafe { $crate::__private::Packer::$finish(packer) }
         }
 
         #[doc = ::core::concat!("The declaration of [`", ::core::stringify!($name), "()`].")]
@@ -174,7 +176,7 @@ macro_rules! __kernel {
             #[inline]
             $vis fn kernel() -> $crate::Kernel {
                 static __CUTASK_KERNEL: ::std::sync::OnceLock<$crate::__private::Declaration> = ::std::sync::OnceLock::new();
-                __CUTASK_KERNEL.get_or_init(|| {
+                $crate::__private::Declaration::kernel(::std::sync::OnceLock::get_or_init(&__CUTASK_KERNEL, || {
                     let params = [$($crate::__private::Param::of::<$t>(
                         ::core::stringify!($p),
                         $crate::__private::Role::$role $(($crate::__private::Mode::$mode))?,
@@ -184,7 +186,7 @@ macro_rules! __kernel {
                     let twin = $crate::__kernel!(@twin $name $host $([$twin, $unpack])*);
                     // SAFETY: the twin is made from these parameters, and the declaration is `unsafe`.
                     unsafe { $crate::__private::Declaration::new(::core::stringify!($name), &params, module, entry, twin) }
-                }).kernel()
+                }))
             }
         }
     };

@@ -29,7 +29,7 @@ impl Exclusion {
                 }
                 _ => return None,
             };
-            Some(word(0)..word(0) + len * param.size)
+            Some(word(0)..word(0) + len * param.element.size)
         });
         let ranges: Vec<_> = ranges.collect();
         if !ranges.is_empty() {

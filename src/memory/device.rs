@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use parking_lot::Mutex;
-
 use super::{Buffer, Charge, FreeList, Levels, Owner, size_class};
 use crate::backend::{ALIGN, Address, Driver, Priority, Rows, Stream};
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
-use crate::threads::Cleaner;
+use crate::threads::{Cleaner, Mutex};
 
 /// Up to this size the driver is asked on the calling thread.
 const QUICK: usize = 1 << 20;

@@ -187,15 +187,7 @@ impl FreeList {
                 None => drop(largest.remove()),
             }
         }
-        taken
-    }
-
-    /// Takes out every block of at least `capacity` bytes.
-    fn drain_from(&mut self, capacity: usize) -> Vec<(Address, usize)> {
-        let taken = self.blocks.split_off(&capacity).into_iter();
-        let taken: Vec<_> =
-            taken.flat_map(|(size, blocks)| blocks.into_iter().map(move |at| (at, size))).collect();
-        self.bytes -= taken.iter().map(|&(_, size)| size).sum::<usize>();
+        self.blocks.retain(|_, blocks| !blocks.is_empty());
         taken
     }
 }

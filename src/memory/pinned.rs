@@ -1,13 +1,13 @@
 //! Pinned host memory, which is slow to get and slower to give back, so it is kept.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-
-use parking_lot::Mutex;
 
 use super::{Buffer, Charge, FreeList, Levels, Owner, SMALL, size_class};
 use crate::backend::{Address, Driver};
 use crate::error::{Error, ErrorKind, Result};
+use crate::threads::Mutex;
 
 /// Small blocks are cut from slabs of this size.
 const SLAB: usize = 2 << 20;
@@ -112,7 +112,13 @@ impl PinnedPool {
         let slab = self.pin(SLAB)?;
         let mut state = self.state.lock();
         state.slabs.push(slab);
-        state.uncut = slab..slab + SLAB as Address;
+        // What is left of the last slab becomes blocks, so that it is known when all of that slab is unused.
+        let Range { mut start, end } = std::mem::replace(&mut state.uncut, slab..slab + SLAB as Address);
+        while start < end {
+            let size = (1 << (end - start).ilog2()).min(SMALL);
+            state.free.push(start, size);
+            start += size as Address;
+        }
         Ok(())
     }
 
@@ -154,10 +160,34 @@ impl PinnedPool {
         self.state.lock().staging.push(address);
     }
 
-    /// Unpins every unused block that is not part of a slab. Blocks.
+    /// Unpins every unused block, and every slab but the first of which no block is used. Blocks.
     pub fn trim(&self) {
+        self.unpin_unused(1);
+    }
+
+    fn unpin_unused(&self, slabs_to_keep: usize) {
         let mut state = self.state.lock();
-        let mut blocks = state.free.drain_from(SMALL + 1);
+        let (mut blocks, small): (Vec<_>, Vec<_>) =
+            state.free.shrink_to(0).into_iter().partition(|&(_, size)| size > SMALL);
+        let mut unused: BTreeMap<_, _> = state.slabs.iter().map(|&slab| (slab, 0)).collect();
+        let uncut = (state.uncut.start, (state.uncut.end - state.uncut.start) as usize);
+        for &(address, size) in small.iter().chain([&uncut]) {
+            unused.range_mut(..=address).next_back().into_iter().for_each(|(_, bytes)| *bytes += size);
+        }
+        state.slabs.iter().take(slabs_to_keep).for_each(|slab| _ = unused.remove(slab));
+        unused.retain(|_, bytes| *bytes == SLAB);
+        let goes = |address| {
+            unused.range(..=address).next_back().is_some_and(|(slab, _)| address - slab < SLAB as Address)
+        };
+        small
+            .into_iter()
+            .filter(|&(address, _)| !goes(address))
+            .for_each(|(address, size)| state.free.push(address, size));
+        if goes(uncut.0) {
+            state.uncut = 0..0;
+        }
+        state.slabs.retain(|slab| !unused.contains_key(slab));
+        blocks.extend(unused);
         state.total -= blocks.iter().map(|&(_, size)| size).sum::<usize>();
         blocks.extend(state.staging.drain(..).map(|address| (address, CHUNK)));
         drop(state);
@@ -169,11 +199,8 @@ impl PinnedPool {
 }
 
 impl Drop for PinnedPool {
+    /// Every block held the pool, so all are back.
     fn drop(&mut self) {
-        self.trim();
-        for &slab in &self.state.get_mut().slabs {
-            // SAFETY: every block cut from it held the pool, so all are back.
-            unsafe { self.driver.unpin(slab, SLAB) };
-        }
+        self.unpin_unused(0);
     }
 }

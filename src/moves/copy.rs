@@ -7,10 +7,10 @@ use bytemuck::{Pod, Zeroable};
 use super::pieces::{COPY_BATCHES, Pieces};
 use crate::code::scalar::{Argument, check_offset};
 use crate::data::{Data, Element, Inputs, Tile, pair};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
-use crate::schedule::{ArrayView, Job, Use, Uses, Work, check_aliases};
+use crate::schedule::{ArrayView, Use, Uses, Work, check_aliases};
 use crate::{Call, Grid, Module};
 
 static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/copy.ptx")));
@@ -78,33 +78,31 @@ impl Flow {
     #[track_caller]
     pub fn copy<I: Inputs + ?Sized>(&self, from: &I, to: &I) -> Result<Task> {
         let mut pairs = Vec::new();
-        let origin = self.origin("copy", |_| {
+        let origin = self.origin("copy", || {
             pairs = pair(to, from)?;
             let mut uses = Vec::new();
             for (to, from) in &pairs {
-                let written = self.recorder().is_some() || from.view.is_promised();
-                let usable = to
-                    .view
-                    .check_owner(self.scheduler())
-                    .and(from.view.check_owner(self.scheduler()))
-                    .and(match written {
-                        true => Ok(()),
-                        false => Err(Error::new(ErrorKind::NoContents, "it has no contents; write it first")),
-                    });
-                usable.map_err(|error| error.context(format!("cannot copy {}", from.describe())))?;
-                uses.extend([Use::new(from.view, Mode::Read, 0), Use::new(to.view, Mode::Overwrite, 0)]);
+                let pair =
+                    [Use::new(from.data.view, Mode::Read, 0), Use::new(to.data.view, Mode::Overwrite, 0)];
+                self.check_data(&pair)
+                    .map_err(|error| error.context(format!("cannot copy {}", from.describe())))?;
+                uses.extend(pair);
             }
             check_aliases(&uses)
         })?;
         if let [(to, from)] = &pairs[..] {
-            return self.copy_view(from.view, to.view);
+            return self.copy_view(from.data.view, to.data.view);
         }
         let (whole, mut copied) = (self.reserve_now(origin, pairs.len() + 1)?, Uses::default());
         for (to, from) in &pairs {
-            whole.copy_view(from.view, to.view)?;
-            copied.push(to.view, Mode::Read);
+            whole.copy_view(from.data.view, to.data.view)?;
+            copied.push(to.data.view, Mode::Read);
         }
-        whole.submit(origin, Job::new(copied, Work::Nothing))
+        if self.recorder().is_some() {
+            Ok(self.recorded(origin.label))
+        } else {
+            whole.submit(origin, &copied, Work::NOTHING)
+        }
     }
 
     /// Writes `from` into `to`, starting at index `offset` of `axis`. Their other axes have to match.
@@ -119,7 +117,7 @@ impl Flow {
         offset: impl Argument<usize>,
     ) -> Result<Task> {
         let (part, whole) = (from.shape(), to.shape());
-        self.origin("copy_at", |_| {
+        self.origin("copy_at", || {
             let fits = |(at, (part, whole)): (usize, (&usize, &usize))| if at == axis { part <= whole } else { part == whole };
             if axis >= whole.len() {
                 return Err(Error::invalid(format!("the shape {whole:?} has no axis {axis}; count axes from 0")));
@@ -146,7 +144,7 @@ impl Flow {
     /// Copies one [`Tile`] into another of the same shape.
     #[track_caller]
     pub fn copy_tile<T: Element>(&self, from: &Tile<T>, to: &Tile<T>) -> Result<Task> {
-        self.origin("copy_tile", |_| match (from.shape(), to.shape()) {
+        self.origin("copy_tile", || match (from.shape(), to.shape()) {
             (from, to) if from == to => Ok(()),
             (from, to) => Err(Error::invalid(format!(
                 "the tiles have the shapes {from:?} and {to:?}; make them the same"

@@ -121,7 +121,7 @@ impl Flow {
     #[track_caller]
     pub fn map<T: Element>(&self, call: MapCall<'_, T>, out: &Data<T>) -> Result<Task> {
         let MapCall { function, packer, demands, .. } = call;
-        self.origin(function.kernel().name(), |_| {
+        self.origin(function.kernel().name(), || {
             demands.iter().try_for_each(|(name, demand)| demand.check(name, out.shape()))
         })?;
         // SAFETY: with the output, these are the declaration's arguments, and their shapes have been checked.

@@ -8,10 +8,11 @@ use bytemuck::NoUninit;
 
 use super::number::{Normed, Ordered, Summable, Type};
 use super::operands::{check_shapes, check_single};
-use crate::data::{Data, Element};
+use crate::data::{Data, Untyped};
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
+use crate::schedule::Use;
 use crate::{Grid, Module};
 
 static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/reduce.ptx")));
@@ -81,58 +82,62 @@ impl Flow {
     /// ```
     #[track_caller]
     pub fn sum<T: Summable>(&self, x: &Data<T>, out: &Data<T::Sum>) -> Result<Task> {
-        self.reduce("sum", Op::Sum, [x, x], out)
+        self.reduce("sum", Op::Sum, T::__CUTASK_TYPE, [x.untyped(), x.untyped()], out.untyped())
     }
 
     /// Adds up the products of the elements of `x` and `y`, which have the same shape. A complex `x` is
     /// conjugated. Integers wrap around, and empty data gives zero.
     #[track_caller]
     pub fn dot<T: Summable>(&self, x: &Data<T>, y: &Data<T>, out: &Data<T::Sum>) -> Result<Task> {
-        self.reduce("dot", Op::Dot, [x, y], out)
+        self.reduce("dot", Op::Dot, T::__CUTASK_TYPE, [x.untyped(), y.untyped()], out.untyped())
     }
 
     /// Finds the Euclidean norm of `x`, also where its squares would overflow or underflow. Empty data gives
     /// zero.
     #[track_caller]
     pub fn norm<T: Normed>(&self, x: &Data<T>, out: &Data<T::Norm>) -> Result<Task> {
-        self.reduce("norm", Op::Norm, [x, x], out)
+        self.reduce("norm", Op::Norm, T::__CUTASK_TYPE, [x.untyped(), x.untyped()], out.untyped())
     }
 
     /// Finds the least element of `x`, or NaN if there is one. `-0.0` is less than `0.0`, and empty data is
     /// refused.
     #[track_caller]
     pub fn min<T: Ordered>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
-        self.reduce("min", Op::Min, [x, x], out)
+        self.reduce("min", Op::Min, T::__CUTASK_TYPE, [x.untyped(), x.untyped()], out.untyped())
     }
 
     /// Finds the greatest element of `x`, or NaN if there is one. `0.0` is greater than `-0.0`, and empty
     /// data is refused.
     #[track_caller]
     pub fn max<T: Ordered>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
-        self.reduce("max", Op::Max, [x, x], out)
+        self.reduce("max", Op::Max, T::__CUTASK_TYPE, [x.untyped(), x.untyped()], out.untyped())
     }
 
-    /// `R` has to be what `op` makes of a `T`.
+    /// `result` has the type that `op` makes of the inputs'.
     #[track_caller]
-    fn reduce<T: Summable, R: Element>(
+    fn reduce(
         &self,
         kind: &'static str,
         op: Op,
-        inputs: [&Data<T>; 2],
-        result: &Data<R>,
+        element: Type,
+        inputs: [Untyped<'_>; 2],
+        result: Untyped<'_>,
     ) -> Result<Task> {
-        let ([x, y], out) = (inputs.map(|input| Data::bytes_of(input.view())), Data::bytes_of(result.view()));
-        let origin = self.origin(kind, |_| {
-            check_shapes(["x", "y"], inputs.map(Data::shape))?;
-            check_single("out", result.len())?;
+        let ([x, y], out) = (inputs.map(|input| Data::bytes_of(input.view)), Data::bytes_of(result.view));
+        let origin = self.origin(kind, || {
+            check_shapes(["x", "y"], inputs.map(|input| input.shape))?;
+            check_single("out", result.len)?;
             if x.is_empty() && matches!(op, Op::Min | Op::Max) {
                 return Err(Error::invalid(format!(
                     "empty data has no {kind}; give it at least one element"
                 )));
             }
-            self.check_operands(&[(&x, Mode::Read), (&y, Mode::Read), (&out, Mode::Overwrite)])
+            self.check_data(
+                &[(&x, Mode::Read), (&y, Mode::Read), (&out, Mode::Overwrite)]
+                    .map(|(it, mode)| Use::new(it.view(), mode, 0)),
+            )
         })?;
-        let element = if op == Op::Norm { T::__CUTASK_TYPE.real() } else { T::__CUTASK_TYPE };
+        let element = if op == Op::Norm { element.real() } else { element };
         let start = |to| match op {
             Op::Sum | Op::Norm => add_up(op, element, &x, to),
             Op::Min | Op::Max => extreme(op, element, &x, to),

@@ -6,10 +6,11 @@ use bytemuck::{Pod, cast_slice_mut};
 
 use super::number::{Scannable, Type};
 use super::operands::check_shapes;
-use crate::data::Data;
+use crate::data::{Data, Untyped};
 use crate::error::Result;
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
+use crate::schedule::Use;
 use crate::{Grid, Module};
 
 static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/scan.ptx")));
@@ -56,30 +57,31 @@ impl Flow {
     /// ```
     #[track_caller]
     pub fn inclusive_scan<T: Scannable>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
-        self.scan("inclusive_scan", false, x, out)
+        self.scan("inclusive_scan", false, T::__CUTASK_TYPE, x.untyped(), out.untyped())
     }
 
     /// Sets each element of `out` to the sum of `x` before that position, so the first is zero.
     #[track_caller]
     pub fn exclusive_scan<T: Scannable>(&self, x: &Data<T>, out: &Data<T>) -> Result<Task> {
-        self.scan("exclusive_scan", true, x, out)
+        self.scan("exclusive_scan", true, T::__CUTASK_TYPE, x.untyped(), out.untyped())
     }
 
     #[track_caller]
-    fn scan<T: Scannable>(
+    fn scan(
         &self,
         kind: &'static str,
         exclusive: bool,
-        x: &Data<T>,
-        out: &Data<T>,
+        element: Type,
+        x: Untyped<'_>,
+        out: Untyped<'_>,
     ) -> Result<Task> {
-        let (from, to) = (Data::bytes_of(x.view()), Data::bytes_of(out.view()));
-        let in_place = x.view().is(out.view());
-        let origin = self.origin(kind, |_| {
-            check_shapes(["x", "out"], [x.shape(), out.shape()])?;
+        let (from, to, in_place) = (Data::bytes_of(x.view), Data::bytes_of(out.view), x.view.is(out.view));
+        let origin = self.origin(kind, || {
+            check_shapes(["x", "out"], [x.shape, out.shape])?;
             match in_place {
-                true => self.check_operands(&[(&to, Mode::Write)]),
-                false => self.check_operands(&[(&from, Mode::Read), (&to, Mode::Overwrite)]),
+                true => self.check_data(&[Use::new(out.view, Mode::Write, 0)]),
+                false => self
+                    .check_data(&[Use::new(x.view, Mode::Read, 0), Use::new(out.view, Mode::Overwrite, 0)]),
             }
         })?;
         let tiles = to.len().div_ceil(TILE_BYTES);
@@ -89,7 +91,7 @@ impl Flow {
             // Not `Data::zeros`, which a launch of someone else's capture would not put back.
             whole.zero_view(tree.view())?;
         }
-        let (element, exclusive, grid) = (type_of::<T>(), u32::from(exclusive), Grid::new(tiles, THREADS));
+        let (element, exclusive, grid) = (unsigned(element), u32::from(exclusive), Grid::new(tiles, THREADS));
         match in_place {
             true => whole.launch(scan_in_place(element, exclusive, &Data::zeros(0)?, &to, &tree), grid),
             false => whole.launch(scan(element, exclusive, &from, &to, &tree), grid),
@@ -104,8 +106,8 @@ fn tree_words(tiles: usize) -> usize {
 }
 
 /// Signed integers add like unsigned ones.
-fn type_of<T: Scannable>() -> Type {
-    match T::__CUTASK_TYPE {
+fn unsigned(element: Type) -> Type {
+    match element {
         Type::I8 => Type::U8,
         Type::I16 => Type::U16,
         Type::I32 => Type::U32,

@@ -1,70 +1,113 @@
-//! The dependencies within a list of tasks that is known in advance.
+//! The dependencies between tasks as edges, for recordings and traces.
+//!
+//! Tasks that use the same bytes side by side form a group, which comes after the group before. Where many tasks
+//! follow many, an empty node called a *join* stands between them, so the edges are linear in the tasks.
 
-use std::collections::HashMap;
+use smallvec::{SmallVec, smallvec};
 
-use super::{Mode, Share};
+use super::mode::Share;
+use super::pieces::{Flagged, Pieces};
+use super::region::Region;
 
-/// Finds each task's direct predecessors, as the tasks are added in order.
-#[derive(Default)]
-pub(crate) struct Dag(HashMap<u32, Users>);
+/// A larger group gets a join, unless one task alone follows it.
+const DIRECT: usize = 4;
+/// A group of this size gets one in any case, so that cutting a piece copies little.
+const MEMBERS: usize = 16;
+/// A task that touches more pieces makes them one. Later tasks on any of them then come after the earlier ones on
+/// all, which costs some overlap, and keeps rows that cross columns from making an edge for each crossing.
+const PIECES: usize = 16;
 
-/// Tasks that use the data side by side form a group, which comes after the group before.
-#[derive(Clone, Default)]
-pub(crate) struct Users {
-    share: Option<Share>,
-    group: Vec<usize>,
-    before: Vec<usize>,
+type Nodes = SmallVec<[usize; 4]>;
+
+/// Makes a node that comes after these, and returns its id.
+pub(crate) type Join<'a> = &'a mut dyn FnMut(&[usize]) -> usize;
+
+#[derive(Clone, PartialEq)]
+struct Group {
+    share: Share,
+    members: Nodes,
+    before: Nodes,
 }
+
+impl Flagged for Group {
+    const UNIQUE: u128 = 1;
+
+    fn flags(&self) -> u128 {
+        1
+    }
+}
+
+impl Group {
+    /// What a new user comes after.
+    fn ahead_of(&self, share: Share) -> &[usize] {
+        if share.conflicts(self.share) { &self.members } else { &self.before }
+    }
+}
+
+/// The latest users of one array. A task first [follows](Self::follow) with all its uses, and then
+/// [enters](Self::enter) with them.
+pub(crate) struct Users(Pieces<Group>);
 
 impl Users {
-    /// Adds a task, and returns those that it comes after.
-    pub fn add(&mut self, task: usize, share: Share) -> &[usize] {
-        if self.share.replace(share) != Some(share) || share == Share::Nobody {
-            self.before = std::mem::take(&mut self.group);
-        }
-        self.group.push(task);
-        &self.before
+    pub fn new(bytes: usize) -> Self {
+        Self(Pieces::new(bytes, Group { share: Share::Nobody, members: Nodes::new(), before: Nodes::new() }))
     }
 
-    /// Forgets the older half of a group that has grown past `most`.
-    pub fn bound(&mut self, most: usize) -> &mut Self {
-        if self.group.len() > most {
-            self.group.drain(..most / 2);
+    /// Hands `after` each node that a use comes after.
+    pub fn follow(&mut self, region: &Region, share: Share, join: Join<'_>, mut after: impl FnMut(usize)) {
+        let (mut pieces, mut large) = (0, Vec::new());
+        for (piece, group) in self.0.overlapping(region, |_| true) {
+            let len = group.members.len();
+            let alone = || share == Share::Nobody && piece.split(region).1.is_empty();
+            large.extend(
+                (len >= MEMBERS || (len > DIRECT && share.conflicts(group.share) && !alone()))
+                    .then_some(piece),
+            );
+            pieces += 1;
         }
-        self
-    }
-}
-
-impl Dag {
-    /// Adds `task`, which uses numbered data, and returns the tasks that it comes after.
-    pub fn add(&mut self, task: usize, uses: impl IntoIterator<Item = (u32, Mode)>) -> Vec<usize> {
-        let mut after = Vec::new();
-        for (data, mode) in uses.into_iter().filter(|&(_, mode)| mode != Mode::Locate) {
-            after.extend_from_slice(self.0.entry(data).or_default().add(task, mode.share(0)));
+        if pieces > PIECES {
+            self.unite(region, share, join);
+        } else {
+            for piece in large {
+                self.0.update(&piece, |_| true, |group| group.members = smallvec![join(&group.members)]);
+            }
         }
-        after.sort_unstable();
-        after.dedup();
-        after
+        for (_, group) in self.0.overlapping(region, |_| true) {
+            group.ahead_of(share).iter().copied().for_each(&mut after);
+        }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::Mode::{Overwrite, Read, Write};
-    use super::*;
+    pub fn enter(&mut self, region: &Region, share: Share, task: usize) {
+        let enter = |group: &mut Group| {
+            if share.conflicts(group.share) {
+                let members = std::mem::take(&mut group.members);
+                (group.share, group.before) =
+                    (share, if share == Share::Nobody { Nodes::new() } else { members });
+            }
+            if group.members.last() != Some(&task) {
+                group.members.push(task);
+            }
+        };
+        self.0.update(region, |_| true, enter);
+    }
 
-    #[test]
-    fn a_diamond_has_its_four_edges_and_no_others() {
-        let tasks: [&[(u32, Mode)]; 5] = [
-            &[(0, Write)],
-            &[(0, Read), (1, Overwrite)],
-            &[(0, Read), (0, Read), (2, Overwrite)],
-            &[(1, Read), (2, Read), (0, Write)],
-            &[(3, Write)],
-        ];
-        let mut dag = Dag::default();
-        let edges: Vec<_> =
-            tasks.iter().enumerate().map(|(task, uses)| dag.add(task, uses.to_vec())).collect();
-        assert_eq!(edges, [vec![], vec![0], vec![0], vec![1, 2], vec![]]);
+    /// Makes one piece, with a group of `share`, of the region around all that `region` touches.
+    fn unite(&mut self, region: &Region, share: Share, join: Join<'_>) {
+        let touched: Vec<_> = self.0.overlapping(region, |_| true).map(|(piece, _)| piece).collect();
+        let around = Region::around(region, &touched);
+        let (mut before, mut members) = (Vec::new(), Vec::new());
+        for (_, group) in self.0.overlapping(&around, |_| true) {
+            before.extend_from_slice(group.ahead_of(share));
+            members.extend(group.members.iter().filter(|_| !share.conflicts(group.share)));
+        }
+        let mut one = |mut nodes: Vec<usize>| {
+            nodes.sort_unstable();
+            nodes.dedup();
+            if nodes.len() > 1 { smallvec![join(&nodes)] } else { Nodes::from_vec(nodes) }
+        };
+        let before = one(before);
+        members.extend_from_slice(&before);
+        let united = Group { share, members: one(members), before };
+        self.0.update(&around, |_| true, |group| group.clone_from(&united));
     }
 }

@@ -2,10 +2,17 @@
 
 use std::ops::Range;
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::backend::Rows;
 
+/// The pitch of an array that has no tiles: all its bytes are one row.
+pub(super) const UNTILED: usize = usize::MAX;
+
+type Regions = SmallVec<[Region; 4]>;
+
 /// Rows of `width` bytes, each a `pitch` after the one before. Contiguous bytes are always one row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Region {
     pub start: usize,
     pub width: usize,
@@ -26,6 +33,7 @@ impl Region {
         Self { start, width, rows, pitch }
     }
 
+    #[inline]
     pub fn is_flat(&self) -> bool {
         self.rows == 1
     }
@@ -51,8 +59,11 @@ impl Region {
         start..start + self.rows * self.pitch
     }
 
-    /// Two regions with gaps have the same pitch.
+    /// Two regions with gaps have the same pitch. The one region of an empty array overlaps itself.
     pub fn overlaps(&self, other: &Self) -> bool {
+        if self == other {
+            return true;
+        }
         if !meet(&self.extent(), &other.extent()) {
             return false;
         }
@@ -71,6 +82,114 @@ impl Region {
     fn columns(&self) -> Range<usize> {
         self.start % self.pitch..self.start % self.pitch + self.width
     }
+
+    /// What lies within `other`, which it overlaps, and the rest.
+    pub fn split(&self, other: &Self) -> (Regions, Regions) {
+        if self == other {
+            return (smallvec![*self], Regions::new());
+        }
+        let pitch = [self, other].into_iter().find(|it| !it.is_flat()).map_or(UNTILED, |tile| tile.pitch);
+        let (mut inside, mut outside) = (Regions::new(), self.rectangles(pitch));
+        for cutter in other.rectangles(pitch) {
+            for piece in std::mem::take(&mut outside) {
+                if !piece.meets(&cutter) {
+                    outside.push(piece);
+                    continue;
+                }
+                let (top, bottom) = (piece.top.max(cutter.top), piece.bottom.min(cutter.bottom));
+                let (left, right) = (piece.left.max(cutter.left), piece.right.min(cutter.right));
+                inside.push(Rectangle { top, bottom, left, right }.region(pitch));
+                let around = [
+                    Rectangle { bottom: top, ..piece },
+                    Rectangle { top, bottom, right: left, ..piece },
+                    Rectangle { top, bottom, left: right, ..piece },
+                    Rectangle { top: bottom, ..piece },
+                ];
+                outside.extend(around.into_iter().filter(|it| it.area() > 0));
+            }
+        }
+        (inside, outside.iter().map(|it| it.region(pitch)).collect())
+    }
+
+    /// The bytes of both, if they are one region. Two flat ones can make a tile of an array with this `pitch`.
+    pub(super) fn union(&self, other: &Self, pitch: usize) -> Option<Self> {
+        let shared = match self.overlaps(other) {
+            true => self.split(other).0.iter().map(Self::bytes).sum(),
+            false => 0,
+        };
+        let (a, b) = (self.extent(), other.extent());
+        let pitch = [self, other].into_iter().find(|it| !it.is_flat()).map_or(pitch, |tile| tile.pitch);
+        let hulls = [
+            Self::flat(a.start.min(b.start)..a.end.max(b.end)),
+            self.bounds(pitch).hull(&other.bounds(pitch)).region(pitch),
+        ];
+        hulls.into_iter().find(|hull| hull.bytes() - self.bytes() == other.bytes() - shared)
+    }
+
+    /// A small region that holds `first` and all `others`.
+    pub(super) fn around(first: &Self, others: &[Self]) -> Self {
+        let pitch = others.iter().chain([first]).find(|it| !it.is_flat()).map_or(UNTILED, |tile| tile.pitch);
+        others.iter().fold(first.bounds(pitch), |hull, other| hull.hull(&other.bounds(pitch))).region(pitch)
+    }
+
+    /// The smallest rectangle that holds it, in an array with this `pitch`. It is never empty.
+    pub(super) fn bounds(&self, pitch: usize) -> Rectangle {
+        let (top, left) =
+            if pitch == UNTILED { (0, self.start) } else { (self.start / pitch, self.start % pitch) };
+        match self.width.max(1) {
+            width if width <= pitch - left => {
+                Rectangle { top, bottom: top + self.rows, left, right: left + width }
+            }
+            width => Rectangle { top, bottom: (self.start + width).div_ceil(pitch), left: 0, right: pitch },
+        }
+    }
+
+    /// A flat region is the end of one row, some whole rows, and the start of another.
+    fn rectangles(&self, pitch: usize) -> SmallVec<[Rectangle; 4]> {
+        let all = self.bounds(pitch);
+        if !self.is_flat() || all.bottom - all.top == 1 {
+            return smallvec![all];
+        }
+        let end = self.start + self.width;
+        let (top, bottom) = (self.start.div_ceil(pitch), end / pitch);
+        let parts = [
+            Rectangle { bottom: top, left: self.start % pitch, ..all },
+            Rectangle { top, bottom, ..all },
+            Rectangle { top: bottom, right: end % pitch, ..all },
+        ];
+        parts.into_iter().filter(|it| it.area() > 0).collect()
+    }
+}
+
+/// Rows and columns of bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Rectangle {
+    pub top: usize,
+    pub bottom: usize,
+    pub left: usize,
+    pub right: usize,
+}
+
+impl Rectangle {
+    pub fn meets(&self, other: &Self) -> bool {
+        self.top < other.bottom
+            && other.top < self.bottom
+            && self.left < other.right
+            && other.left < self.right
+    }
+
+    pub fn hull(&self, other: &Self) -> Self {
+        let (top, left) = (self.top.min(other.top), self.left.min(other.left));
+        Self { top, left, bottom: self.bottom.max(other.bottom), right: self.right.max(other.right) }
+    }
+
+    fn area(&self) -> usize {
+        (self.bottom - self.top) * (self.right - self.left)
+    }
+
+    fn region(&self, pitch: usize) -> Region {
+        Region::new(self.top * pitch + self.left, self.right - self.left, self.bottom - self.top, pitch)
+    }
 }
 
 /// Whether two ranges share a byte.
@@ -81,37 +200,4 @@ pub(crate) fn meet(a: &Range<usize>, b: &Range<usize>) -> bool {
 #[inline]
 pub(crate) fn covers(outer: &Range<usize>, inner: &Range<usize>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
-}
-
-#[cfg(test)]
-impl Region {
-    /// Any region of an array of `rows` rows of `pitch` bytes.
-    pub fn random(rng: &mut fastrand::Rng, rows: usize, pitch: usize) -> Self {
-        let mut within = |len: usize| {
-            let start = rng.usize(..len);
-            start..rng.usize(start..len) + 1
-        };
-        let (flat, down, across) = (within(rows * pitch), within(rows), within(pitch));
-        let tile = Self::new(down.start * pitch + across.start, across.len(), down.len(), pitch);
-        if rng.bool() { Self::flat(flat) } else { tile }
-    }
-
-    pub fn offsets(self) -> impl Iterator<Item = usize> {
-        (0..self.rows).flat_map(move |row| (0..self.width).map(move |at| self.start + row * self.pitch + at))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn regions_overlap_exactly_when_they_share_a_byte() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..5000 {
-            let [a, b] = [(); 2].map(|()| Region::random(&mut rng, 6, 7));
-            let shared = a.offsets().any(|ours| b.offsets().any(|theirs| ours == theirs));
-            assert_eq!(a.overlaps(&b), shared, "{a:?} {b:?}");
-        }
-    }
 }

@@ -54,6 +54,10 @@ impl Tickets {
         self.last().filter(|_| self.0.len() == 1)
     }
 
+    pub fn retain(&mut self, mut stays: impl FnMut(Ticket) -> bool) {
+        self.0.retain(|ticket| stays(*ticket));
+    }
+
     pub fn pop(&mut self) {
         self.0.pop();
     }

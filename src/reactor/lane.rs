@@ -10,21 +10,23 @@ use crossbeam_utils::CachePadded;
 
 use super::Haste;
 use super::forecast::Kind;
-use super::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex};
+use super::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, MutexGuard};
 use crate::backend::{Event, Priority, Stream};
-use crate::error::Label;
+use crate::label::Label;
 use crate::order::Tickets;
+use crate::threads::rank;
 use crate::trace::Stamp;
 
 /// The lanes of one device.
-pub(crate) const LANES: usize = 21;
+pub(crate) const LANES: usize = 37;
 
-/// The most work in flight on a lane. The driver blocks the 1,021st launch on a hardware queue, and
-/// puts several streams on one queue once more than eight are busy.
-pub(super) const DEPTH: u64 = 248;
+/// The size of a lane's event ring.
+pub(super) const RING: usize = 256;
 
-/// The size of a lane's event ring. It exceeds `DEPTH`, so only complete events are recorded again.
-const RING: usize = 256;
+/// In [`Lane::owed`]: every ticket has its event.
+pub(super) const RECORDED: u64 = u64::MAX;
+
+pub(super) type TailGuard<'a> = MutexGuard<'a, Tail, { rank::TAIL }>;
 
 /// What a lane is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,17 +37,22 @@ pub(crate) enum Class {
     /// Copies from other devices.
     Peer,
     Download,
+    /// Lent to stream tasks, whose closures can keep a lane for long.
+    Lent(Priority),
 }
 
 impl Class {
-    /// In the order of their lanes, which is also that of urgency.
-    pub const ALL: [Self; 6] = [
+    /// In the order of their lanes.
+    pub const ALL: [Self; 9] = [
         Self::Compute(Priority::High),
         Self::Upload,
         Self::Peer,
         Self::Download,
         Self::Compute(Priority::Normal),
         Self::Compute(Priority::Low),
+        Self::Lent(Priority::High),
+        Self::Lent(Priority::Normal),
+        Self::Lent(Priority::Low),
     ];
 
     #[inline]
@@ -56,13 +63,22 @@ impl Class {
             Self::Peer => 5..6,
             Self::Download => 6..9,
             Self::Compute(Priority::Normal) => 9..17,
-            Self::Compute(Priority::Low) => 17..LANES,
+            Self::Compute(Priority::Low) => 17..21,
+            Self::Lent(Priority::High) => 21..25,
+            Self::Lent(Priority::Normal) => 25..33,
+            Self::Lent(Priority::Low) => 33..LANES,
         }
+    }
+
+    /// Whether work of this class can go straight behind its predecessor on such a lane.
+    #[inline(always)]
+    pub(super) fn may_follow_on(self, lane: Self) -> bool {
+        self == lane || matches!((self, lane), (Self::Compute(ours), Self::Lent(theirs)) if ours == theirs)
     }
 
     pub fn priority(self) -> Priority {
         match self {
-            Self::Compute(priority) => priority,
+            Self::Compute(priority) | Self::Lent(priority) => priority,
             Self::Upload | Self::Peer | Self::Download => Priority::Normal,
         }
     }
@@ -95,9 +111,11 @@ pub(super) struct Tail {
     pub waited: Vec<u64>,
     /// The tasks in flight, by ring slot, to name them after a fault.
     pub labels: Box<[Option<Label>; RING]>,
+    /// The ring's own events, which are made on first use.
+    pub events: Box<[usize; RING]>,
     pub tasks: u64,
-    /// All that is in flight up to this sequence number is brief, and waits for nothing.
-    pub brisk: u64,
+    /// All that is in flight up to this sequence number is tiny, and waits for nothing.
+    pub tiny: u64,
     /// While tracing: the start of the work that is being issued, and what it waits for.
     pub started: Option<Box<(Stamp, Tickets)>>,
 }
@@ -106,10 +124,13 @@ pub(super) struct Lane {
     /// The number within the runtime, as in its tickets.
     pub number: usize,
     pub stream: Stream,
-    /// Made on first use. A late reader of a reused event waits for later work, which is harmless.
+    pub class: Class,
+    /// The event of each ticket, by ring slot. A late reader of a reused event waits for later work, which is harmless.
     pub events: Box<[std::sync::atomic::AtomicUsize; RING]>,
-    pub tail: Mutex<Tail>,
+    pub tail: Mutex<Tail, { rank::TAIL }>,
     pub issued: AtomicU64,
+    /// The first sequence number whose event has not been recorded.
+    pub owed: AtomicU64,
     /// The timeline's clock when the lane was last used.
     pub used: AtomicU64,
     /// A stream task has the stream to itself. Set only under `tail`.
@@ -126,19 +147,22 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(number: usize, stream: Stream) -> Self {
+    pub fn new(number: usize, class: Class, stream: Stream) -> Self {
         Self {
             number,
+            class,
             stream,
             events: Box::new([const { std::sync::atomic::AtomicUsize::new(0) }; RING]),
             tail: Mutex::new(Tail {
-                brisk: 0,
+                tiny: 0,
+                events: Box::new([0; RING]),
                 waited: Vec::new(),
                 labels: Box::new([None; RING]),
                 tasks: 0,
                 started: None,
             }),
             issued: AtomicU64::new(0),
+            owed: AtomicU64::new(RECORDED),
             used: AtomicU64::new(0),
             lent: AtomicBool::new(false),
             reserved: AtomicBool::new(false),
@@ -151,15 +175,14 @@ impl Lane {
     }
 
     pub fn title(&self) -> String {
-        let lane = self.number % LANES;
-        let class =
-            Class::ALL.into_iter().find(|class| class.lanes().contains(&lane)).unwrap_or(Class::Upload);
-        let kind = match class {
+        let kind = match self.class {
             Class::Compute(Priority::Normal) => "compute".into(),
             Class::Compute(priority) => format!("{priority:?} priority"),
+            Class::Lent(Priority::Normal) => "stream tasks".into(),
+            Class::Lent(priority) => format!("{priority:?} priority stream tasks"),
             other => format!("{other:?}"),
         };
-        format!("{} {}", kind.to_lowercase(), lane - class.lanes().start)
+        format!("{} {}", kind.to_lowercase(), self.number % LANES - self.class.lanes().start)
     }
 
     #[inline]
@@ -170,8 +193,12 @@ impl Lane {
     /// Tasks are alike if they come from one call site, and copies if they go the same way.
     pub fn kind_of(&self, sequence: u64) -> Kind {
         let label = self.tail.try_lock().and_then(|tail| tail.labels[Self::slot(sequence)]);
-        let class = || Class::ALL.iter().position(|class| class.lanes().contains(&(self.number % LANES)));
-        Kind::of(label.map_or_else(|| class().unwrap_or(0), |label| std::ptr::from_ref(label.site).addr()))
+        Kind::of(label.map_or(self.class.lanes().start, |label| label.site.id()))
+    }
+
+    #[inline(always)]
+    pub fn has_event(&self, sequence: u64) -> bool {
+        sequence < self.owed.load(Ordering::Acquire)
     }
 
     #[inline]
@@ -179,7 +206,7 @@ impl Lane {
         Event(self.events[Self::slot(sequence)].load(Ordering::Acquire))
     }
 
-    /// Sequentially consistent, like the store in `LaneGuard::commit`, against the reactor's `idle`.
+    /// Sequentially consistent, like the store in `LaneGuard::finish`, against the reactor's `idle`.
     #[inline]
     pub fn issued(&self) -> u64 {
         self.issued.load(Ordering::SeqCst)

@@ -4,10 +4,11 @@
 //! put on a lane through a [`LaneGuard`], which ends in a [`Ticket`]. The device's reactor thread
 //! queries events and wakes whoever waits for a ticket.
 
-mod claim;
 mod forecast;
+mod guard;
 mod lane;
 mod outside;
+mod policy;
 mod thread;
 mod timeline;
 mod wait;
@@ -15,14 +16,15 @@ mod wait;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-pub(crate) use claim::{Full, LaneGuard, LaneRequest, Loan};
+pub(crate) use guard::{LaneGuard, Loan};
 pub(crate) use lane::{Class, LANES};
 pub(crate) use outside::{Outside, OutsideWait};
+pub(crate) use policy::{Depth, Full, LaneRequest};
 pub use thread::Waiting;
 pub(crate) use timeline::Timeline;
 pub(crate) use wait::Wait;
 
-use self::lane::{Lane, Waiter};
+use self::lane::{Key, Lane, Waiter};
 use super::sync;
 use crate::backend::Stream;
 use crate::error::Result;
@@ -35,6 +37,30 @@ pub(crate) enum Haste {
     Prompt,
     /// It only gives something back.
     Lazy,
+}
+
+/// A waiter that is left with a reactor, until it is dropped.
+pub(crate) struct Watch {
+    timeline: Arc<Timeline>,
+    lane: usize,
+    key: Key,
+}
+
+impl Watch {
+    fn new(timeline: &Arc<Timeline>, ticket: Ticket, waiter: Waiter) -> Self {
+        let lane = ticket.lane() % LANES;
+        Self {
+            key: timeline.watch(&timeline.lanes[lane], ticket.sequence(), waiter),
+            timeline: Arc::clone(timeline),
+            lane,
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.timeline.unwatch(&self.timeline.lanes[self.lane], self.key);
+    }
 }
 
 /// The timelines of all engines of a runtime, between which tickets are valid.
@@ -74,9 +100,13 @@ impl Timelines {
         timeline.check(lane, ticket.sequence())
     }
 
-    /// Whether all are known to be complete. It makes no driver call.
+    /// As [`known`](Self::known), where a fault is a no.
+    pub fn is_complete(&self, ticket: Ticket) -> bool {
+        self.locate(ticket).1.completed() >= ticket.sequence()
+    }
+
     pub fn are_complete(&self, tickets: &Tickets) -> bool {
-        tickets.iter().all(|ticket| self.known(ticket).unwrap_or(false))
+        tickets.iter().all(|ticket| self.is_complete(ticket))
     }
 
     /// The last work issued on each lane that has any in flight.
@@ -95,6 +125,7 @@ impl Timelines {
     /// # Safety
     /// The stream is live, and in the context of `engine`.
     pub unsafe fn follow(&self, engine: usize, stream: Stream, tickets: &Tickets) -> Result<()> {
+        self.ready(tickets)?;
         for ticket in tickets.iter() {
             if !self.known(ticket)? {
                 // SAFETY: by the caller's promise, and events live as long as their timelines.
@@ -106,19 +137,21 @@ impl Timelines {
         Ok(())
     }
 
-    /// Fails if work on `engine` could never get past `waits`.
-    #[inline]
-    pub fn health(&self, engine: usize, waits: &Tickets) -> Result<()> {
-        self.0[engine].health().and_then(|()| self.others_health(engine, waits))
+    /// Readies `waits` for a stream to wait for, and fails if it could never get past them. The caller holds no lane.
+    #[inline(always)]
+    pub fn ready(&self, waits: &Tickets) -> Result<()> {
+        for ticket in waits.iter() {
+            let (timeline, lane) = self.locate(ticket);
+            if timeline.has_failed() || !lane.has_event(ticket.sequence()) {
+                self.check(ticket)?;
+            }
+        }
+        Ok(())
     }
 
-    /// The same, for an engine that is known to be healthy itself.
-    #[inline]
-    pub fn others_health(&self, engine: usize, waits: &Tickets) -> Result<()> {
-        waits
-            .iter()
-            .filter(|ticket| ticket.lane() / LANES != engine)
-            .try_for_each(|ticket| self.known(ticket).map(drop))
+    /// Calls `then` on a reactor thread when the ticket is complete or has failed, unless the watch has been dropped.
+    pub fn watch(&self, ticket: Ticket, then: impl FnOnce() + Send + 'static) -> Watch {
+        Watch::new(self.locate(ticket).0, ticket, Waiter::Call(Box::new(then), Haste::Prompt))
     }
 
     /// Calls `then` when all tickets are complete or one has failed: at once if that is known, and

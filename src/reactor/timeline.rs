@@ -6,13 +6,15 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
+use super::Waiting;
 use super::forecast::Forecast;
-use super::lane::{Class, DEPTH, Key, LANES, Lane, Waiter};
+use super::lane::{Class, Key, LANES, Lane, Waiter};
 use super::outside::Outsiders;
+use super::policy::Depth;
 use super::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Thread};
-use super::{Haste, Waiting};
 use crate::backend::{Driver, Event, Priority, Stream};
-use crate::error::{Error, ErrorKind, Label, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::label::Label;
 use crate::order::Ticket;
 use crate::trace::{self, Track};
 
@@ -24,6 +26,9 @@ type Alarm = Box<dyn Fn(&Error) + Send + Sync>;
 
 pub(crate) struct Timeline {
     pub(super) lanes: Vec<Lane>,
+    /// The number of the first within the runtime.
+    pub(super) first_lane: usize,
+    pub depth: Depth,
     pub(super) waiting: Waiting,
     pub(super) forecast: Forecast,
     fault: OnceLock<Error>,
@@ -49,9 +54,17 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     /// The timeline of engine `index`.
-    pub fn new(driver: Arc<dyn Driver>, index: usize, waiting: Waiting, alarm: Alarm) -> Result<Self> {
+    pub fn new(
+        driver: Arc<dyn Driver>,
+        index: usize,
+        waiting: Waiting,
+        depth: Depth,
+        alarm: Alarm,
+    ) -> Result<Self> {
         let mut timeline = Self {
             lanes: Vec::with_capacity(LANES),
+            first_lane: index * LANES,
+            depth,
             waiting,
             forecast: Forecast::new(),
             fault: OnceLock::new(),
@@ -71,7 +84,7 @@ impl Timeline {
         for class in Class::ALL {
             for lane in class.lanes() {
                 let stream = timeline.driver.create_stream(class.priority())?;
-                timeline.lanes.push(Lane::new(index * LANES + lane, stream));
+                timeline.lanes.push(Lane::new(index * LANES + lane, class, stream));
             }
         }
         Ok(timeline)
@@ -82,6 +95,11 @@ impl Timeline {
         // SAFETY: the stream lives as long as the timeline.
         self.track = Some(unsafe { to.track(index, title, &self.driver, self.lanes[0].stream) }?);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn has_failed(&self) -> bool {
+        self.fault.get().is_some()
     }
 
     /// The device's fault, if it has one.
@@ -141,6 +159,7 @@ impl Timeline {
             return Ok(true);
         }
         self.health()?;
+        self.flush(lane, sequence)?;
         // SAFETY: an issued sequence number has an event, which lives as long as the timeline.
         let reached = unsafe { self.driver.query(lane.event(sequence)) }.map_err(|error| self.fail(error))?;
         if reached {
@@ -156,8 +175,9 @@ impl Timeline {
             return true;
         }
         // SAFETY: as in `check`.
-        let reached =
-            self.fault.get().is_none() && unsafe { self.driver.query(lane.event(sequence)) }.unwrap_or(false);
+        let reached = self.fault.get().is_none()
+            && lane.has_event(sequence)
+            && unsafe { self.driver.query(lane.event(sequence)) }.unwrap_or(false);
         if reached {
             lane.completed.fetch_max(sequence, Ordering::AcqRel);
         }
@@ -184,6 +204,10 @@ impl Timeline {
     /// Has the reactor fire `waiter` once the lane reaches `sequence` or the device fails.
     pub(super) fn watch(&self, lane: &Lane, sequence: u64, waiter: Waiter) -> Key {
         let prompt = waiter.is_prompt();
+        if prompt {
+            // A fault fires the waiter too.
+            let _ = self.flush(lane, sequence);
+        }
         let mut waiters = lane.waiters.lock();
         waiters.next += 1;
         let key = (sequence, waiters.next);
@@ -288,26 +312,6 @@ impl Timeline {
         self.lanes.iter().map(|lane| lane.tail.lock().tasks).sum()
     }
 
-    /// Whether a stream task has the lane, on a device that still works.
-    pub fn is_lent(&self, lane: usize) -> bool {
-        self.fault.get().is_none() && self.lanes[lane].lent.load(Ordering::Acquire)
-    }
-
-    /// Calls `then` on the reactor when the lane is half empty. False if it is not full.
-    pub fn when_drained(&self, lane: usize, then: impl FnOnce() + Send + 'static) -> bool {
-        let lane = &self.lanes[lane];
-        let full = lane.in_flight() >= DEPTH && self.fault.get().is_none();
-        if full {
-            self.watch(lane, lane.issued() - DEPTH / 2, Waiter::Call(Box::new(then), Haste::Prompt));
-        }
-        full
-    }
-
-    /// Keeps new tasks off a lane, or lets them on again.
-    pub fn reserve(&self, lane: usize, reserved: bool) {
-        self.lanes[lane].reserved.store(reserved, Ordering::Relaxed);
-    }
-
     /// Blocks until no stream runs anything, which tickets cannot tell after a fault.
     pub fn quiesce(&self) {
         for stream in self.streams() {
@@ -319,8 +323,7 @@ impl Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
-        let events = self.lanes.iter_mut().flat_map(|lane| lane.events.iter_mut());
-        for event in events.map(|event| *event.get_mut()).filter(|&event| event != 0) {
+        for event in self.lanes.iter().flat_map(|lane| *lane.tail.lock().events).filter(|&event| event != 0) {
             // SAFETY: the timeline made it, and nothing else can name it.
             unsafe { self.driver.destroy_event(Event(event)) };
         }

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::forecast::Kind;
-use super::lane::{Key, LANES, Lane, Waiter};
-use super::{Timeline, Timelines, Waiting};
+use super::lane::{Lane, Waiter};
+use super::{Timeline, Timelines, Waiting, Watch};
 use crate::device::Backend;
 use crate::error::Result;
 use crate::order::{Ticket, Tickets};
@@ -41,7 +41,7 @@ pub(super) fn is_crowded() -> bool {
 pub(crate) struct Wait {
     tickets: Tickets,
     /// The waker left with the reactor, for the last of `tickets`.
-    watching: Option<Box<Watch>>,
+    watching: Option<Box<(Watch, Timing)>>,
     stage: Stage,
 }
 
@@ -53,13 +53,6 @@ enum Stage {
     /// It has had its yield, and may still spin.
     Resumed,
     Asleep,
-}
-
-struct Watch {
-    timeline: Arc<Timeline>,
-    lane: usize,
-    key: Key,
-    timing: Timing,
 }
 
 /// When a wait went to sleep, and when it is forecast to end.
@@ -101,12 +94,6 @@ impl Timing {
     }
 }
 
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.timeline.unwatch(&self.timeline.lanes[self.lane], self.key);
-    }
-}
-
 impl Wait {
     #[inline]
     pub fn new(tickets: Tickets) -> Self {
@@ -125,8 +112,8 @@ impl Wait {
                 self.sleep(timeline, lane, ticket, cx);
                 return Poll::Pending;
             }
-            if let Some(watch) = self.watching.take() {
-                watch.timing.end(timeline);
+            if let Some(watching) = self.watching.take() {
+                watching.1.end(timeline);
             }
             self.tickets.pop();
         }
@@ -156,7 +143,7 @@ impl Wait {
                 Poll::Ready(spin(done, *deadline.get_or_insert_with(|| Instant::now() + SPIN)))
             }
             _ => match &self.watching {
-                Some(watch) => watch.timing.look(done, cx),
+                Some(watching) => watching.1.look(done, cx),
                 None => Poll::Ready(done()),
             },
         }
@@ -165,14 +152,12 @@ impl Wait {
     fn sleep(&mut self, timeline: &Arc<Timeline>, lane: &Lane, ticket: Ticket, cx: &Context<'_>) {
         self.stage = Stage::Asleep;
         SPUN.set(Duration::ZERO);
-        if self.watching.as_ref().is_some_and(|watch| Timeline::rewatch(lane, watch.key, cx.waker())) {
+        if self.watching.as_ref().is_some_and(|it| Timeline::rewatch(lane, it.0.key, cx.waker())) {
             return;
         }
         let timing = Timing::start(timeline, lane.kind_of(ticket.sequence()));
         let waiter = Waiter::Task(cx.waker().clone(), timing.alarm());
-        let key = timeline.watch(lane, ticket.sequence(), waiter);
-        let (timeline, lane) = (Arc::clone(timeline), ticket.lane() % LANES);
-        self.watching = Some(Box::new(Watch { timeline, lane, key, timing }));
+        self.watching = Some(Box::new((Watch::new(timeline, ticket, waiter), timing)));
     }
 }
 

@@ -14,8 +14,8 @@ use crate::code::compile::default_cache;
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::probe::Probe;
-use crate::reactor::Waiting;
-use crate::schedule::{Scheduler, Settings};
+use crate::reactor::{Depth, Waiting};
+use crate::schedule::{self, Scheduler, Settings};
 use crate::threads::Cleaner;
 
 const MAX_DEVICES: usize = 64;
@@ -49,6 +49,7 @@ impl Default for Builder {
     fn default() -> Self {
         let settings = Settings {
             waiting: Waiting::default(),
+            depth: Depth::DEFAULT,
             max_held: 1 << 20,
             pinned_limit: 2 << 30,
             memory_budget: None,
@@ -64,6 +65,8 @@ impl Default for Builder {
             no_gpu: None,
             executor: None,
             built_on: None,
+            #[cfg(test)]
+            hold_all: false,
         };
         Self {
             backend: None,
@@ -241,7 +244,7 @@ impl Builder {
         };
         #[cfg(test)]
         let drivers = spy::apply(self.wrap, drivers);
-        Scheduler::start(drivers, self.settings, cleaner)
+        schedule::start(drivers, self.settings, cleaner)
             .inspect(|scheduler| absent.iter().for_each(|why| scheduler.note_fallback(why)))
     }
 
@@ -304,6 +307,11 @@ mod spy {
     }
 
     impl Builder {
+        pub(crate) fn tweak(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+            change(&mut self.settings);
+            self
+        }
+
         pub(crate) fn wrap(
             self,
             wrap: impl Fn(Arc<dyn Driver>) -> Arc<dyn Driver> + Send + Sync + 'static,

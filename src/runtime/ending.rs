@@ -21,7 +21,7 @@ impl Runtime {
     /// runtime next uses the device.
     pub fn device_failure(&self, index: usize) -> impl Future<Output = Error> + Send + use<> {
         let usable = self.scheduler.check_process().and_then(|()| self.scheduler.device(index));
-        let watching = usable.map(|_| self.scheduler.engines[index].aftermath.failure.subscribe());
+        let watching = usable.map(|_| self.scheduler.engines[index].failure.subscribe());
         async move {
             match watching {
                 Ok(mut failure) => failure
@@ -72,8 +72,9 @@ impl Runtime {
             scheduler.all_engines().filter_map(|engine| engine.timeline.health().err()).collect();
         self.announce_end();
         let drained = drained.err().filter(|error| error.kind() != ErrorKind::Cancelled);
-        let failures = scheduler.unseen(None).into_iter().chain(drained).chain(faults);
+        let failures = scheduler.unseen.on(None).into_iter().chain(drained).chain(faults);
         let first = failures.filter(|error| !error.was_seen()).map(Error::seen).reduce(|first, _| first);
+        scheduler.unseen.log(Duration::ZERO);
         first.map_or_else(|| Ok(self.report()), Err)
     }
 
@@ -97,7 +98,7 @@ impl Runtime {
     fn announce_end(&self) {
         for engine in self.scheduler.all_engines() {
             let end = engine.timeline.health().err().unwrap_or_else(ended);
-            threads::contain(|| drop(engine.aftermath.failure.send_replace(Some(end))));
+            threads::contain(|| drop(engine.failure.send_replace(Some(end))));
         }
     }
 

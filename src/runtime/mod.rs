@@ -26,7 +26,7 @@ use crate::device::{Backend, Device};
 use crate::error::{Error, Result};
 use crate::flow::{Fence, Flow, Pipeline};
 use crate::place::Place;
-use crate::schedule::{Barrier, Scheduler, Start};
+use crate::schedule::{ArrayView, Scheduler, Start};
 use crate::shape::Shape;
 use crate::trace::Tracer;
 
@@ -96,9 +96,9 @@ impl Runtime {
     /// [`Builder::pinned_limit`].
     pub fn pinned<T: Element>(&self, shape: impl Into<Shape>) -> Result<Data<T>> {
         self.scheduler.check_open()?;
-        let data = Data::blank(shape.into(), Start::Zeros, true)?;
-        data.view().scheduler.get_or_init(|| Arc::clone(&self.scheduler));
-        Ok(data)
+        let shape = shape.into();
+        let len = shape.elements(size_of::<T>())?;
+        Ok(Data::new(ArrayView::owned(&self.scheduler, len * size_of::<T>(), Start::Zeros, true), shape, len))
     }
 
     /// Maps a stream, with at most `in_flight` items under way, so that a slow consumer slows the source.
@@ -131,13 +131,13 @@ impl Runtime {
     /// Completes when every task submitted so far has. It also returns an earlier failure that nobody
     /// has been handed yet.
     pub fn fence(&self) -> Fence {
-        Fence::new(Arc::clone(&self.scheduler), Barrier::of_devices(&self.scheduler, None))
+        Fence::new(Arc::clone(&self.scheduler), self.scheduler.barrier(None))
     }
 
     /// Like [`fence`](Self::fence), for the tasks submitted for one of the [devices](Self::devices).
     pub fn device_fence(&self, index: usize) -> Result<Fence> {
         self.scheduler.device(index)?;
-        Ok(Fence::new(Arc::clone(&self.scheduler), Barrier::of_devices(&self.scheduler, Some(index))))
+        Ok(Fence::new(Arc::clone(&self.scheduler), self.scheduler.barrier(Some(index))))
     }
 
     /// Whether a `CUstream` of one of the runtime's GPUs is being captured. On the CPU backend none is.

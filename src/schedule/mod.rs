@@ -1,73 +1,40 @@
 //! The life of a task, from submission to its ticket.
 //!
-//! [`submit`](submit::submit) gives a [`Job`] its place in the order of each [`ArrayView`] that it uses.
-//! When it has its turn on all of them, [`issue`](issue::step) puts it on a lane, usually before
-//! `submit` returns. A job that meets an obstacle is wrapped in a [`HeldTask`] and held on the host,
-//! and whoever removes the obstacle runs it again.
+//! Every task goes through the stages of [`task`]. Each folder uses only those before it:
 //!
-//! Locks are taken in this order, and none is held over user code: arrays by address, then any one
-//! of a node, a scope, a latch, a dispatcher and a lane.
+//! | Folder | Has |
+//! |---|---|
+//! | [`wait`] | lists of held tasks, which it knows only as waiters |
+//! | [`engine`] | what a runtime owns: devices, loaded code, threads |
+//! | [`array`] | an array's state, and a task's use of it |
+//! | [`residency`] | getting data to where it is used |
+//! | [`work`] | issuing each kind of work |
+//! | [`replay`] | recordings and native graphs |
+//! | [`task`] | the stages, and tasks that are held between them |
+//!
+//! Lower code returns what it would have to wait for, and only [`task`] holds and resumes tasks. The order of
+//! locks is that of [`rank`](crate::threads::rank).
 
-mod admission;
 mod array;
-mod cell;
-mod core;
-mod current;
-mod dispatcher;
 mod engine;
-mod evict;
-pub(crate) mod express;
-mod fallback;
-mod fault;
-mod foreign;
-mod frozen;
-mod gather;
-mod home;
-mod issue;
-mod job;
-mod launch;
-mod lease;
-mod library;
-mod lower;
-mod node;
-mod on_host;
-mod reserve;
-mod returns;
-mod room;
-mod running;
-mod scope;
-mod segment;
-mod settle;
-mod spot;
-mod staged;
-mod stream;
-mod submit;
-mod surrender;
-pub(crate) mod tape;
-mod turns;
-mod verdict;
-mod watchdog;
-mod wave;
+mod replay;
+mod residency;
+mod task;
+mod wait;
+mod work;
 
-pub(crate) use admission::Credit;
-pub(crate) use array::{Anchor, Start};
-pub(crate) use cell::ArrayView;
-pub(crate) use current::{Recorded, carry_current, refuse_inside, refuse_self_wait};
-pub(crate) use foreign::{Captured, being_captured, capture, mark};
-pub use job::Uses;
-pub(crate) use job::{Job, Origin, Outcome, Use, Words, Work};
-pub use lease::HostAccess;
-pub(crate) use lease::{Holder, Request};
-pub(crate) use lower::{edges, load as load_kernels};
-pub(crate) use node::HeldTask;
-pub(crate) use reserve::Keep;
-pub(crate) use scope::{Barrier, FlowState};
-pub(crate) use segment::Segment;
-pub(crate) use stream::{StreamBody, StreamRun};
-pub(crate) use submit::{Accepted, check_aliases, submit};
-pub(crate) use verdict::{Explain, Judge};
-
-pub(crate) use self::core::{Scheduler, Settings};
-pub(crate) use engine::{Purpose, Tally};
-pub(crate) use gather::no_contents;
-pub(crate) use spot::{At, Target, check_place};
+pub use array::Uses;
+pub(crate) use array::{Anchor, ArrayView, Recorded, Start, Use, UseList, check_aliases};
+pub(crate) use engine::{Origin, Purpose, Scheduler, Settings, Tally, Target, start};
+pub(crate) use replay::{
+    Captured, Draft, Footprint, Item, Plan, Recorder, Recording, STATUS, Segment, Tape, VALUE, Values, Views,
+    being_captured, capture, load_kernels, mark,
+};
+pub(crate) use residency::Keep;
+pub(crate) use task::{
+    Accepted, AccessRequest, Credit, FlowState, HeldTask, Job, Promises, Work, carry_current, check_data,
+    poll_barrier, preview, record, refuse_inside, refuse_self_wait, request, submit,
+};
+pub(crate) use wait::{Barrier, Outcome};
+pub use work::HostAccess;
+pub(crate) use work::{Explain, Judge, KernelOp, Op, StreamBody, StreamOp, StreamRun, Words};

@@ -1,6 +1,8 @@
 //! Tests of the whole crate that watch the driver, on whichever backend `CUTASK_BACKEND` picks.
 
+pub(crate) mod growth;
 mod injection;
+pub(crate) mod interleave;
 mod loss;
 mod models;
 mod program;
@@ -14,4 +16,4 @@ mod traffic;
 
 #[allow(dead_code, reason = "the suite uses the rest")]
 #[path = "../../tests/suite/support/mod.rs"]
-mod support;
+pub(crate) mod support;

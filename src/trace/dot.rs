@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::error::Label;
+use crate::label::Label;
 
 #[derive(Clone, Default)]
 pub(crate) struct Dot(String);
@@ -10,11 +10,16 @@ pub(crate) struct Dot(String);
 impl Dot {
     /// A task at `place`, or on the host if there is none.
     pub fn task(&mut self, id: usize, label: Label, place: Option<&str>, span: Option<&str>) {
-        let file = label.site.file().rsplit('/').next().unwrap_or_default();
-        let site = format!("{file}:{}", label.site.line());
+        let (file, line) = label.site.file_and_line();
+        let site = format!("{}:{line}", file.rsplit('/').next().unwrap_or_default());
         let lines = [Some(label.name), Some(&site), place, span].into_iter().flatten();
         let colour = if place.is_some() { "#d5e8f6" } else { "#fbe9c6" };
         let _ = writeln!(self.0, "  t{id} [label={} fillcolor=\"{colour}\"];", quote(lines));
+    }
+
+    /// An empty node between two groups of tasks.
+    pub fn join(&mut self, id: usize) {
+        let _ = writeln!(self.0, "  t{id} [shape=point];");
     }
 
     pub fn edge(&mut self, from: usize, to: usize, data: Option<&str>) {

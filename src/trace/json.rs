@@ -1,6 +1,6 @@
 //! A file of trace events, which is whole JSON whenever it has been flushed.
 
-use std::fmt::{self, Display, Write as _};
+use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -53,13 +53,6 @@ pub(super) struct Text<T>(pub T);
 
 impl<T: Display> Display for Text<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_char('"')?;
-        for character in self.0.to_string().chars() {
-            match character {
-                '"' | '\\' | '\0'..' ' => write!(f, "\\u{:04x}", u32::from(character))?,
-                _ => f.write_char(character)?,
-            }
-        }
-        f.write_char('"')
+        f.write_str(&serde_json::to_string(&self.0.to_string()).map_err(|_| fmt::Error)?)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Each entry follows all that it depends on, so an arrow always finds its start.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::Instant;
@@ -41,6 +41,8 @@ pub(super) struct Writer {
     clocks: HashMap<usize, (Stamp, f64)>,
     /// By process and track: the end of the last slice.
     tracks: HashMap<(usize, usize), f64>,
+    /// The tracks of host tasks, by the end of their last.
+    host_tracks: BTreeSet<(Instant, usize)>,
     /// Work whose task has not said so yet.
     unclaimed: HashMap<(u64, usize), (Slice, Tickets)>,
     /// The newer and the older generation.
@@ -54,8 +56,8 @@ fn parts(ticket: Ticket) -> (u64, usize) {
 
 impl Writer {
     pub fn new(events: Events) -> Self {
-        let (clocks, tracks, unclaimed, drawn) = Default::default();
-        Self { events, zero: Instant::now(), clocks, tracks, unclaimed, drawn, arrows: 0 }
+        let (clocks, tracks, host_tracks, unclaimed, drawn) = Default::default();
+        Self { events, zero: Instant::now(), clocks, tracks, host_tracks, unclaimed, drawn, arrows: 0 }
     }
 
     pub fn run(mut self, entries: &mpsc::Receiver<Entry>, backlog: &AtomicUsize) {
@@ -124,19 +126,22 @@ impl Writer {
                 (Some((slice, waits)), _) => (slice, waits, "device"),
                 (None, Some(began)) => {
                     let (start, end) = (self.micros(began), self.micros(ended));
-                    let track = (1000..)
-                        .find(|&track| self.tracks.get(&(HOST, track)).is_none_or(|&last| last <= start));
-                    (
-                        self.place(HOST, track.unwrap_or_default(), "host tasks", start, end),
-                        Tickets::default(),
-                        "host",
-                    )
+                    // The track that has been free for longest, or else a new one.
+                    let new = 1000 + self.host_tracks.len();
+                    let free =
+                        self.host_tracks.first().filter(|(_, track)| self.tracks[&(HOST, *track)] <= start);
+                    let track = free
+                        .copied()
+                        .and_then(|it| self.host_tracks.take(&it))
+                        .map_or(new, |(_, track)| track);
+                    self.host_tracks.insert((ended, track));
+                    (self.place(HOST, track, "host tasks", start, end), Tickets::default(), "host")
                 }
                 (None, None) => return,
             };
         let span = task.span.map_or_else(String::new, |span| format!(r#","span":{}"#, Text(span)));
         let copies = waits.iter().map(parts).map(|(sequence, lane)| Key::Copy(sequence, lane));
-        let after = task.after.iter().map(|&(earlier, _)| Key::Task(earlier)).chain(copies);
+        let after = task.after.iter().map(|&earlier| Key::Task(earlier)).chain(copies);
         self.draw(
             slice,
             task.label.name,

@@ -411,19 +411,14 @@ impl Driver for Cuda {
     }
 
     unsafe fn capture_tips(&self, stream: Stream) -> Result<Vec<usize>> {
-        let (current, stream) = (self.context.enter()?, stream.0 as CUstream);
-        let (mut tips, mut count) = (ptr::null(), 0);
-        // SAFETY: the caller vouches for the stream. The list lasts until the stream's next use.
+        // SAFETY: the caller vouches for the stream.
+        unsafe { super::graph::capture_of(&self.context.enter()?, stream) }.map(|(_, tips)| tips)
+    }
+
+    unsafe fn join_capture_tips(&self, stream: Stream) -> Result<()> {
+        // SAFETY: the caller vouches for the stream, and the node is of its capture.
         unsafe {
-            current.api.cuStreamGetCaptureInfo_v2(
-                stream,
-                &mut 0,
-                &mut 0,
-                &mut ptr::null_mut(),
-                &mut tips,
-                &mut count,
-            )?;
-            Ok(if tips.is_null() { Vec::new() } else { std::slice::from_raw_parts(tips, count).to_vec() })
+            self.set_capture_tips(stream, &[super::graph::join_capture(&self.context.enter()?, stream)?])
         }
     }
 

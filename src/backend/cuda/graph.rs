@@ -17,6 +17,10 @@ pub(super) const CONTROL_PTX: &str = concat!(include_str!("../../ptx/control.ptx
 /// Any thread that synchronises the context invalidates a capture, which is no fault of the captured task.
 const CAPTURE_TRIES: usize = 4;
 
+/// Nodes that could run side by side are put into this many chains. A GPU runs at most 128 kernels at once, and the
+/// driver's time to instantiate grows with the square of the width.
+const WIDTH: usize = 128;
+
 /// A graph with its executable. Updates name the nodes of the first, so it is kept.
 pub(super) struct Graph {
     graph: CUgraph,
@@ -127,7 +131,7 @@ impl Graph {
             code: Code::Device(self.decide),
             geometry,
             words: words.collect(),
-            offsets: &[0, 1, 2, 3, 4, 5, 6, 7],
+            offsets: [0, 1, 2, 3, 4, 5, 6, 7].into(),
         }
     }
 }
@@ -154,11 +158,25 @@ impl Builder<'_, '_> {
     unsafe fn add_body(&mut self, graph: CUgraph, body: Range<usize>) -> Result<Vec<CUgraphNode>> {
         let vertices = self.vertices;
         let (mut ends, mut followed) = (vec![Vec::new(); body.len()], vec![false; body.len()]);
+        // For each node, how many come before it in the longest chain. For each such depth, its nodes.
+        let (mut depths, mut rows) = (vec![0; body.len()], Vec::<Vec<usize>>::new());
         for position in outermost(body.clone(), |at| vertices[at].inside()) {
+            let mut before: Vec<_> =
+                vertices[position].after.iter().map(|earlier| earlier - body.start).collect();
+            let depth = before.iter().map(|&earlier| depths[earlier] + 1).max().unwrap_or(0);
+            rows.resize_with(rows.len().max(depth + 1), Vec::new);
+            if let Some(above) = rows[depth].len().checked_sub(WIDTH).map(|at| rows[depth][at]) {
+                before.retain(|earlier| {
+                    vertices[body.start + above].after.binary_search(&(body.start + earlier)).is_err()
+                });
+                before.push(above);
+            }
+            rows[depth].push(position - body.start);
+            depths[position - body.start] = depth;
             let mut after = Vec::new();
-            for earlier in &vertices[position].after {
-                after.extend_from_slice(&ends[earlier - body.start]);
-                followed[earlier - body.start] = true;
+            for earlier in before {
+                after.extend_from_slice(&ends[earlier]);
+                followed[earlier] = true;
             }
             // SAFETY: as for this method.
             ends[position - body.start] = unsafe { self.add(graph, position, &after) }?;
@@ -306,4 +324,41 @@ impl Builder<'_, '_> {
 
 fn list(nodes: &[CUgraphNode]) -> *const CUgraphNode {
     if nodes.is_empty() { ptr::null() } else { nodes.as_ptr() }
+}
+
+/// The graph that a stream is being captured into, and the nodes that the next one comes after.
+///
+/// # Safety
+/// The stream is live.
+pub(super) unsafe fn capture_of(current: &Current<'_>, stream: Stream) -> Result<(CUgraph, Vec<usize>)> {
+    let (mut graph, mut tips, mut count) = (null_mut(), ptr::null(), 0);
+    // SAFETY: by the caller's promise. The list lasts until the stream's next use.
+    unsafe {
+        current.api.cuStreamGetCaptureInfo_v2(
+            stream.0 as CUstream,
+            &mut 0,
+            &mut 0,
+            &mut graph,
+            &mut tips,
+            &mut count,
+        )?;
+        Ok((
+            graph,
+            if tips.is_null() { Vec::new() } else { std::slice::from_raw_parts(tips, count).to_vec() },
+        ))
+    }
+}
+
+/// Adds an empty node behind those tips.
+///
+/// # Safety
+/// The stream is live and capturing.
+pub(super) unsafe fn join_capture(current: &Current<'_>, stream: Stream) -> Result<usize> {
+    // SAFETY: by the caller's promise, and the tips are nodes of the graph.
+    unsafe {
+        let ((graph, tips), mut node) = (capture_of(current, stream)?, null_mut());
+        let tips: Vec<_> = tips.into_iter().map(|tip| tip as CUgraphNode).collect();
+        current.api.cuGraphAddEmptyNode(&mut node, graph, list(&tips), tips.len())?;
+        Ok(node as usize)
+    }
 }

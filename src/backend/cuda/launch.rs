@@ -19,7 +19,7 @@ const INLINE_PARAMETERS: usize = 128;
 /// That of [`Driver::launch`](crate::backend::Driver::launch).
 #[inline]
 pub unsafe fn launch(current: &Current<'_>, stream: CUstream, launch: &Launch<'_>) -> Result<()> {
-    let Code::Device(function) = launch.code else {
+    let Code::Device(function) = *launch.code else {
         return Err(Error::new(ErrorKind::Unsupported, "a GPU cannot run a kernel's Rust twin"));
     };
     let (api, function) = (current.api, function as CUfunction);

@@ -1,10 +1,11 @@
 //! Running a graph on a stream's thread.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::stream::launch_twin;
 use crate::backend::graph::{Action, Vertex, outermost};
-use crate::backend::{Code, Twin};
+use crate::backend::{Code, HostCode};
 use crate::error::Result;
 
 /// Runs the nodes of one body. With `random`, in any order that their edges allow.
@@ -24,7 +25,9 @@ pub(super) fn run(graph: &[Vertex], body: Range<usize>, random: &mut Option<fast
 
 fn run_one(graph: &[Vertex], at: usize, random: &mut Option<fastrand::Rng>) -> Result<()> {
     let (control, status, value) = match &graph[at].action {
-        Action::Launch(launch) => return twin(launch.code).and_then(|twin| launch_twin(twin, &launch.words)),
+        Action::Launch(launch) => {
+            return twin(&launch.code).and_then(|twin| launch_twin(&**twin, &launch.words));
+        }
         Action::Capture => return super::no_device_code(),
         Action::Nothing => return Ok(()),
         &Action::Control { control, status, value } => (control, status, value),
@@ -43,7 +46,7 @@ fn run_one(graph: &[Vertex], at: usize, random: &mut Option<fastrand::Rng>) -> R
     Ok(())
 }
 
-pub(super) fn twin(code: Code) -> Result<Twin> {
+pub(super) fn twin(code: &Code) -> Result<&Arc<dyn HostCode>> {
     let Code::Twin(twin) = code else { return super::no_device_code() };
     Ok(twin)
 }

@@ -251,7 +251,7 @@ impl Driver for HostDriver {
     }
 
     unsafe fn launch(&self, stream: Stream, launch: &Launch<'_>) -> Result<()> {
-        let twin = graph::twin(launch.code)?;
+        let twin = Arc::clone(graph::twin(launch.code)?);
         // SAFETY: the handle is live.
         unsafe { worker(stream) }.push(Op::Run(twin, launch.words.into()))
     }

@@ -1,14 +1,14 @@
 //! One in-order stream of the CPU backend.
 
 use std::collections::VecDeque;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::backend::{Address, Rows, Twin};
+use crate::backend::{Address, HostCode, Rows};
 use crate::error::{Error, ErrorKind, Result};
 use crate::threads;
 
@@ -21,7 +21,7 @@ pub(super) enum Op {
     Stamp(Arc<OnceLock<Instant>>),
     Copy { to: Address, from: Address, rows: Rows },
     Zero { address: Address, rows: Rows },
-    Run(Twin, Box<[u64]>),
+    Run(Arc<dyn HostCode>, Box<[u64]>),
     Graph(super::HostGraph),
 }
 
@@ -137,14 +137,14 @@ fn run(op: Op, random: &mut Option<fastrand::Rng>) -> Result<()> {
                 .for_each(|(row, _)| unsafe { (row as *mut u8).write_bytes(0, rows.width) })
         }
         Op::Stamp(time) => _ = time.set(Instant::now()),
-        Op::Run(twin, words) => launch_twin(twin, &words)?,
+        Op::Run(twin, words) => launch_twin(&*twin, &words)?,
         Op::Graph(graph) => super::graph::run(&graph, 0..graph.len(), random)?,
     }
     Ok(())
 }
 
 /// Runs a twin on a stream, where a panic fails the device.
-pub(super) fn launch_twin(twin: Twin, words: &[u64]) -> Result<()> {
+pub(super) fn launch_twin(twin: &dyn HostCode, words: &[u64]) -> Result<()> {
     // SAFETY: the launch promised that the words match the twin.
     unsafe { run_twin(twin, words) }
         .map_err(|panic| panic.reclassify(ErrorKind::DeviceFault, "a kernel's Rust twin failed"))
@@ -152,7 +152,7 @@ pub(super) fn launch_twin(twin: Twin, words: &[u64]) -> Result<()> {
 
 /// # Safety
 /// The words match the twin, and nothing else uses their memory in conflict.
-pub(crate) unsafe fn run_twin(twin: Twin, words: &[u64]) -> Result<()> {
+pub(crate) unsafe fn run_twin(twin: &dyn HostCode, words: &[u64]) -> Result<()> {
     // SAFETY: by the caller's promise.
-    catch_unwind(|| unsafe { twin(words) }).map_err(Error::from_panic)
+    catch_unwind(AssertUnwindSafe(|| unsafe { twin.run(words) })).map_err(Error::from_panic)
 }

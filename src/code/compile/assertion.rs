@@ -3,8 +3,9 @@
 //! Each check is one line of a pretend file, so the line numbers in the log tell which failed.
 
 use super::source::NAME_MAP;
-use super::{compile_error, cuda_name, describe, mismatch};
-use crate::code::signature::{Class, Param, Role};
+use super::{compile_error, cuda_name, mismatch};
+use crate::code::element::Class;
+use crate::code::signature::{Param, Role};
 use crate::error::Error;
 use crate::order::Mode;
 
@@ -109,13 +110,13 @@ impl<'a> Assertion<'a> {
 
     fn scalar(&mut self, param: &Param) {
         let subject = self.next_parameter();
-        let need = format!("{} needs {}", describe(param), cuda_type(param));
+        let need = format!("{param} needs {}", cuda_type(param));
         self.require(subject, "__scalar", &[&rust_type(param)], need, "change one type to match the other");
     }
 
     fn pointer(&mut self, param: &Param, mode: Mode) {
         let subject = self.next_parameter();
-        let (name, target) = (describe(param), cuda_type(param));
+        let (name, target) = (param, cuda_type(param));
         let untyped = matches!(param.role, Role::Pointer(_)).to_string();
         let need = format!("{name} needs a pointer to {target}");
         self.require(
@@ -148,13 +149,13 @@ impl<'a> Assertion<'a> {
 
     fn length(&mut self, param: &Param) {
         let subject = self.next_parameter();
-        let need = format!("{} needs a `size_t` count after its pointer", describe(param));
+        let need = format!("{param} needs a `size_t` count after its pointer");
         let way_out = "take a `size_t` there, or declare a raw pointer and pass the count yourself";
         self.require(subject, "__scalar", &["__cutask::__rust<__cutask::__uint, 8>"], need, way_out);
     }
 
     fn variable(&mut self, param: &Param) {
-        let (subject, name) = (Subject::Variable(cuda_name(param)), describe(param));
+        let (subject, name) = (Subject::Variable(cuda_name(param)), param);
         let need = format!(
             "{name} needs a `__constant__` or `__device__` variable or array of {}",
             cuda_type(param)
@@ -214,7 +215,7 @@ impl Check {
 /// The parameter's scalar or element type, in the terms of `assertion.h`.
 fn rust_type(param: &Param) -> String {
     // `struct` declares the name if its header was not included.
-    let (class, exact) = match param.class {
+    let (class, exact) = match param.element.class {
         Class::Signed => ("__sint", "void"),
         Class::Unsigned => ("__uint", "void"),
         Class::Bool => ("__boolean", "void"),
@@ -223,14 +224,14 @@ fn rust_type(param: &Param) -> String {
         Class::Bf16 => ("__named", "struct __nv_bfloat16"),
         Class::Record => ("__record", "void"),
     };
-    format!("__cutask::__rust<__cutask::{class}, {}, {exact}>", param.size)
+    format!("__cutask::__rust<__cutask::{class}, {}, {exact}>", param.element.size)
 }
 
 /// The same, as a person would write it in CUDA.
 fn cuda_type(param: &Param) -> String {
-    let name = match (param.class, param.size) {
+    let name = match (param.element.class, param.element.size) {
         (Class::Record, size) => return format!("a struct of {size} bytes"),
-        (Class::Unsigned, _) if param.type_name == "usize" => "size_t",
+        (Class::Unsigned, _) if param.element.name == "usize" => "size_t",
         (Class::Signed, 16) => "__int128",
         (Class::Unsigned, 16) => "unsigned __int128",
         (Class::Signed, size) => &format!("int{}_t", size * 8),

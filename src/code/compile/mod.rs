@@ -81,7 +81,7 @@ pub(crate) fn check_sizes(entry: &str, params: &[Param], sizes: &[usize]) -> Res
         problems.push(format!(
             "{} needs {size} bytes in CUDA parameter {}, which {found}{hint}; \
              change the declaration to match",
-            describe(param),
+            param,
             index + 1
         ));
     }
@@ -143,20 +143,6 @@ fn cuda_name(param: &Param) -> &'static str {
 }
 
 /// A parameter as its declaration has it.
-fn describe(param: &Param) -> String {
-    let Param { name, type_name, .. } = param;
-    match param.role {
-        Role::Scalar => format!("`{name}: {type_name}`"),
-        Role::Slice(mode) if mode.writes() => format!("`{name}: &mut [{type_name}]`"),
-        Role::Slice(_) => format!("`{name}: &[{type_name}]`"),
-        Role::Tile(mode) if mode.writes() => format!("`{name}: &mut Tile<{type_name}>`"),
-        Role::Tile(_) => format!("`{name}: &Tile<{type_name}>`"),
-        Role::Pointer(mode) if mode.writes() => format!("`{name}: *mut {type_name}`"),
-        Role::Pointer(_) => format!("`{name}: *const {type_name}`"),
-        Role::Symbol(_) => format!("symbol `{name}` of `{type_name}`"),
-    }
-}
-
 fn mismatch(entry: &str, problems: &[String]) -> Error {
     let separator = if problems.len() == 1 { " " } else { "\n  - " };
     let problems = problems.join(separator);

@@ -74,7 +74,7 @@ pub fn trmm<T: Real>(flow: &Flow, side: Side, alpha: T, a: Triangular<'_, T>, b:
 pub fn potrf<T: Real>(flow: &Flow, triangle: Triangle, a: &Tile<T>) -> Result<Task> {
     let flow = checked(flow, "potrf", &[a], || square(a.shape()))?;
     let info = Data::unwritten(1)?.named("info");
-    let whole = flow.reserve_now(flow.origin("potrf", |_| Ok(()))?, 2)?;
+    let whole = flow.reserve_now(flow.origin("potrf", || Ok(()))?, 2)?;
     Routine::Potrf(triangle).submit(&whole, [], a, [&info])?;
     whole.launch(check::call(&info, &a.as_bytes(), size_of::<T>()), Grid::new(1, 256))
 }
@@ -88,7 +88,7 @@ fn checked<T>(
     shapes: impl FnOnce() -> Result<()>,
 ) -> Result<Flow> {
     let origin =
-        flow.origin(kind, |_| tiles.iter().copied().try_for_each(dimensions).and_then(|()| shapes()))?;
+        flow.origin(kind, || tiles.iter().copied().try_for_each(dimensions).and_then(|()| shapes()))?;
     Ok(flow.named(origin.label.name))
 }
 

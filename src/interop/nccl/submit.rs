@@ -9,8 +9,9 @@ use super::Communicator;
 use super::operation::{Kind, Operation};
 use super::watchdog::Link;
 use crate::data::{Element, Read, Write};
-use crate::error::{Error, ErrorKind, Label, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
+use crate::label::Label;
 
 /// Breaks the communicator if an accepted task is dropped without a verdict: it was cancelled, or failed
 /// before it could be issued, and the other ranks are waiting for it.
@@ -43,7 +44,7 @@ impl Communicator {
         output: Option<Write<T>>,
     ) -> Result<Task> {
         let flow = flow.on(self.place.clone());
-        let label = flow.origin(name, |_| self.check_usable(&flow))?.label;
+        let label = flow.origin(name, || self.check_usable(&flow))?.label;
         let kind = kind.map_err(|error| error.in_task(label, "was refused"))?;
 
         let session = Arc::clone(&self.link.session);

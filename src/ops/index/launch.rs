@@ -9,7 +9,7 @@ use crate::flow::{Flow, Task};
 use crate::kernel::call::Packer;
 use crate::moves::pieces::Batches;
 use crate::order::Mode;
-use crate::schedule::{Origin, Use, check_aliases};
+use crate::schedule::{Origin, Use, UseList};
 use crate::{Call, Grid, Kernel};
 
 impl Planned {
@@ -44,10 +44,9 @@ impl Planned {
     pub fn launch(&self, flow: &Flow, origin: Origin<'_>, call: Call<'_>, grid: Grid) -> Result<Task> {
         let Some(check) = &self.check else { return flow.launch(call, grid) };
         // So that the check is not submitted alone.
-        let mut earlier = call.arguments.iter().filter(|used| !Arc::ptr_eq(used.view, check.verdict.view()));
-        let usable = earlier.try_for_each(|used| flow.check_use(used.view, used.mode));
-        usable
-            .and_then(|()| check_aliases(&call.arguments))
+        let earlier =
+            call.arguments.iter().copied().filter(|used| !Arc::ptr_eq(used.view, check.verdict.view()));
+        flow.check_data(&UseList::from_iter(earlier))
             .map_err(|error| error.in_task(origin.label, "was refused"))?;
 
         let whole = flow.reserve_now(origin, 2)?;

@@ -6,18 +6,20 @@ mod launch;
 mod plan;
 mod select;
 
+use std::sync::Arc;
+
 pub use select::{Select, Selection};
 
 use self::plan::Planned;
 use self::select::Selects;
 use crate::Call;
-use crate::data::{Data, Element};
+use crate::data::{Data, Element, Untyped};
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
 use crate::moves::fill::Value;
 use crate::moves::pieces::{COPY_BATCHES, FILL_BATCHES};
 use crate::order::Mode;
-use crate::schedule::Origin;
+use crate::schedule::{ArrayView, Origin};
 
 impl Flow {
     /// Copies what `selection` chooses of `from` into new data.
@@ -38,9 +40,9 @@ impl Flow {
     /// ```
     #[track_caller]
     pub fn get<T: Element>(&self, from: &Data<T>, selection: impl Selection) -> Result<Data<T>> {
-        let (origin, planned) = self.plan("get", from, selection.selects(), None)?;
+        let (origin, planned) = self.plan("get", from.untyped(), selection.selects(), None)?;
         let to = Data::unwritten(planned.shape.clone())?;
-        self.gather(origin, &planned, from, &to, |call| call)?;
+        self.gather(origin, &planned, from.view(), to.view(), |call| call)?;
         Ok(to)
     }
 
@@ -53,8 +55,9 @@ impl Flow {
         selection: impl Selection,
         to: &Data<T>,
     ) -> Result<Task> {
-        let (origin, planned) = self.plan("get_into", from, selection.selects(), Some(to))?;
-        self.gather(origin, &planned, from, to, |call| call.sparing())
+        let (origin, planned) =
+            self.plan("get_into", from.untyped(), selection.selects(), Some(to.untyped()))?;
+        self.gather(origin, &planned, from.view(), to.view(), |call| call.sparing())
     }
 
     /// Writes `values` to what `selection` chooses of `to`. They have the shape that [`get`](Self::get) gives.
@@ -66,7 +69,8 @@ impl Flow {
     /// it. Which one is unspecified, and can differ between the elements of a row and the fields of an element.
     #[track_caller]
     pub fn set<T: Element>(&self, to: &Data<T>, selection: impl Selection, values: &Data<T>) -> Result<Task> {
-        let (origin, mut planned) = self.plan("set", to, selection.selects(), Some(values))?;
+        let (origin, mut planned) =
+            self.plan("set", to.untyped(), selection.selects(), Some(values.untyped()))?;
         planned.plan.scatter = 1;
         let (from, to) = (Data::bytes_of(values.view()), Data::bytes_of(to.view()));
         // SAFETY: these are its parameters. The plan is for `to`, and `from` has the shape that it chooses.
@@ -78,7 +82,7 @@ impl Flow {
     /// Like [`set`](Self::set), with one value for all that is chosen.
     #[track_caller]
     pub fn set_all<T: Element>(&self, to: &Data<T>, selection: impl Selection, value: T) -> Result<Task> {
-        let (origin, planned) = self.plan("set_all", to, selection.selects(), None)?;
+        let (origin, planned) = self.plan("set_all", to.untyped(), selection.selects(), None)?;
         let (to, value) = (Data::bytes_of(to.view()), Value::new(bytemuck::bytes_of(&value)));
         let pattern = bytemuck::cast_slice(std::slice::from_ref(&value.pattern));
         // SAFETY: these are its parameters, and the plan is for `to`.
@@ -89,19 +93,19 @@ impl Flow {
 
     /// Refuses a selection that does not fit `indexed`, or whose shape is not that of `packed`.
     #[track_caller]
-    fn plan<T: Element>(
+    fn plan(
         &self,
         kind: &'static str,
-        indexed: &Data<T>,
+        indexed: Untyped<'_>,
         selects: Selects,
-        packed: Option<&Data<T>>,
+        packed: Option<Untyped<'_>>,
     ) -> Result<(Origin<'_>, Planned)> {
-        let origin = self.origin(kind, |_| Ok(()))?;
+        let origin = self.origin(kind, || Ok(()))?;
         let refused = |error: Error| error.in_task(origin.label, "was refused");
-        let planned = Planned::new(indexed.shape(), size_of::<T>(), selects)
-            .map_err(|error| refused(error.context(format!("cannot index {}", indexed.view().describe()))))?;
-        if let Some(packed) = packed.filter(|packed| packed.shape() != planned.shape.axes()) {
-            let (name, has, needs) = (packed.view().describe(), packed.shape(), &planned.shape);
+        let planned = Planned::new(indexed.shape, indexed.element.size, selects)
+            .map_err(|error| refused(error.context(format!("cannot index {}", indexed.view.describe()))))?;
+        if let Some(packed) = packed.filter(|packed| packed.shape != planned.shape.axes()) {
+            let (name, has, needs) = (packed.view.describe(), packed.shape, &planned.shape);
             return Err(refused(Error::invalid(format!(
                 "the selection has the shape {needs:?}, but {name} has {has:?}; give it that shape"
             ))));
@@ -111,12 +115,12 @@ impl Flow {
 
     /// `planned` is for `from`, and `to` has its shape.
     #[track_caller]
-    fn gather<T: Element>(
+    fn gather(
         &self,
         origin: Origin<'_>,
         planned: &Planned,
-        from: &Data<T>,
-        to: &Data<T>,
+        from: &Arc<ArrayView>,
+        to: &Arc<ArrayView>,
         declare: fn(Call<'_>) -> Call<'_>,
     ) -> Result<Task> {
         let (kernel, grid) =
@@ -124,7 +128,7 @@ impl Flow {
                 Some(grid) => (kernels::get_staged::kernel(), grid),
                 None => (kernels::get::kernel(), planned.grid(COPY_BATCHES)),
             };
-        let (from, to) = (Data::bytes_of(from.view()), Data::bytes_of(to.view()));
+        let (from, to) = (Data::bytes_of(from), Data::bytes_of(to));
         // SAFETY: these are the parameters of both kernels, and both callers have the plan from `Self::plan`.
         let call = unsafe { planned.call(kernel, &[(&from, Mode::Read), (&to, Mode::Overwrite)], &[]) };
         planned.launch(self, origin, declare(call), grid)

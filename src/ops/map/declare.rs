@@ -71,6 +71,8 @@ macro_rules! map {
     };
 }
 
+/// As in `__kernel!`, every function is called by its path.
+///
 /// Turns each parameter into `[name, type, kind, unpacker, [argument type], [packer]]`.
 #[doc(hidden)]
 #[macro_export]
@@ -78,23 +80,23 @@ macro_rules! __map {
     (@twin $out:ty [] $($params:tt)*) => { ::core::option::Option::None };
     (@twin $out:ty [$host:expr] $([$p:ident, $t:ty, $unpack:ident])*) => {{
         const __CUTASK_TWIN: fn($($t),*) -> $out = $host;
-        unsafe fn __cutask_run(words: &[u64]) {
+        unsafe fn __cutask_run(words: &[::core::primitive::u64]) {
             #[allow(unused_mut)]
             let mut words = $crate::__private::MapUnpacker::new(words);
             // SAFETY: the words were packed from these same parameters.
             unsafe {
-                $(let $p = words.$unpack::<$t>();)*
-                words.fill(|_at| __CUTASK_TWIN($($p(_at)),*))
+                $(let $p = $crate::__private::MapUnpacker::$unpack::<$t>(&mut words);)*
+                $crate::__private::MapUnpacker::fill(words, |_at| __CUTASK_TWIN($($p(_at)),*))
             }
         }
-        ::core::option::Option::Some(__cutask_run as unsafe fn(&[u64]))
+        ::core::option::Option::Some(__cutask_run as unsafe fn(&[::core::primitive::u64]))
     }};
 
     ($head:tt [$($done:tt)*] #[index] $p:ident: usize $(, $($rest:tt)*)?) => {
-        $crate::__map! { $head [$($done)* [$p, usize, Index, index, [], []]] $($($rest)*)? }
+        $crate::__map! { $head [$($done)* [$p, ::core::primitive::usize, Index, index, [], []]] $($($rest)*)? }
     };
     ($head:tt [$($done:tt)*] #[index] $p:ident: [usize; $rank:expr] $(, $($rest:tt)*)?) => {
-        $crate::__map! { $head [$($done)* [$p, [usize; $rank], Coordinates, coordinates, [], [coordinates::<{ $rank }>(::core::stringify!($p))]]] $($($rest)*)? }
+        $crate::__map! { $head [$($done)* [$p, [::core::primitive::usize; $rank], Coordinates, coordinates, [], [[coordinates::<{ $rank }>] ::core::stringify!($p)]]] $($($rest)*)? }
     };
     ($head:tt $done:tt #[index] $p:ident: $($rest:tt)*) => {
         ::core::compile_error!(::core::concat!("the index `", ::core::stringify!($p), "` has to be `usize` or `[usize; N]`"));
@@ -103,18 +105,18 @@ macro_rules! __map {
         ::core::compile_error!(::core::concat!("write `", ::core::stringify!($p: [$t]), "` for an input array; the output is given to `Flow::map`"));
     };
     ($head:tt [$($done:tt)*] $p:ident: &$t:ty $(, $($rest:tt)*)?) => {
-        $crate::__map! { $head [$($done)* [$p, $t, Single, single, [&'data $crate::Data<$t>], [single(::core::stringify!($p), $p)]]] $($($rest)*)? }
+        $crate::__map! { $head [$($done)* [$p, $t, Single, single, [&'data $crate::Data<$t>], [[single] ::core::stringify!($p), $p]]] $($($rest)*)? }
     };
     ($head:tt [$($done:tt)*] $p:ident: [$t:ty] $(, $($rest:tt)*)?) => {
-        $crate::__map! { $head [$($done)* [$p, $t, Each, each, [&'data $crate::Data<$t>], [each(::core::stringify!($p), $p)]]] $($($rest)*)? }
+        $crate::__map! { $head [$($done)* [$p, $t, Each, each, [&'data $crate::Data<$t>], [[each] ::core::stringify!($p), $p]]] $($($rest)*)? }
     };
     ($head:tt [$($done:tt)*] $p:ident: $t:ty $(, $($rest:tt)*)?) => {
-        $crate::__map! { $head [$($done)* [$p, $t, Uniform, uniform, [impl $crate::Argument<$t>], [uniform::<$t>($p)]]] $($($rest)*)? }
+        $crate::__map! { $head [$($done)* [$p, $t, Uniform, uniform, [impl $crate::Argument<$t>], [[uniform::<$t>] $p]]] $($($rest)*)? }
     };
 
     (
         [[$($meta:tt)*] [$vis:vis] $name:ident [$out:ty] [$($prelude:expr)?] [$($cuda:expr)?] $host:tt]
-        [$([$p:ident, $t:ty, $kind:ident, $unpack:ident, [$($argument:ty)?], [$($($pack:tt)+)?]])*]
+        [$([$p:ident, $t:ty, $kind:ident, $unpack:ident, [$($argument:ty)?], [$([$($pack:tt)+] $($packed:tt)+)?]])*]
     ) => {
         $($meta)*
         #[inline]
@@ -122,9 +124,9 @@ macro_rules! __map {
         $vis fn $name<'data>($($($p: $argument,)?)*) -> $crate::MapCall<'data, $out> {
             #[allow(unused_mut)]
             let mut packer = $crate::__private::MapPacker::new($name::function());
-            $($(packer.$($pack)+;)?)*
+            $($($crate::__private::MapPacker::$($pack)+(&mut packer, $($packed)+);)?)*
             // SAFETY: these are the declaration's parameters, in its order.
-            unsafe { packer.finish() }
+            unsafe { $crate::__private::MapPacker::finish(packer) }
         }
 
         #[doc = ::core::concat!("The declaration of [`", ::core::stringify!($name), "()`].")]
@@ -136,13 +138,13 @@ macro_rules! __map {
             /// The kernel itself, to prepare it.
             #[allow(dead_code)]
             $vis fn kernel() -> $crate::Kernel {
-                Self::function().kernel()
+                $crate::__private::Function::kernel(Self::function())
             }
 
             #[inline]
             fn function() -> &'static $crate::__private::Function {
                 static __CUTASK_FUNCTION: ::std::sync::OnceLock<$crate::__private::Function> = ::std::sync::OnceLock::new();
-                __CUTASK_FUNCTION.get_or_init(|| {
+                ::std::sync::OnceLock::get_or_init(&__CUTASK_FUNCTION, || {
                     let site = ::core::concat!(::core::file!(), ":", ::core::line!());
                     let parameters = [$($crate::__private::Parameter::of::<$t>(::core::stringify!($p), $crate::__private::Kind::$kind)),*];
                     let prelude = $crate::__kernel!(@option $($prelude)?);

@@ -1,6 +1,7 @@
 //! The parameters of an elementwise function.
 
-use crate::code::signature::{Class, Param, Role};
+use crate::code::element::ElementType;
+use crate::code::signature::{Param, Role};
 use crate::order::Mode;
 
 /// Where a parameter gets its value for one element of the output.
@@ -41,7 +42,7 @@ impl Parameter {
         let Self { name, type_name, size, .. } = *self;
         match self.kind {
             Kind::Uniform | Kind::Coordinates => {
-                Some(Param { name, role: Role::Scalar, type_name, class: Class::Record, size })
+                Some(Param { name, role: Role::Scalar, element: ElementType::record(type_name, size) })
             }
             Kind::Each | Kind::Single => Some(Param::of::<u8>(name, Role::Pointer(Mode::Read))),
             Kind::Index => None,

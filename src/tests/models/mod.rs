@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use self::device::{Phase, Puppet};
-use self::reactor::{Class, Haste, LaneRequest, Timeline, Timelines, Wait, Waiting};
-use crate::order::Tickets;
+use self::reactor::{Class, Depth, Haste, LaneGuard, LaneRequest, Timeline, Timelines, Wait, Waiting};
+use crate::order::{Needs, Tickets};
 use crate::{ErrorKind, Priority};
 
 struct Rig {
@@ -22,15 +22,18 @@ struct Rig {
 }
 
 impl Rig {
-    fn issue(&self) -> Tickets {
-        let (class, waits) = (Class::Compute(Priority::High), &Tickets::default());
-        let mut claim = self
-            .timeline
-            .claim(&LaneRequest { class, waits, home: None, label: None, on_dispatcher: false })
+    fn claim(&self) -> LaneGuard<'_> {
+        let (class, needs) = (Class::Compute(Priority::High), &Needs::default());
+        self.timeline
+            .claim(&LaneRequest { class, needs, label: None, tiny: false, on_dispatcher: false })
             .ok()
-            .unwrap();
-        claim.begin(&self.timelines, waits).unwrap();
-        Tickets::from_iter([claim.commit(None)])
+            .unwrap()
+    }
+
+    fn issue(&self) -> Tickets {
+        let mut lane = self.claim();
+        lane.begin(&self.timelines, &Tickets::default()).unwrap();
+        Tickets::from_iter([lane.commit(None)])
     }
 }
 
@@ -42,8 +45,10 @@ fn model<After: FnOnce() + 'static>(phase: Phase, body: fn(&Rig) -> After) {
         // loom's first thread has a small stack.
         let main = sync::spawn(String::new(), move || {
             let (device, timelines) = (Arc::new(Puppet::new(phase)), Timelines::default());
-            let timeline =
-                Arc::new(Timeline::new(device.clone(), 0, Waiting::Balanced, Box::new(|_| {})).unwrap());
+            let timeline = Arc::new(
+                Timeline::new(device.clone(), 0, Waiting::Balanced, Depth::DEFAULT, Box::new(|_| {}))
+                    .unwrap(),
+            );
             timelines.push(Arc::clone(&timeline));
             let (reactor, rig) = (timeline.start(0).unwrap(), Rig { device, timeline, timelines });
             let after = body(&rig);
@@ -102,5 +107,17 @@ fn stopping_retires_all_work_once() {
         rig.timeline.stop();
         rig.device.enter(Phase::Done);
         move || assert_eq!(retired.load(Relaxed), 1)
+    });
+}
+
+#[test]
+fn work_that_is_owed_its_event_completes_unawaited() {
+    model(Phase::Done, |rig| {
+        let ticket = rig.claim().keep_order(&rig.timelines, &Tickets::default()).unwrap();
+        let retired = Arc::new(loom::sync::Notify::new());
+        let notice = Arc::clone(&retired);
+        rig.timelines.after(Tickets::from_iter([ticket]), Haste::Lazy, move |_| notice.notify());
+        retired.wait();
+        || {}
     });
 }

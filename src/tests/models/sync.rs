@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-pub use loom::sync::MutexGuard;
 pub use loom::thread::{JoinHandle, Thread, park, yield_now};
 
 pub const LINGER: Duration = Duration::ZERO;
@@ -23,18 +22,20 @@ pub fn spawn(_: String, body: impl FnOnce() + Send + 'static) -> crate::Result<J
 }
 
 #[derive(Default)]
-pub struct Mutex<T>(loom::sync::Mutex<T>);
+pub struct Mutex<T, const RANK: u8 = 0>(loom::sync::Mutex<T>);
 
-impl<T> Mutex<T> {
+pub type MutexGuard<'a, T, const RANK: u8> = loom::sync::MutexGuard<'a, T>;
+
+impl<T, const RANK: u8> Mutex<T, RANK> {
     pub fn new(value: T) -> Self {
         Self(loom::sync::Mutex::new(value))
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, T> {
+    pub fn lock(&self) -> MutexGuard<'_, T, RANK> {
         self.0.lock().unwrap()
     }
 
-    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T, RANK>> {
         self.0.try_lock().ok()
     }
 
@@ -80,6 +81,6 @@ macro_rules! atomics {
 
 atomics! {
     AtomicBool(bool): swap;
-    AtomicU64(u64): fetch_max;
+    AtomicU64(u64): fetch_max fetch_min;
     AtomicUsize(usize): fetch_add fetch_sub;
 }

@@ -1,0 +1,222 @@
+//! The kernels that one device has loaded.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock, Weak};
+
+use super::settings::Settings;
+use crate::backend::{self, Address, Code, Driver, Function};
+use crate::code::compile::{self, Image};
+use crate::code::signature::Role;
+use crate::code::{Declaration, KernelRef, MAX_THREADS};
+use crate::error::{Error, ErrorKind, Result};
+use crate::order::{Mode, Ticket};
+use crate::schedule::wait::WaitList;
+use crate::threads::{Mutex, rank};
+
+/// A kernel that is ready to launch.
+pub(crate) struct Loaded {
+    pub code: Code,
+    pub max_threads: u32,
+    pub max_shared_memory: u32,
+    pub symbols: Vec<Symbol>,
+    /// A twin has none.
+    pub module: Option<Arc<Module>>,
+}
+
+/// A `__constant__` or `__device__` variable that stands for a parameter.
+pub(crate) struct Symbol {
+    pub name: &'static str,
+    pub mode: Mode,
+    /// The argument word that holds the data's address. The next one holds its length.
+    pub word: usize,
+    pub element: usize,
+    pub address: Address,
+    pub bytes: usize,
+}
+
+/// A loaded copy of a module, which its kernels share.
+pub(crate) struct Module {
+    /// The id of the user's module that it was made from.
+    source: u64,
+    library: backend::Library,
+    pub last_symbol_user: Mutex<Option<Ticket>, { rank::EXECUTABLE }>,
+    driver: Arc<dyn Driver>,
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: the library lets go of a kernel only behind all work, or after its streams have run dry.
+        unsafe { self.driver.unload(self.library) };
+    }
+}
+
+/// The code, or why there will never be any.
+type Entry = Result<Arc<Loaded>>;
+
+pub(crate) struct Library {
+    /// For static declarations, by id. The buckets double in size, so that a launch finds its code with no lock.
+    slots: [OnceLock<Box<[OnceLock<Entry>]>>; usize::BITS as usize],
+    /// For the others, by address.
+    owned: Mutex<HashMap<usize, (Weak<Declaration>, Entry)>>,
+    /// The tasks that wait for each kernel being loaded, by the address of its declaration.
+    pub loading: Mutex<HashMap<usize, WaitList>>,
+    modules: Mutex<Vec<Weak<Module>>, { rank::SETUP }>,
+    driver: Arc<dyn Driver>,
+}
+
+impl Library {
+    pub fn new(driver: Arc<dyn Driver>) -> Self {
+        let (slots, (owned, loading, modules)) = ([const { OnceLock::new() }; _], Default::default());
+        Self { slots, owned, loading, modules, driver }
+    }
+
+    #[inline(always)]
+    fn slot(&self, declaration: &Declaration) -> &OnceLock<Entry> {
+        let position = declaration.id + 1;
+        let size = 1 << position.ilog2();
+        &self.slots[position.ilog2() as usize].get_or_init(|| (0..size).map(|_| OnceLock::new()).collect())
+            [position - size]
+    }
+
+    #[inline(always)]
+    pub fn get(&self, kernel: &KernelRef) -> Option<Result<Cow<'_, Arc<Loaded>>>> {
+        match kernel {
+            KernelRef::Static(it) => {
+                Some(self.slot(it).get()?.as_ref().map(Cow::Borrowed).map_err(Error::clone))
+            }
+            KernelRef::Owned(_) => Some(self.get_owned(kernel)?.map(Cow::Owned)),
+        }
+    }
+
+    #[inline(never)]
+    fn get_owned(&self, kernel: &KernelRef) -> Option<Entry> {
+        self.owned.lock().get(&kernel.address()).map(|(_, entry)| entry.clone())
+    }
+
+    /// Takes out the code of the declarations that have been dropped.
+    pub(super) fn take_unused(&self) -> Vec<Entry> {
+        self.owned
+            .lock()
+            .extract_if(|_, (it, _)| it.strong_count() == 0)
+            .map(|(_, (_, entry))| entry)
+            .collect()
+    }
+
+    /// Blocks.
+    pub(super) fn load(&self, kernel: &KernelRef, settings: &Settings) -> Result<()> {
+        if self.get(kernel).is_none() {
+            let entry = match self.build(kernel, settings) {
+                // Anything else, such as a lack of memory, may be gone by the next launch.
+                Err(error)
+                    if !matches!(
+                        error.kind(),
+                        ErrorKind::Compile | ErrorKind::Signature | ErrorKind::Unsupported
+                    ) =>
+                {
+                    return Err(error);
+                }
+                lasting => lasting.map(Arc::new),
+            };
+            match kernel {
+                KernelRef::Static(it) => drop(self.slot(it).set(entry)),
+                KernelRef::Owned(it) => {
+                    self.owned.lock().entry(kernel.address()).or_insert((Arc::downgrade(it), entry.clone()));
+                }
+            }
+        }
+        self.get(kernel).map_or(Ok(()), |loaded| loaded.map(drop))
+    }
+
+    /// Blocks.
+    fn build(&self, declaration: &Declaration, settings: &Settings) -> Result<Loaded> {
+        let device = self.driver.device();
+        let compile = |module, capability| {
+            compile::build(&compile::Request {
+                module,
+                entry: &declaration.entry,
+                params: &declaration.params,
+                capability,
+                driver_major: settings.driver_major,
+                cache: settings.kernel_cache.as_deref(),
+            })
+        };
+        match (device.compute_capability, &declaration.module, &declaration.twin) {
+            (Some(capability), Some(module), _) => {
+                self.link(declaration, module.id(), &compile(module, capability)?)
+            }
+            (_, module, twin) => {
+                if let (Some(module), Some(capability)) = (module, settings.check_cuda) {
+                    compile(module, capability)?;
+                }
+                declaration.check_code(device)?;
+                Ok(Loaded {
+                    code: Code::Twin(twin.clone().ok_or_else(|| declaration.no_code(device))?),
+                    max_threads: MAX_THREADS,
+                    max_shared_memory: device.shared_memory,
+                    symbols: Vec::new(),
+                    module: None,
+                })
+            }
+        }
+    }
+
+    /// Finds the kernel in a loaded copy of its module, or else loads `image`.
+    fn link(&self, declaration: &Declaration, source: u64, image: &Image) -> Result<Loaded> {
+        let mut modules = self.modules.lock();
+        modules.retain(|module| module.strong_count() > 0);
+        let mut copies = modules.iter().filter_map(Weak::upgrade).filter(|module| module.source == source);
+        if let Some(loaded) = copies.find_map(|module| self.bind(declaration, module, image).ok()) {
+            return Ok(loaded);
+        }
+        // SAFETY: `compile::build` checked that the image is whole.
+        let (library, driver) = (unsafe { self.driver.load(&image.bytes) }?, Arc::clone(&self.driver));
+        let module = Arc::new(Module { source, library, last_symbol_user: Mutex::default(), driver });
+        modules.push(Arc::downgrade(&module));
+        self.bind(declaration, module, image)
+    }
+
+    fn bind(&self, declaration: &Declaration, module: Arc<Module>, image: &Image) -> Result<Loaded> {
+        let missing = |what: &str, name: &str| {
+            let message = format!(
+                "the module has no {what} `{name}`; declare it `extern \"C\"`, or give its mangled name"
+            );
+            Error::new(ErrorKind::Signature, message)
+        };
+        // SAFETY: the module is loaded.
+        let function = unsafe { self.driver.function(module.library, &image.entry) }?;
+        let Function { handle, max_threads, max_shared_memory, parameter_sizes } =
+            function.ok_or_else(|| missing("kernel", &image.entry))?;
+        if let Some(sizes) = parameter_sizes.filter(|_| !image.checked) {
+            compile::check_sizes(&declaration.entry, &declaration.params, &sizes)?;
+        }
+
+        let declared = declaration.params.iter().zip(&declaration.starts).filter_map(|(param, &word)| {
+            match param.role {
+                Role::Symbol(mode) => Some((param, mode, word)),
+                _ => None,
+            }
+        });
+        let mut symbols = Vec::new();
+        for ((param, mode, word), name) in declared.zip(&image.symbols) {
+            // SAFETY: as above.
+            let found = unsafe { self.driver.symbol(module.library, name) }?;
+            let (address, bytes) = found.ok_or_else(|| missing("variable", name))?;
+            symbols.push(Symbol {
+                name: param.name,
+                mode,
+                word,
+                element: param.element.size,
+                address,
+                bytes,
+            });
+        }
+        Ok(Loaded {
+            code: Code::Device(handle),
+            max_threads,
+            max_shared_memory,
+            symbols,
+            module: Some(module),
+        })
+    }
+}

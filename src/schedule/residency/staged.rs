@@ -1,0 +1,158 @@
+//! Copies of ordinary host memory, in chunks through pinned buffers on several threads.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::fill::{self, Fill};
+use crate::backend::{Address, Driver, Route, Rows};
+use crate::error::{Error, Result};
+use crate::memory::{Buffer, CHUNK, SMALL};
+use crate::order::{Mode, Needs, Ticket};
+use crate::reactor::{Class, Haste, LaneRequest};
+use crate::schedule::wait::ReadyList;
+use crate::threads::Mutex;
+
+type Then = Box<dyn FnOnce(Option<Error>, &mut ReadyList) + Send>;
+
+pub(crate) struct Staged {
+    fill: Fill,
+    chunk: usize,
+    /// The number of the next chunk that no thread has taken.
+    next: AtomicUsize,
+    /// The threads that have not finished. The last one ends the copy.
+    running: AtomicUsize,
+    error: OnceLock<Error>,
+    then: Mutex<Option<Then>>,
+}
+
+/// Some whole rows of the region or a stretch of one, and its offset there.
+type Chunk = (Address, Rows);
+
+/// A staging buffer, and the chunk that the device is copying through it.
+struct Slot {
+    buffer: Buffer,
+    moving: Option<(Ticket, Chunk)>,
+}
+
+impl Staged {
+    /// Copies, ends the fill, and calls `then` with any error.
+    pub fn start(mut fill: Fill, then: impl FnOnce(Option<Error>, &mut ReadyList) + Send + 'static) {
+        let (scheduler, bytes) = (Arc::clone(&fill.scheduler), fill.region.bytes());
+        let chunk = (bytes / scheduler.copiers.limit()).next_multiple_of(4096).clamp(SMALL, CHUNK);
+        let threads = bytes.div_ceil(chunk).min(scheduler.copiers.limit());
+        let waits = std::mem::take(&mut fill.needs.waits);
+        let (next, running, then) = (AtomicUsize::new(0), AtomicUsize::new(threads), Box::new(then) as Then);
+        let staged = Arc::new(Self {
+            fill,
+            chunk,
+            next,
+            running,
+            error: OnceLock::new(),
+            then: Mutex::new(Some(then)),
+        });
+        // Waiting here keeps the copiers free while a long kernel makes the data.
+        scheduler.timelines.after(waits, Haste::Prompt, move |ready| {
+            let _ = ready.map_err(|fault| staged.error.set(fault));
+            let scheduler = Arc::clone(&staged.fill.scheduler);
+            for staged in std::iter::repeat_n(staged, threads) {
+                scheduler.copiers.run(move || staged.work());
+            }
+        });
+    }
+
+    fn work(&self) {
+        let scheduler = &self.fill.scheduler;
+        let mut slots = [None, None];
+        let _ = self.pump(&mut slots).map_err(|error| self.error.set(error));
+        for slot in slots.into_iter().flatten() {
+            scheduler.retire(slot.moving.iter().map(|&(ticket, _)| ticket).collect(), slot.buffer, true);
+        }
+        if self.running.fetch_sub(1, Ordering::AcqRel) > 1 {
+            return;
+        }
+        let (mut ready, then) = (ReadyList::default(), self.then.lock().take());
+        self.fill.end(self.error.get().is_none().then_some(None), &mut ready);
+        then.into_iter().for_each(|then| then(self.error.get().cloned(), &mut ready));
+        ready.finish();
+        if self.fill.region.bytes() <= SMALL {
+            // It may have come this way only because no pinned block was at hand.
+            scheduler.pinned.replenish();
+        }
+    }
+
+    /// Moves chunks until none is left. One buffer is filled or emptied while the other is in flight.
+    fn pump(&self, slots: &mut [Option<Slot>; 2]) -> Result<()> {
+        let mut issued = Ok(());
+        while issued.is_ok()
+            && self.error.get().is_none()
+            && let Some(chunk) = self.chunk(self.next.fetch_add(1, Ordering::Relaxed))
+        {
+            issued = self.send(&mut slots[0], chunk);
+            slots.swap(0, 1);
+        }
+        // Also after an error, so that the data's memory is not in use when the copy ends.
+        slots.iter_mut().flatten().try_for_each(|slot| self.land(slot)).and(issued)
+    }
+
+    fn chunk(&self, number: usize) -> Option<Chunk> {
+        let region = &self.fill.region;
+        let (across, down) = (region.width.div_ceil(self.chunk), (self.chunk / region.width).max(1));
+        let (row, column) = (number / across * down, number % across * self.chunk);
+        let count = down.min(region.rows.checked_sub(row).filter(|&left| left > 0)?);
+        let rows = Rows { width: self.chunk.min(region.width - column), count, ..region.as_rows() };
+        Some(((row * region.pitch + column) as Address, rows))
+    }
+
+    fn send(&self, slot: &mut Option<Slot>, (at, rows): Chunk) -> Result<()> {
+        let Fill { ref scheduler, device, to, from: Some((route, from)), .. } = self.fill else {
+            return Ok(());
+        };
+        let slot = match slot {
+            Some(slot) => slot,
+            None => slot.insert(Slot { buffer: scheduler.pinned.take_staging()?, moving: None }),
+        };
+        self.land(slot)?;
+        let staging = slot.buffer.address();
+        let (packing, unpacking) =
+            (Rows { to_pitch: rows.width, ..rows }, Rows { from_pitch: rows.width, ..rows });
+        let (class, to, from, moved) = if route == Route::Up {
+            // SAFETY: the buffer is idle, and the chunk lies within data on which no writer has its turn.
+            unsafe { packing.copy(staging, from + at) };
+            (Class::Upload, to + at, staging, unpacking)
+        } else {
+            (Class::Download, staging, from + at, packing)
+        };
+        let request =
+            LaneRequest { class, needs: &Needs::default(), label: None, tiny: false, on_dispatcher: true };
+        loop {
+            // SAFETY: no other thread has this chunk, and `land` waits for the copy.
+            let copy = |driver: &dyn Driver, stream| unsafe { driver.copy(stream, route, to, from, moved) };
+            if let Ok(ticket) = fill::enqueue(scheduler, device, &request, (Some(route), rows), copy)? {
+                slot.moving = Some((ticket, (at, unpacking)));
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    /// Waits for the slot's chunk, and takes it out if it came down.
+    fn land(&self, slot: &mut Slot) -> Result<()> {
+        let (Some((ticket, (at, rows))), fill) = (slot.moving, &self.fill) else { return Ok(()) };
+        if let Err(fault) = fill.scheduler.timelines.block_on(ticket) {
+            // The chunk may still be moving, so the data's memory must not be reused either.
+            fill.view
+                .state
+                .lock()
+                .history
+                .edit(&fill.region, |activity| activity.record(Mode::Read, Some(ticket)));
+            return Err(fault);
+        }
+        slot.moving = None;
+        if let Some((Route::Down, _)) = fill.from {
+            // SAFETY: the host's copy is stale, so nobody sees it, and no other thread has this chunk.
+            unsafe { rows.copy(fill.to + at, slot.buffer.address()) };
+        }
+        Ok(())
+    }
+}

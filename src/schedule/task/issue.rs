@@ -1,0 +1,182 @@
+//! Taking a job that has all its turns as far as it can go without blocking.
+
+use std::sync::Arc;
+
+use super::job::{Job, Work};
+use crate::device::Backend;
+use crate::order::{Site, Tickets};
+use crate::reactor::Class;
+use crate::schedule::array::{Handle, Use};
+use crate::schedule::engine::{Origin, Scheduler, Target};
+use crate::schedule::residency::{Addresses, Gathering, Lack, Obstacle, Stop, check_readable};
+use crate::schedule::wait::{Blame, Failure, ReadyList};
+use crate::schedule::work::{Attempt, Ending, Op, OpenStream, Reports, Verdict, launch, surrender};
+use crate::trace;
+
+/// The large ones are boxed, to keep the common case small.
+pub(super) enum Step {
+    Done(Ending),
+    Blocked(Obstacle),
+    /// It has to wait for a turn.
+    Turn,
+    /// A runner is to run it on the host, with these words or addresses.
+    Runner(Box<Addresses>),
+    /// A worker is to call its closure.
+    Stream(Box<OpenStream>),
+    /// Its holder is to be handed these addresses after these tickets.
+    Access(Box<(Option<Addresses>, Tickets)>),
+}
+
+impl From<Stop> for Step {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Blocked(obstacle) => Self::Blocked(obstacle),
+            Stop::Failed(failure) => Self::Done(Ending::Failed(failure, None)),
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn step<C: Handle>(
+    origin: &Origin<'_>,
+    job: &mut Job<C>,
+    data: &mut Gathering,
+    ready: &mut ReadyList,
+) -> Step {
+    let _range = trace::Range::new(origin.label);
+    let Some(scheduler) = origin.scheduler.filter(|_| !job.work.is_access()) else {
+        return grant(origin, job, data, ready).unwrap_or_else(Step::from);
+    };
+    if origin.target.on_host || job.fallen {
+        return on_host(origin, scheduler, job, ready).unwrap_or_else(Step::from);
+    }
+    let attempt =
+        &mut Attempt { origin, scheduler, engine: &scheduler.engines[origin.target.engine], data, ready };
+    let step = match &mut job.work {
+        Work::Op(Op::Kernel(op)) if op.check.is_none() => launch(attempt, op, &mut job.uses).map(Step::Done),
+        _ => on_device(attempt, job),
+    };
+    match step.unwrap_or_else(Step::from) {
+        Step::Done(Ending::Failed(Failure { cause, blame: Blame::Own, .. }, _))
+            if job.fall_back(scheduler, cause.clone()).is_ok() =>
+        {
+            on_host(origin, scheduler, job, ready).unwrap_or_else(Step::from)
+        }
+        step => step,
+    }
+}
+
+#[inline(never)]
+fn grant<C: Handle>(
+    origin: &Origin<'_>,
+    job: &mut Job<C>,
+    data: &mut Gathering,
+    ready: &mut ReadyList,
+) -> Result<Step, Stop> {
+    if let Work::Drive(_) = job.work {
+        // Only to find failed inputs: the parts wait for what they need.
+        for used in &job.uses {
+            if let Err(Lack::Success(cause)) = check_readable(used, &mut used.view().state.lock(), false) {
+                return Err(Stop::Failed(Failure::inherited(origin.label, &used.view().describe(), cause)));
+            }
+        }
+        return Ok(Step::Access(Box::default()));
+    }
+    let mut addresses = Addresses::from_elem(0, job.uses.len());
+    data.gather(origin, &mut job.uses, Some(Site::Host), &mut addresses, ready)?;
+    Ok(Step::Access(Box::new((Some(addresses), std::mem::take(&mut data.needs.waits)))))
+}
+
+#[inline(never)]
+fn on_device<C: Handle>(attempt: &mut Attempt<'_, '_>, job: &mut Job<C>) -> Result<Step, Stop> {
+    let uses = &mut job.uses[..];
+    let ending = match &mut job.work {
+        Work::Op(Op::Kernel(op)) => {
+            let reports =
+                Reports::new(attempt.scheduler, Vec::from_iter(op.check.map(|explain| (explain, None))))?;
+            op.words[0] = reports.address(0);
+            let ending = launch(attempt, op, uses)?;
+            return Ok(await_verdict(Some(Verdict::Reports(reports)), &mut job.work, ending));
+        }
+        Work::Replay(replay) => {
+            let reports = replay.reports(attempt.scheduler)?;
+            let ending = replay.issue(attempt, reports.as_ref(), uses)?;
+            return Ok(await_verdict(reports.map(Verdict::Reports), &mut job.work, ending));
+        }
+        Work::Op(Op::Stream(op)) => {
+            let mut stream = OpenStream::open(attempt, uses)?;
+            // On the CPU the closure does the work itself, so it always blocks.
+            if !op.inline || attempt.engine.description.backend != Backend::Cuda {
+                return Ok(Step::Stream(Box::new(stream)));
+            }
+            let result = stream.call(&op.body);
+            stream.close(result)
+        }
+        Work::Verdict(verdict, ticket) => verdict.read(attempt, *ticket)?,
+        Work::Prefetch => {
+            attempt.gather(uses, &mut [])?;
+            Ending::Passed(Box::new(std::mem::take(&mut attempt.data.needs.waits)))
+        }
+        Work::Prepare(kernel) => attempt.code(kernel).map(|_| Ending::Passed(Box::default()))?,
+        Work::After(barrier) => {
+            attempt.follow_fence(barrier)?;
+            Ending::Ordered(attempt.keep_order(uses)?)
+        }
+        Work::Follow(mark) => {
+            let lane = attempt.begin(Class::Compute(attempt.origin.priority))?;
+            // SAFETY: the job owns the event, and the stream lives as long as the engine.
+            let waited = unsafe { attempt.engine.driver.wait(lane.stream(), mark.event) };
+            waited.map(move |()| Ending::Ordered(lane.commit(None))).map_err(|error| attempt.failed(error))?
+        }
+        Work::Surrender => surrender(attempt, uses)?,
+        Work::Reset => Ending::Ran(attempt.keep_order(uses)?),
+        Work::Op(_) | Work::Host(_) | Work::Drive(_) => Ending::Ordered(attempt.keep_order(uses)?),
+    };
+    Ok(Step::Done(ending))
+}
+
+/// Brings the data to the host, and waits for earlier work on it. The task keeps its turns until it has run.
+#[inline(never)]
+fn on_host<C: Handle>(
+    origin: &Origin<'_>,
+    scheduler: &Arc<Scheduler>,
+    job: &mut Job<C>,
+    ready: &mut ReadyList,
+) -> Result<Step, Stop> {
+    let origin = &Origin { target: Target { on_host: true, ..origin.target }, ..*origin };
+    let (engine, data) = (&scheduler.engines[origin.target.engine], &mut Gathering::default());
+    let attempt = &mut Attempt { origin, scheduler, engine, data, ready };
+    let mut slots = match &job.work {
+        Work::Prefetch | Work::Prepare(_) => return on_device(attempt, job),
+        Work::Op(Op::Kernel(op)) => Some(Addresses::from_slice(&op.words)),
+        Work::Op(Op::Stream(_)) => Some(Addresses::from_elem(0, job.uses.len())),
+        Work::After(barrier) => attempt.follow_fence(barrier).map(|()| None)?,
+        _ => None,
+    };
+    attempt.gather_at(
+        slots.as_ref().map(|_| Site::Host),
+        &mut job.uses,
+        slots.as_deref_mut().unwrap_or_default(),
+    )?;
+    attempt.await_needs()?;
+    Ok(match (slots, &job.work) {
+        (Some(slots), _) => Step::Runner(Box::new(slots)),
+        // It resets only a flow's token here.
+        (None, Work::Reset) => Step::Done(Ending::Finished),
+        (None, _) => Step::Done(Ending::Passed(Box::default())),
+    })
+}
+
+/// Holds work that has been issued until its verdict, if it has one, can be read.
+pub(super) fn await_verdict(verdict: Option<Verdict>, work: &mut Work, ending: Ending) -> Step {
+    let (&Ending::Ran(ticket), Some(verdict)) = (&ending, verdict) else { return Step::Done(ending) };
+    *work = Work::Verdict(verdict, ticket);
+    Step::Blocked(Obstacle::Ticket(ticket))
+}
+
+/// A task that waits for memory or for code holds no blocks, or tasks could wait for each other.
+pub(super) fn loosen_for(step: &Step, uses: &mut [Use]) {
+    if matches!(step, Step::Blocked(Obstacle::Room(_) | Obstacle::Code(_))) {
+        uses.iter_mut().for_each(Use::loosen);
+    }
+}

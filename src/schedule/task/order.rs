@@ -1,0 +1,149 @@
+//! Fixing a task's place in the order of each of its arrays.
+
+use std::sync::Arc;
+
+use super::check::check_use;
+use super::flow::FlowState;
+use super::held::HeldTask;
+use super::job::{Job, Work};
+use crate::backend::Address;
+use crate::error::Result;
+use crate::order::{Contents, Flags, Mode, Site, Users};
+use crate::schedule::array::{ArrayView, Locked, State, Use, lock_and_bind};
+use crate::schedule::engine::{Origin, Scheduler};
+use crate::schedule::residency::{Gathering, prepare};
+use crate::schedule::wait::ReadyList;
+use crate::schedule::work::Op;
+use crate::trace::{Traced, Tracer};
+
+type Borrowed<'a> = &'a Arc<ArrayView>;
+
+/// Takes all turns of a checked job at once, or refuses it with nothing changed. Returns a task if it has to wait for
+/// some turn.
+///
+/// A launch that has all its turns also prepares its data here, which spares it taking the locks again.
+#[inline(always)]
+pub(super) fn order(
+    flow: Option<&Arc<FlowState>>,
+    origin: &Origin<'_>,
+    job: &mut Job<Borrowed<'_>>,
+    data: &mut Gathering,
+    ready: &mut ReadyList,
+) -> Result<Option<Arc<HeldTask>>> {
+    let (touches, is_access, device) = (job.work.touches(), job.work.is_access(), origin.target.device);
+    let uses = &mut job.uses[..];
+    // A guard is traced by the runtime of its data.
+    let tracer = origin.scheduler.or_else(|| uses.first()?.view.owner()).and_then(|it| it.tracer.as_ref());
+    let mut launch = match (&mut job.work, origin.scheduler) {
+        (Work::Op(Op::Kernel(op)), Some(scheduler)) if !origin.target.on_host && !job.fallen => {
+            Some((scheduler, &mut op.words[..]))
+        }
+        _ => None,
+    };
+    if let Some((scheduler, words)) = launch.as_mut().filter(|_| tracer.is_none()) {
+        for used in uses.iter_mut().filter(|used| used.view.frozen.is_set()) {
+            data.untracked |= read_untracked(scheduler, device, used, words);
+        }
+    }
+
+    let (mut locked, mut task) = (Locked::default(), None);
+    lock_and_bind(&mut locked, origin.scheduler, uses, |used, state| check_use(used, state, touches, None))?;
+    if let Some(tracer) = tracer {
+        job.trace = Some(trace(tracer, origin, is_access, uses, &mut locked));
+    }
+    #[cfg(test)]
+    if origin.scheduler.is_some_and(|it| it.settings.hold_all) {
+        task = Some(HeldTask::new(flow, origin));
+    }
+    for used in uses.iter_mut().filter(|used| !used.untracked && used.mode != Mode::Locate) {
+        let (view, state) = (used.view, locked.state(used));
+        if state.contents.any(&view.region, |it| it.is_unpromised() || it.is_marked()) {
+            note_promise_and_marks(used, state, touches);
+        }
+        let (turns, mut tell) = state.turns(used.inner, || view.whole().describe(), ready);
+        let mut waiter = || task.get_or_insert_with(|| HeldTask::new(flow, origin)).blocked() as _;
+        used.share = used.mode.share(device);
+        used.turn = turns.join((&view.region, used.share), used.mode.reads(), &mut waiter, &mut tell);
+    }
+
+    let Some((scheduler, words)) = launch.filter(|_| task.is_none()) else { return Ok(task) };
+    for used in uses {
+        if !used.untracked {
+            let state = locked.state(used);
+            let Ok(address) = prepare(used, state, Some(Site::Device(device)), &mut data.needs) else {
+                break;
+            };
+            place(used, address, words);
+            if used.view.frozen.is_set() && used.at.is_none() {
+                used.view.frozen.publish(scheduler, device, used.view.size, state);
+            }
+        }
+        data.prepared += 1;
+    }
+    Ok(None)
+}
+
+#[inline(always)]
+fn place(used: &Use<Borrowed<'_>>, address: Address, words: &mut [u64]) {
+    if let Some(word) = words.get_mut(used.slot as usize) {
+        *word = address;
+    }
+}
+
+/// A read of frozen data whose address is published needs no turn, as no writer can come.
+#[inline(never)]
+fn read_untracked(
+    scheduler: &Arc<Scheduler>,
+    device: usize,
+    used: &mut Use<Borrowed<'_>>,
+    words: &mut [u64],
+) -> bool {
+    let ours = used.view.owner().is_some_and(|owner| Arc::ptr_eq(owner, scheduler));
+    let address =
+        (ours && used.mode == Mode::Read && used.at.is_none()).then(|| used.view.published(device)).flatten();
+    address.inspect(|&address| place(used, address, words));
+    used.untracked = address.is_some();
+    used.untracked
+}
+
+#[inline(never)]
+fn note_promise_and_marks(used: &mut Use<Borrowed<'_>>, state: &mut State, touches: bool) {
+    let region = &used.view.region;
+    if touches && used.mode.writes() {
+        state.contents.update(region, Flags::is_unpromised, Contents::promise);
+    }
+    let mut marks = state
+        .contents
+        .overlapping(region, Flags::is_marked)
+        .filter_map(|(_, contents)| contents.mark())
+        .peekable();
+    used.forgives = marks.peek().is_some() && marks.all(|(cause, soft)| soft && cause.was_seen());
+}
+
+#[cold]
+fn trace(
+    tracer: &Arc<Tracer>,
+    origin: &Origin<'_>,
+    on_host: bool,
+    uses: &[Use<Borrowed<'_>>],
+    locked: &mut Locked<'_>,
+) -> Box<Traced> {
+    let (uses, mut after) = (uses.iter().filter(|used| used.mode != Mode::Locate), Vec::new());
+    let share = |used: &Use<_>| used.mode.share(origin.target.device);
+    for used @ Use { view, .. } in uses.clone() {
+        let users = locked.state(used).rare().users.get_or_insert_with(|| Users::new(view.size));
+        users.follow(&view.region, share(used), &mut |members| tracer.join(members), |it| {
+            after.push((it, view.name()))
+        });
+    }
+    let traced = tracer.task(origin.label, origin.target.title().filter(|_| !on_host), after);
+    for used in uses {
+        locked
+            .state(used)
+            .rare()
+            .users
+            .iter_mut()
+            .for_each(|users| users.enter(&used.view.region, share(used), traced.id));
+    }
+    traced
+}

@@ -1,0 +1,22 @@
+//! Issuing each kind of work, once its task has its turn on all of its data.
+
+mod access;
+mod attempt;
+mod closure;
+mod launch;
+mod on_host;
+mod op;
+mod stream;
+mod surrender;
+mod verdict;
+
+pub use access::HostAccess;
+pub(super) use attempt::{Attempt, Ending};
+pub(crate) use closure::{StreamBody, StreamRun};
+pub(super) use launch::launch;
+pub(super) use on_host::run_on_host;
+pub(crate) use op::{KernelOp, Op, StreamOp, Words};
+pub(super) use stream::OpenStream;
+pub(super) use surrender::surrender;
+pub(crate) use verdict::{Explain, Judge};
+pub(super) use verdict::{Reports, Verdict};

@@ -1,0 +1,70 @@
+//! A stream task's time with a lane to itself.
+
+use std::sync::Arc;
+
+use super::attempt::{Attempt, Ending};
+use super::closure::{StreamBody, StreamRun};
+use crate::device::Backend;
+use crate::error::Result;
+use crate::label::Label;
+use crate::memory::Buffer;
+use crate::order::Tickets;
+use crate::reactor::{Class, Loan};
+use crate::schedule::array::{Handle, Use};
+use crate::schedule::engine::{Scheduler, Target};
+use crate::schedule::residency::{Addresses, Stop};
+use crate::schedule::wait::Failure;
+
+/// A lane that waits for a task's predecessors, and the addresses of its data. Any thread can close it, and
+/// dropping it gives the lane back.
+pub(crate) struct OpenStream {
+    loan: Loan,
+    addresses: Addresses,
+    scratch: Vec<Buffer>,
+    label: Label,
+    target: Target,
+    scheduler: Arc<Scheduler>,
+}
+
+impl OpenStream {
+    pub fn open<C: Handle>(attempt: &mut Attempt<'_, '_>, uses: &mut [Use<C>]) -> Result<Self, Stop> {
+        let (origin, mut addresses) = (attempt.origin, Addresses::from_elem(0, uses.len()));
+        attempt.gather(uses, &mut addresses)?;
+        let loan = attempt.begin(Class::Lent(origin.priority))?.lend(&attempt.engine.timeline);
+        let (label, target, scheduler) = (origin.label, origin.target, Arc::clone(attempt.scheduler));
+        Ok(Self { loan, addresses, scratch: Vec::new(), label, target, scheduler })
+    }
+
+    /// Lets a closure put work on the stream. On the CPU it does the work itself, so this blocks until the
+    /// predecessors have ended.
+    pub fn call(&mut self, body: &StreamBody) -> Result<()> {
+        let (engine, stream) = (&self.scheduler.engines[self.target.engine], self.loan.stream());
+        if engine.description.backend == Backend::Host {
+            // SAFETY: the stream lives as long as the engine.
+            unsafe { engine.driver.synchronize(stream) }.map_err(|fault| engine.timeline.fail(fault))?;
+        }
+        let mut run = StreamRun::new(&self.scheduler, self.target, stream, &self.addresses);
+        let result = run.call(body);
+        self.scratch.append(&mut run.take_scratch(true));
+        result
+    }
+
+    /// The ending has a ticket also after a failure, as some of the work may have been issued.
+    pub fn close(mut self, result: Result<()>) -> Ending {
+        let ticket = self.loan.commit(Some(self.label));
+        result.map_or_else(
+            |error| Ending::Failed(Failure::new(self.label, error), Some(ticket)),
+            |()| Ending::Ran(ticket),
+        )
+    }
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        let ticket = self.loan.commit(None);
+        self.scheduler.engines[self.target.engine].dispatcher.lane_returned();
+        if !self.scratch.is_empty() {
+            self.scheduler.retire(Tickets::from_iter([ticket]), std::mem::take(&mut self.scratch), true);
+        }
+    }
+}

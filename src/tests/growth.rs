@@ -1,0 +1,1 @@
+pub fn count_visit() {}
