@@ -64,6 +64,8 @@ pub struct Grid {
     cooperative: bool,
     /// The launch is known to be over within microseconds.
     tiny: bool,
+    /// It covers one axis in default blocks, which needs no check and little arithmetic.
+    plain: bool,
 }
 
 impl Grid {
@@ -82,6 +84,7 @@ impl Grid {
             shared_memory: 0,
             cooperative: false,
             tiny: false,
+            plain: matches!(size, [1..=0x7fff_ffff, 1, 1]),
         }
     }
 
@@ -94,23 +97,27 @@ impl Grid {
     /// Sets the threads of a block.
     #[inline]
     pub fn block(self, threads: impl Into<Extent>) -> Self {
-        Self { block: Some(threads.into().narrow()), ..self }
+        Self { block: Some(threads.into().narrow()), plain: false, ..self }
     }
 
     /// Sets the dynamic shared memory of a block. More than 48 KiB needs no further step.
     pub fn shared_memory(self, bytes: usize) -> Self {
-        Self { shared_memory: u32::try_from(bytes).unwrap_or(u32::MAX), ..self }
+        Self {
+            shared_memory: u32::try_from(bytes).unwrap_or(u32::MAX),
+            plain: self.plain && bytes == 0,
+            ..self
+        }
     }
 
     /// Groups up to eight blocks into each cluster. A grid made by [`over`](Self::over) is rounded up
     /// to whole clusters.
     pub fn cluster(self, blocks: impl Into<Extent>) -> Self {
-        Self { cluster: Some(blocks.into().narrow()), ..self }
+        Self { cluster: Some(blocks.into().narrow()), plain: false, ..self }
     }
 
     /// Runs all blocks at once, so that they can synchronise with each other.
     pub fn cooperative(self) -> Self {
-        Self { cooperative: true, ..self }
+        Self { cooperative: true, plain: false, ..self }
     }
 
     #[inline]
@@ -125,7 +132,7 @@ impl Grid {
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.size.contains(&0)
+        !self.plain && self.size.contains(&0)
     }
 
     /// What cannot be changed in a graph.
@@ -133,27 +140,10 @@ impl Grid {
         (self.cluster, self.cooperative)
     }
 
-    /// The extent of the common grid: a line that is valid on every device, with default blocks.
-    #[inline(always)]
-    fn line(&self) -> Option<u32> {
-        match *self {
-            Self {
-                size: [x @ 1..=0x7fff_ffff, 1, 1],
-                covers: true,
-                block: None,
-                cluster: None,
-                shared_memory: 0,
-                cooperative: false,
-                ..
-            } => Some(x as u32),
-            _ => None,
-        }
-    }
-
     /// Fails if no kernel could run with this grid on `device`.
     #[inline(always)]
     pub(crate) fn check(&self, device: &Device) -> Result<()> {
-        if self.line().is_some() { Ok(()) } else { self.check_any(device) }
+        if self.plain { Ok(()) } else { self.check_any(device) }
     }
 
     #[inline(never)]
@@ -172,9 +162,12 @@ impl Grid {
     /// Fills in the defaults for a kernel with these limits.
     #[inline(always)]
     pub(crate) fn geometry(&self, max_threads: u32, max_shared_memory: u32) -> Result<Geometry> {
-        let Some(x) = self.line() else { return self.any_geometry(max_threads, max_shared_memory) };
+        if !self.plain {
+            return self.any_geometry(max_threads, max_shared_memory);
+        }
+        let x = self.size[0] as u32;
         let threads = x.min(DEFAULT_THREADS as u32).min(max_threads).max(1);
-        let (blocks, threads) = ([x.div_ceil(threads), 1, 1], [threads, 1, 1]);
+        let (blocks, threads) = ([if x == threads { 1 } else { x.div_ceil(threads) }, 1, 1], [threads, 1, 1]);
         Ok(Geometry { blocks, threads, cluster: None, shared_memory: 0, cooperative: false })
     }
 

@@ -91,11 +91,15 @@ impl Flow {
     /// A kernel that was not [prepared](crate::Runtime::prepare) is compiled first, on another thread.
     #[track_caller]
     pub fn launch(&self, call: Call<'_>, grid: Grid) -> Result<Task> {
-        let Call { kernel, words, arguments, extra, variables, check } = call;
-        let origin = self.origin(kernel.name, || Ok(()))?;
-        let work = Work::Op(Op::Kernel(KernelOp { kernel, words, grid, variables, check }));
-        let mut job = Job::new(UseList::from_slice(&arguments), work);
-        for used in &extra {
+        let origin = self.origin(call.kernel.name, || Ok(()))?;
+        let Call { kernel, words, ref arguments, ref extra, variables, check } = call;
+        let op = KernelOp { kernel, words, grid, variables, check };
+        let mut job = Job::new(UseList::new(), Work::Op(Op::Kernel(op)));
+        // One by one, which spares copying the lists' unused room.
+        for &used in arguments {
+            job.uses.push(used);
+        }
+        for used in extra {
             job.uses.push(used.borrowed());
         }
         self.submit_job(origin, &mut job)

@@ -69,12 +69,22 @@ impl Flow {
         kind: &'static str,
         check: impl FnOnce() -> Result<()>,
     ) -> Result<Origin<'_>> {
-        let usual = self.target.filter(|_| self.recorder.is_none() && !Recorded::is_on(self.state.address()));
-        let (label, target) = (self.label(kind), usual.map_or_else(|| self.unusual_target(), Ok));
-        let target = target
-            .and_then(|target| check().map(|()| target))
-            .map_err(|error| error.in_task(label, "was refused"))?;
-        Ok(Origin { scheduler: Some(self.scheduler()), label, target, priority: self.priority })
+        let label = self.label(kind);
+        let mut origin = Origin {
+            scheduler: Some(self.scheduler()),
+            label,
+            target: Target::default(),
+            priority: self.priority,
+        };
+        let placed = match &self.target {
+            Some(target) if self.recorder.is_none() && !Recorded::is_on(self.state.address()) => {
+                origin.target = *target;
+                Ok(())
+            }
+            _ => self.unusual_target().map(|target| origin.target = target),
+        };
+        placed.and_then(|()| check()).map_err(|error| error.in_task(label, "was refused"))?;
+        Ok(origin)
     }
 
     #[inline(never)]

@@ -105,6 +105,7 @@ impl<'a> Packer<'a> {
 
     #[inline(always)]
     pub(super) fn bytes(&mut self, value: &[u8]) {
+        self.0.words.reserve(words_of(value.len()));
         for index in 0..words_of(value.len()) {
             let (bytes, mut word) = (value.chunks(8).nth(index).unwrap_or_default(), [0; 8]);
             word[..bytes.len()].copy_from_slice(bytes);

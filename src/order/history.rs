@@ -107,6 +107,7 @@ impl Activity {
         });
     }
 
+    #[inline(never)]
     fn forget_complete(&mut self, is_complete: IsComplete<'_>) {
         self.take(is_complete, |_, _| {});
         self.reads.retain(|ticket| !is_complete(ticket));
@@ -155,6 +156,10 @@ impl History {
         needs: &mut Needs,
     ) -> bool {
         let filling = self.parts.is_some() && self.hazards_of_parts(region, mode, site, is_complete, needs);
+        if self.whole.rare.is_some() {
+            // Else every read would look at the fills of an array that is never written.
+            self.whole.forget_complete(is_complete);
+        }
         self.whole.hazards(mode, site, needs);
         filling || self.whole.filling > 0
     }
@@ -200,12 +205,12 @@ impl History {
 
     /// Changes what is known of exactly this region.
     #[inline(always)]
-    pub fn edit(&mut self, region: &Region, mut change: impl FnMut(&mut Activity)) {
-        if region.width == self.bytes { change(&mut self.whole) } else { self.edit_part(region, &mut change) }
+    pub fn edit(&mut self, region: &Region, change: impl FnOnce(&mut Activity)) {
+        if region.width == self.bytes { change(&mut self.whole) } else { self.edit_part(region, change) }
     }
 
     #[inline(never)]
-    fn edit_part(&mut self, region: &Region, change: &mut dyn FnMut(&mut Activity)) {
+    fn edit_part(&mut self, region: &Region, change: impl FnOnce(&mut Activity)) {
         self.parts.get_or_insert_default().tree.edit(region, |slot| {
             change(slot.get_or_insert_default());
             slot.take_if(|activity| activity.is_empty());

@@ -53,15 +53,15 @@ struct Node<V: Summarize> {
 struct Key {
     region: Region,
     rectangle: Rectangle,
+    /// Those of its height and width.
+    magnitudes: [u32; 2],
 }
 
 impl Key {
     fn compare(&self, other: &Self) -> Ordering {
         let (a, b) = (&self.rectangle, &other.rectangle);
-        let magnitudes =
-            |it: &Rectangle| [it.bottom - it.top, it.right - it.left].map(|len| len.ilog2() & !3);
-        let [down, across] = magnitudes(a);
-        [down, across].cmp(&magnitudes(b)).then_with(|| {
+        let [down, across] = self.magnitudes;
+        (down, across).cmp(&other.magnitudes.into()).then_with(|| {
             let (rows, columns) = ((a.top ^ b.top) >> down, (a.left ^ b.left) >> across);
             match rows | columns {
                 0 => self.region.cmp(&other.region),
@@ -127,8 +127,9 @@ impl<V: Summarize> RegionTree<V> {
         region: &Region,
         score: S,
     ) -> impl Iterator<Item = (Region, &V)> + use<'_, V, S> {
-        let Key { region, rectangle } = self.key(region);
-        let mut stack: SmallVec<[&Node<V>; 24]> = self.root.as_deref().into_iter().collect();
+        let Key { region, rectangle, .. } = self.key(region);
+        let mut stack = SmallVec::<[&Node<V>; 24]>::new();
+        self.root.iter().for_each(|root| stack.push(root));
         std::iter::from_fn(move || {
             loop {
                 let node = stack.pop()?;
@@ -138,9 +139,9 @@ impl<V: Summarize> RegionTree<V> {
                 }
                 let [left, right] = node.children.each_ref().map(Option::as_deref);
                 let of = |child: Option<&Node<V>>| child.and_then(|child| score(child.summary));
-                stack.extend(
-                    if of(right) > of(left) { [left, right] } else { [right, left] }.into_iter().flatten(),
-                );
+                for child in if of(right) > of(left) { [left, right] } else { [right, left] } {
+                    child.into_iter().for_each(|child| stack.push(child));
+                }
                 let overlaps = node.key.rectangle.meets(&rectangle) && node.key.region.overlaps(&region);
                 if let Some(value) =
                     node.value.as_ref().filter(|it| overlaps && score(it.summary()).is_some())
@@ -168,7 +169,12 @@ impl<V: Summarize> RegionTree<V> {
             self.pitch = region.pitch;
             self.drain().for_each(|(region, value)| self.insert(&region, value));
         }
-        Key { region: *region, rectangle: region.bounds(self.pitch) }
+        let rectangle @ Rectangle { top, bottom, left, right } = region.bounds(self.pitch);
+        Key {
+            region: *region,
+            rectangle,
+            magnitudes: [bottom - top, right - left].map(|len| len.ilog2() & !3),
+        }
     }
 }
 
@@ -233,5 +239,5 @@ impl<V: Summarize> Node<V> {
 #[inline(always)]
 fn count_visit() {
     #[cfg(test)]
-    crate::tests::growth::count_visit();
+    crate::tests::growth::count_step();
 }

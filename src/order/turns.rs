@@ -105,9 +105,18 @@ impl<W: Clone> Turns<W> {
         })
     }
 
+    /// Takes the next turn and returns its number, if there is no other.
+    #[inline(always)]
+    pub fn join_alone(&mut self, region: &Region, share: Share) -> Option<u64> {
+        (self.few.is_empty() && self.more.is_none()).then(|| {
+            self.last += 1;
+            self.few.push(Turn { number: self.last, share, region: *region });
+            self.last
+        })
+    }
+
     /// Takes the next turn and returns its number. If it has to wait, `waiter` is asked for who does. A task that
     /// `reads` can be doomed.
-    #[inline(always)]
     pub fn join(
         &mut self,
         (region, share): (&Region, Share),
@@ -117,35 +126,25 @@ impl<W: Clone> Turns<W> {
     ) -> u64 {
         self.last += 1;
         let turn = Turn { number: self.last, share, region: *region };
-        if self.few.is_empty() && self.more.is_none() {
-            self.few.push(turn);
-        } else {
-            self.join_others(turn, reads, waiter, tell);
-        }
-        self.last
-    }
-
-    #[inline(never)]
-    fn join_others(
-        &mut self,
-        turn: Turn,
-        reads: bool,
-        waiter: &mut dyn FnMut() -> W,
-        tell: &mut dyn FnMut(Event<W>),
-    ) {
         if let Some(watched) = self.blocker(&turn) {
             self.watch(Waiting { turn, watched, who: Who::Task { waiter: waiter(), reads } }, tell);
         }
         self.add(turn);
+        turn.number
+    }
+
+    /// Ends the caller's turn if it is the only one, and says so.
+    #[inline(always)]
+    pub fn leave_alone(&mut self) -> bool {
+        let alone = self.few.len() == 1 && self.more.is_none();
+        alone.then(|| self.few.clear());
+        alone
     }
 
     /// Ends a turn, whether it has been granted or not.
-    #[inline(always)]
     pub fn leave(&mut self, turn: &Turn, tell: &mut dyn FnMut(Event<W>)) {
-        if self.few.len() == 1 && self.more.is_none() {
-            self.few.clear();
-        } else {
-            self.remove(turn);
+        self.remove(turn);
+        if self.more.is_some() {
             self.look_again(VecDeque::from([turn.number]), tell);
         }
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 
-use super::lane::{LANES, Lane, RECORDED, TailGuard};
+use super::lane::{Lane, NUMBERS, RECORDED, TailGuard};
 use super::{Timeline, Timelines};
 use crate::backend::{Event, Launch, Stream};
 use crate::error::Result;
@@ -97,7 +97,8 @@ impl LaneGuard<'_> {
         Ok(())
     }
 
-    /// Launches a kernel after `waits`, and commits. An error means that nothing was launched.
+    /// Launches a kernel after `waits`, and commits. It leaves no stamps in a trace. An error means that nothing was
+    /// launched.
     ///
     /// # Safety
     /// As for [`Driver::launch`](crate::backend::Driver::launch), given that the stream waits.
@@ -117,12 +118,6 @@ impl LaneGuard<'_> {
             unsafe { self.timeline.driver.launch_between(self.lane.stream, &events, launch, done) }?;
         self.note_waits(waits);
         Ok(self.finish(Some(label), recorded))
-    }
-
-    /// Whether [`launch`](Self::launch) would leave out the stamps of a trace.
-    #[inline(always)]
-    pub fn is_traced(&self) -> bool {
-        self.timeline.track.is_some()
     }
 
     #[inline(always)]
@@ -151,11 +146,11 @@ impl LaneGuard<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_waits(&mut self, waits: &Tickets) {
-        for ticket in waits.iter() {
+        for ticket in waits.iter().filter(|ticket| ticket.lane() != self.lane.number) {
             if self.tail.waited.len() <= ticket.lane() {
-                self.tail.waited.resize((ticket.lane() + 1).next_multiple_of(LANES), 0);
+                self.tail.waited.resize((ticket.lane() + 1).next_multiple_of(NUMBERS), 0);
             }
             let waited = &mut self.tail.waited[ticket.lane()];
             *waited = ticket.sequence().max(*waited);
@@ -222,7 +217,7 @@ impl LaneGuard<'_> {
     /// Keeps the lane without holding its lock, while user code runs. `timeline` is the lane's own.
     pub fn lend(self, timeline: &Arc<Timeline>) -> Loan {
         self.lane.lent.store(true, Ordering::Release);
-        Loan { timeline: Arc::clone(timeline), lane: self.lane.number % LANES, ticket: None }
+        Loan { timeline: Arc::clone(timeline), lane: self.lane.number % NUMBERS, ticket: None }
     }
 }
 

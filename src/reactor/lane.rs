@@ -20,6 +20,9 @@ use crate::trace::Stamp;
 /// The lanes of one device.
 pub(crate) const LANES: usize = 37;
 
+/// The lane numbers that each device takes up. A power of two, as every ticket is divided by it.
+pub(super) const NUMBERS: usize = LANES.next_power_of_two();
+
 /// The size of a lane's event ring.
 pub(super) const RING: usize = 256;
 
@@ -182,7 +185,7 @@ impl Lane {
             Class::Lent(priority) => format!("{priority:?} priority stream tasks"),
             other => format!("{other:?}"),
         };
-        format!("{} {}", kind.to_lowercase(), self.number % LANES - self.class.lanes().start)
+        format!("{} {}", kind.to_lowercase(), self.number % NUMBERS - self.class.lanes().start)
     }
 
     #[inline]

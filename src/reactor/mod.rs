@@ -24,11 +24,15 @@ pub use thread::Waiting;
 pub(crate) use timeline::Timeline;
 pub(crate) use wait::Wait;
 
-use self::lane::{Key, Lane, Waiter};
+use self::lane::{Key, Lane, NUMBERS, Waiter};
 use super::sync;
 use crate::backend::Stream;
 use crate::error::Result;
 use crate::order::{Ticket, Tickets};
+use crate::threads::Table;
+
+/// The devices and contexts of one runtime. Each has two threads.
+pub(crate) const MAX_ENGINES: usize = 512;
 
 /// How soon a callback has to run after its tickets complete.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +52,7 @@ pub(crate) struct Watch {
 
 impl Watch {
     fn new(timeline: &Arc<Timeline>, ticket: Ticket, waiter: Waiter) -> Self {
-        let lane = ticket.lane() % LANES;
+        let lane = ticket.lane() % NUMBERS;
         Self {
             key: timeline.watch(&timeline.lanes[lane], ticket.sequence(), waiter),
             timeline: Arc::clone(timeline),
@@ -63,9 +67,15 @@ impl Drop for Watch {
     }
 }
 
+/// The index of the engine that gave the ticket.
+#[inline(always)]
+pub(crate) fn engine_of(ticket: Ticket) -> usize {
+    ticket.lane() / NUMBERS
+}
+
 /// The timelines of all engines of a runtime, between which tickets are valid.
 #[derive(Clone, Default)]
-pub(crate) struct Timelines(Arc<boxcar::Vec<Arc<Timeline>>>);
+pub(crate) struct Timelines(Arc<Table<Arc<Timeline>, MAX_ENGINES>>);
 
 impl Timelines {
     pub fn push(&self, timeline: Arc<Timeline>) {
@@ -73,13 +83,13 @@ impl Timelines {
     }
 
     fn all(&self) -> impl Iterator<Item = &Arc<Timeline>> {
-        self.0.iter().map(|(_, timeline)| timeline)
+        self.0.iter()
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(&self, ticket: Ticket) -> (&Arc<Timeline>, &Lane) {
-        let timeline = &self.0[ticket.lane() / LANES];
-        (timeline, &timeline.lanes[ticket.lane() % LANES])
+        let timeline = &self.0[engine_of(ticket)];
+        (timeline, &timeline.lanes[ticket.lane() % NUMBERS])
     }
 
     /// Whether the ticket is known to be complete. It makes no driver call.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use smallvec::SmallVec;
 
 use super::guard::LaneGuard;
-use super::lane::{Class, LANES, Lane, RING, TailGuard, Waiter};
+use super::lane::{Class, Lane, NUMBERS, RING, TailGuard, Waiter};
 use super::{Haste, Timeline, wait};
 use crate::label::Label;
 use crate::order::{Needs, Ticket};
@@ -181,11 +181,11 @@ impl Timeline {
                 let unlent =
                     || by_age.iter().map(|&(_, lane)| lane).filter(|lane| !lane.lent.load(Ordering::Relaxed));
                 let best = unlent().find(flowing).or_else(|| unlent().next());
-                best.map_or(Full::Lent(request.class), |lane| Full::Lane(lane.number % LANES))
+                best.map_or(Full::Lent(request.class), |lane| Full::Lane(lane.number % NUMBERS))
             })
     }
 
-    #[inline]
+    #[inline(always)]
     fn admits(&self, lane: &Lane, request: &LaneRequest<'_>) -> bool {
         // A fault leaves the lane full, and the dispatcher then fails the task.
         let has_room = self.depth.has_room(lane) || (self.refresh(lane).is_ok() && self.depth.has_room(lane));
@@ -193,7 +193,7 @@ impl Timeline {
     }
 
     /// Checks again, under the lock, what other threads may have changed.
-    #[inline]
+    #[inline(always)]
     fn confirm<'a>(self: &'a Arc<Self>, lane: &'a Lane, tail: TailGuard<'a>) -> Option<LaneGuard<'a>> {
         let free = self.depth.has_room(lane) && !lane.lent.load(Ordering::Acquire);
         free.then_some(LaneGuard { timeline: self, lane, tail })

@@ -8,7 +8,7 @@ use crossbeam_utils::CachePadded;
 
 use super::Waiting;
 use super::forecast::Forecast;
-use super::lane::{Class, Key, LANES, Lane, Waiter};
+use super::lane::{Class, Key, LANES, Lane, NUMBERS, Waiter};
 use super::outside::Outsiders;
 use super::policy::Depth;
 use super::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Thread};
@@ -63,7 +63,7 @@ impl Timeline {
     ) -> Result<Self> {
         let mut timeline = Self {
             lanes: Vec::with_capacity(LANES),
-            first_lane: index * LANES,
+            first_lane: index * NUMBERS,
             depth,
             waiting,
             forecast: Forecast::new(),
@@ -84,7 +84,7 @@ impl Timeline {
         for class in Class::ALL {
             for lane in class.lanes() {
                 let stream = timeline.driver.create_stream(class.priority())?;
-                timeline.lanes.push(Lane::new(index * LANES + lane, class, stream));
+                timeline.lanes.push(Lane::new(timeline.first_lane + lane, class, stream));
             }
         }
         Ok(timeline)

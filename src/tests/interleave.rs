@@ -36,11 +36,12 @@ pub fn step() {
 
 /// Takes the lock if this thread is racing, and says so.
 pub fn lock(raw: &impl RawMutex, rank: u8) -> bool {
+    if matches!(rank, rank::TASK | rank::ARRAY | rank::SCOPE) {
+        super::growth::count_step();
+        step();
+    }
     if with_race(|_| ()).is_none() {
         return false;
-    }
-    if matches!(rank, rank::TASK | rank::ARRAY | rank::SCOPE) {
-        step();
     }
     while with_race(|race| race.held.contains(&std::ptr::from_ref(raw).addr())) == Some(true) {
         loom::thread::yield_now();

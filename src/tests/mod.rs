@@ -1,5 +1,7 @@
 //! Tests of the whole crate that watch the driver, on whichever backend `CUTASK_BACKEND` picks.
 
+mod cancelling;
+mod gated;
 pub(crate) mod growth;
 mod injection;
 pub(crate) mod interleave;
@@ -7,9 +9,11 @@ mod loss;
 mod models;
 mod program;
 mod property;
+mod races;
 mod recorded;
 mod release;
 mod runner;
+mod seams;
 mod soak;
 mod spy;
 mod traffic;

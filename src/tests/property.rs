@@ -11,8 +11,9 @@ use super::runner::run;
 use super::spy::Spy;
 use super::support::{block_on, device_loops, two_devices};
 use crate::Builder;
+use crate::reactor::Depth;
 
-fn seeds() -> Range<u64> {
+pub fn seeds() -> Range<u64> {
     let text = std::env::var("CUTASK_TEST_SEEDS").unwrap_or_else(|_| "0..40".into());
     let (first, end) = text.split_once("..").expect("seeds are given as `first..end`");
     first.parse().unwrap()..end.parse().unwrap()
@@ -35,6 +36,15 @@ fn agrees(seed: u64, builder: Builder) -> bool {
 fn random_programs_equal_running_in_order() {
     for seed in seeds() {
         assert!(agrees(seed, two_devices(seed)), "seed {seed}: {:#?}", Program::random(seed).steps);
+    }
+}
+
+#[test]
+fn random_programs_do_the_same_with_every_task_held_and_shallow_lanes() {
+    for seed in seeds() {
+        let depth = Depth::new(1 + seed % 3);
+        let builder = two_devices(seed).tweak(|it| (it.hold_all, it.depth) = (seed % 2 == 0, depth));
+        assert!(agrees(seed, builder), "seed {seed}: {:#?}", Program::random(seed).steps);
     }
 }
 

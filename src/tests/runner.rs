@@ -26,7 +26,7 @@ fn tick_word(micros: u32, salt: u32, word: &AtomicU32) {
 
 crate::kernel! {
     // SAFETY: every index is checked against its length.
-    unsafe fn update(micros: u32, salt: u32, a: &[u32], b: &[u32], to: &mut [u32]);
+    pub unsafe fn update(micros: u32, salt: u32, a: &[u32], b: &[u32], to: &mut [u32]);
     cuda = MODULE.clone();
     entry = "blend<true>";
     host = |micros, salt, a, b, to| {

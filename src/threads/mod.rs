@@ -4,6 +4,7 @@ mod cleaner;
 mod lock;
 mod pool;
 mod spin;
+mod table;
 mod user;
 
 use std::thread::JoinHandle;
@@ -11,6 +12,7 @@ use std::thread::JoinHandle;
 pub(crate) use cleaner::Cleaner;
 pub(crate) use lock::{Mutex, MutexGuard, SpinGuard, SpinLock, rank};
 pub(crate) use pool::Pool;
+pub(crate) use table::Table;
 pub(crate) use user::{contain, discard, wake};
 
 use crate::error::{Error, ErrorKind, Result};

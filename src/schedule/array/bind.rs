@@ -11,17 +11,8 @@ use super::view::ArrayView;
 use crate::error::Result;
 use crate::schedule::engine::Scheduler;
 
-/// The locks of all arrays that some uses track, in their order.
-#[derive(Default)]
-pub(crate) struct Locked<'a>(SmallVec<[StateGuard<'a>; 6]>);
-
-impl Locked<'_> {
-    /// The state of the array of one of those uses.
-    #[inline(always)]
-    pub fn state<C>(&mut self, used: &Use<C>) -> &mut State {
-        &mut self.0[used.lock as usize]
-    }
-}
+/// The locks of all arrays that some uses track, in their order. Each use knows the position of its own.
+pub(crate) type Locked<'a> = SmallVec<[StateGuard<'a>; 6]>;
 
 /// Locks the arrays of [sorted](super::sort) uses. If each use passes `check` and no array belongs to another
 /// runtime, it binds them all to `scheduler`, and else it changes nothing.
@@ -37,13 +28,20 @@ pub(crate) fn lock_and_bind<'a>(
     let (mut last, mut unbound) = (std::ptr::null::<Array>(), false);
     for used in uses.iter_mut().filter(|used| !used.untracked) {
         let array: &'a Array = used.view;
-        if !std::ptr::eq(std::mem::replace(&mut last, array), array) {
-            locked.0.push(array.state.lock());
-            scheduler.map_or(Ok(()), |scheduler| used.view.check_owner(scheduler))?;
-            unbound |= array.owner().is_none();
+        if std::ptr::eq(std::mem::replace(&mut last, array), array) {
+            used.lock = locked.len() as u32 - 1;
+            check(used, &mut locked[used.lock as usize])?;
+            continue;
         }
-        used.lock = locked.0.len() as u32 - 1;
-        check(used, locked.state(used))?;
+        let mut state = array.state.lock();
+        match (array.owner(), scheduler) {
+            (None, _) => unbound = true,
+            (Some(owner), Some(ours)) if !Arc::ptr_eq(owner, ours) => used.view.check_owner(ours)?,
+            _ => {}
+        }
+        check(used, &mut state)?;
+        used.lock = locked.len() as u32;
+        locked.push(state);
     }
     if let Some(scheduler) = scheduler.filter(|_| unbound) {
         bind(locked, scheduler, uses);
@@ -55,7 +53,7 @@ pub(crate) fn lock_and_bind<'a>(
 fn bind(locked: &mut Locked<'_>, scheduler: &Arc<Scheduler>, uses: &[Use<&Arc<ArrayView>>]) {
     for used in uses.iter().filter(|used| used.view.owner().is_none()) {
         used.view.owner.get_or_init(|| Arc::clone(scheduler));
-        let guards = locked.state(used).rare_if_any().map(|rare| rare.guards.take());
+        let guards = locked[used.lock as usize].rare_if_any().map(|rare| rare.guards.take());
         guards.into_iter().flatten().for_each(|guard| scheduler.running.lock().push(guard));
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::backend::Address;
 use crate::memory::Buffer;
-use crate::order::{Site, covers, meet};
+use crate::order::{Region, Site, covers, meet};
 
 /// Memory for a range of the array's bytes.
 pub(crate) struct Block {
@@ -61,10 +61,15 @@ impl Blocks {
     }
 
     /// The site's block that has all of `bytes`.
-    #[inline(always)]
     pub fn covering(&mut self, site: Site, bytes: &Range<usize>) -> Option<&mut Block> {
+        self.of(site, &Region::flat(bytes.clone()))
+    }
+
+    /// The same for a region, whose extent matters only among parts.
+    #[inline(always)]
+    pub fn of(&mut self, site: Site, region: &Region) -> Option<&mut Block> {
         let Self { whole, parts, .. } = self;
-        whole.iter_mut().find(|block| block.site == site).or_else(|| part_covering(parts, site, bytes))
+        whole.iter_mut().find(|block| block.site == site).or_else(|| part_covering(parts, site, region))
     }
 
     /// The site's block that begins at `start`.
@@ -108,8 +113,8 @@ impl Blocks {
 fn part_covering<'a>(
     parts: &'a mut BTreeMap<(Site, usize), Block>,
     site: Site,
-    bytes: &Range<usize>,
+    region: &Region,
 ) -> Option<&'a mut Block> {
-    let (_, block) = parts.range_mut((site, 0)..=(site, bytes.start)).next_back()?;
-    covers(&block.range, bytes).then_some(block)
+    let (_, block) = parts.range_mut((site, 0)..=(site, region.start)).next_back()?;
+    covers(&block.range, &region.extent()).then_some(block)
 }

@@ -18,6 +18,6 @@ pub(crate) use recorded::Recorded;
 pub(super) use release::Effect;
 pub(super) use state::{State, StateGuard};
 pub use uses::Uses;
-pub(super) use uses::{Handle, check_sorted, sort};
+pub(super) use uses::{BlockHold, Handle, check_sorted, sort};
 pub(crate) use uses::{Use, UseList, check_aliases};
 pub(crate) use view::ArrayView;

@@ -38,10 +38,15 @@ impl<C: Handle> Use<C> {
         if let Effect::Ran(site, ticket) = effect
             && mode != Mode::Locate
         {
-            state.history.edit(&view.region, |activity| {
-                activity.pending_writers -= u32::from(self.hold.writes);
-                activity.record(mode, ticket);
-            });
+            let pending = u32::from(self.hold.writes);
+            state.history.edit(
+                &view.region,
+                #[inline(always)]
+                move |activity| {
+                    activity.pending_writers -= pending;
+                    activity.record(mode, ticket);
+                },
+            );
             let site = self.site(site);
             if mode.writes() && state.contents.any(&view.region, |it| it.differs_from_written(site)) {
                 self.note_written(state, site, ready);
@@ -49,12 +54,19 @@ impl<C: Handle> Use<C> {
         } else {
             self.affect(state, effect, ready);
         }
-        if self.turn != 0 {
-            let (turns, mut tell) = state.turns(self.inner, || view.whole().describe(), ready);
-            match effect {
-                Effect::Stopped(cause) if mode.writes() => turns.leave_mark(&self.turn(), cause, &mut tell),
-                _ => turns.leave(&self.turn(), &mut tell),
-            }
+        let mark =
+            if let Effect::Stopped(cause) = effect { Some(cause).filter(|_| mode.writes()) } else { None };
+        if self.turn != 0 && (mark.is_some() || !state.turns_of(self.inner).leave_alone()) {
+            self.leave(state, mark, ready);
+        }
+    }
+
+    #[inline(never)]
+    fn leave(&self, state: &mut State, mark: Option<&Error>, ready: &mut ReadyList) {
+        let (turns, mut tell) = state.turns(self.inner, || self.view().whole().describe(), ready);
+        match mark {
+            Some(cause) => turns.leave_mark(&self.turn(), cause, &mut tell),
+            None => turns.leave(&self.turn(), &mut tell),
         }
     }
 
@@ -132,8 +144,7 @@ impl<C: Handle> Use<C> {
     #[inline(always)]
     fn end_hold(&self, state: &mut State) {
         if let Some(device) = self.hold.device
-            && let Some(block) =
-                state.blocks.covering(Site::Device(device.into()), &self.view().region.extent())
+            && let Some(block) = state.blocks.of(Site::Device(device.into()), &self.view().region)
         {
             block.holds -= 1;
         }

@@ -46,6 +46,7 @@ impl State {
         Self { contents, turns: Turns::default(), history, blocks: Blocks::default(), listed: 0, rare: None }
     }
 
+    #[inline(never)]
     pub fn rare(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
     }
@@ -55,12 +56,12 @@ impl State {
     }
 
     /// The turns of tasks, or of the parts of replays.
+    #[inline(always)]
     pub fn turns_of(&mut self, inner: bool) -> &mut TaskTurns {
         if inner { &mut self.rare().inner } else { &mut self.turns }
     }
 
     /// The same, with what acts on their events. `name` is the array's.
-    #[inline(always)]
     pub fn turns<'a>(
         &'a mut self,
         inner: bool,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Deref;
+use std::ptr::NonNull;
 use std::sync::{Arc, LazyLock};
 
 use super::array::{Anchor, Array, Start};
@@ -21,8 +22,18 @@ pub(crate) struct ArrayView {
     pub region: Region,
     /// Where tasks have been told to use it.
     pub at: Option<At>,
+    array: Link,
     body: Body,
 }
+
+/// Where the array lies, so that a launch reaches it with no branch. It points into the view's own body, or into
+/// the whole view that the body keeps alive.
+struct Link(NonNull<Array>);
+
+// SAFETY: it stands for a shared reference to an array, which the body has to be able to send anyway.
+unsafe impl Send for Link {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Link {}
 
 // A whole array is the common case, and is spared a second allocation.
 #[allow(clippy::large_enum_variant)]
@@ -36,10 +47,8 @@ impl Deref for ArrayView {
 
     #[inline(always)]
     fn deref(&self) -> &Array {
-        match &self.body {
-            Body::Whole(array) => array,
-            Body::Part(whole) => whole.array(),
-        }
+        // SAFETY: the array lives as long as the body, and a view never leaves its `Arc`.
+        unsafe { self.array.0.as_ref() }
     }
 }
 
@@ -72,19 +81,23 @@ impl ArrayView {
         Self::of(array)
     }
 
-    /// Out of line, to keep the code for a whole array short.
-    #[inline(never)]
-    fn array(&self) -> &Array {
-        self
+    fn of(array: Array) -> Arc<Self> {
+        let (bytes, array, body) = (array.size, Link(NonNull::dangling()), Body::Whole(array));
+        let view =
+            Arc::into_raw(Arc::new(Self { bytes, region: Region::flat(0..bytes), at: None, array, body }));
+        // SAFETY: nothing else has the new view yet, and it goes back into its `Arc`.
+        unsafe {
+            if let Body::Whole(array) = &(*view).body {
+                (*view.cast_mut()).array = Link(array.into());
+            }
+            Arc::from_raw(view)
+        }
     }
 
-    fn of(array: Array) -> Arc<Self> {
-        Arc::new(Self {
-            bytes: array.size,
-            region: Region::flat(0..array.size),
-            at: None,
-            body: Body::Whole(array),
-        })
+    /// Another view of this whole array.
+    fn with(self: &Arc<Self>, region: Region, at: Option<At>) -> Arc<Self> {
+        let (array, body) = (Link(self.array.0), Body::Part(Arc::clone(self)));
+        Arc::new(Self { bytes: region.bytes(), region, at, array, body })
     }
 
     /// An empty array that stands in where only a type and a shape are needed.
@@ -98,12 +111,7 @@ impl ArrayView {
         match self.whole() {
             _ if at == self.at => Arc::clone(self),
             whole if at.is_none() && self.region == whole.region => Arc::clone(whole),
-            whole => Arc::new(Self {
-                bytes: self.bytes,
-                region: self.region,
-                at,
-                body: Body::Part(Arc::clone(whole)),
-            }),
+            whole => whole.with(self.region, at),
         }
     }
 
@@ -115,6 +123,8 @@ impl ArrayView {
     /// The same for all parts of one array.
     #[inline]
     pub fn array_id(&self) -> usize {
+        #[cfg(test)]
+        crate::tests::growth::count_step();
         std::ptr::from_ref::<Array>(self).addr()
     }
 
@@ -149,7 +159,7 @@ impl ArrayView {
                 )));
             }
         }
-        Ok(Arc::new(Self { bytes: region.bytes(), region, at: self.at, body: Body::Part(Arc::clone(whole)) }))
+        Ok(whole.with(region, self.at))
     }
 
     /// How errors speak of the data.

@@ -14,15 +14,15 @@ use crate::backend::Driver;
 use crate::device::Device;
 use crate::error::Error;
 use crate::memory::DevicePool;
-use crate::reactor::Timeline;
+use crate::reactor::{MAX_ENGINES, Timeline};
 use crate::schedule::wait::{Dispatcher, Scope, WaitList};
-use crate::threads::Mutex;
+use crate::threads::{Mutex, Table};
 
 /// Held tasks are listed in this many scopes per engine, so that flows seldom share a lock.
 const SHARDS: usize = 8;
 
 /// Those of the devices come first.
-pub(crate) type Engines = Arc<boxcar::Vec<Arc<Engine>>>;
+pub(crate) type Engines = Arc<Table<Arc<Engine>, MAX_ENGINES>>;
 
 /// Its fields drop in the order memory, modules, events and streams, context.
 pub(crate) struct Engine {

@@ -43,7 +43,7 @@ impl Drop for Release {
 
 impl Resources {
     fn stop(&self) {
-        let engines = || self.engines.iter().map(|(_, engine)| engine);
+        let engines = || self.engines.iter();
         for engine in engines() {
             engine.dispatcher.stop();
             engine.timeline.stop();
@@ -63,10 +63,8 @@ impl Resources {
     /// Memory goes first, and the contexts on a device before the device.
     fn release(self) {
         let Self { pinned, timelines, engines, .. } = self;
-        let (devices, contexts): (Vec<_>, Vec<_>) = engines
-            .iter()
-            .map(|(index, engine)| (index, Arc::clone(engine)))
-            .partition(|(index, engine)| engine.device == *index);
+        let (devices, contexts): (Vec<_>, Vec<_>) =
+            engines.iter().cloned().enumerate().partition(|(index, engine)| engine.device == *index);
         drop((pinned, timelines, engines));
         contexts.iter().for_each(|(_, engine)| engine.memory.trim());
         drop((contexts, devices));

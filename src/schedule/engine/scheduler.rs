@@ -72,7 +72,7 @@ impl Scheduler {
     }
 
     pub fn all_engines(&self) -> impl Iterator<Item = &Arc<Engine>> {
-        self.engines.iter().map(|(_, engine)| engine)
+        self.engines.iter()
     }
 
     /// The tasks in flight or held on a device.

@@ -17,7 +17,7 @@ use crate::backend::host::HostDriver;
 use crate::error::{Error, Result};
 use crate::exit;
 use crate::memory::{DevicePool, PinnedPool};
-use crate::reactor::{Timeline, Timelines};
+use crate::reactor::{MAX_ENGINES, Timeline, Timelines};
 use crate::schedule::wait::{Admission, Dispatcher, WaitList};
 use crate::threads::{self, Cleaner, Mutex, Pool};
 use crate::trace::Tracer;
@@ -26,8 +26,6 @@ use crate::trace::Tracer;
 const WORKERS: usize = 32;
 /// More threads than this do not make a staged copy faster.
 const COPIERS: usize = 8;
-/// Each has two threads.
-const MAX_ENGINES: usize = 512;
 
 /// Blocks.
 pub(crate) fn start(

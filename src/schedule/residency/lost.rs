@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::order::{Mode, Needs, Region, Site};
-use crate::reactor::LANES;
+use crate::reactor::engine_of;
 use crate::schedule::array::State;
 use crate::schedule::engine::{Engine, Scheduler};
 
@@ -53,7 +53,7 @@ pub(super) fn hazards(
     let (is_complete, mut all) = (|ticket| scheduler.timelines.is_complete(ticket), Needs::default());
     let filling = state.history.hazards(region, mode, source, &is_complete, &mut all);
     for ticket in all.waits.iter() {
-        let engine = &scheduler.engines[ticket.lane() / LANES];
+        let engine = &scheduler.engines[engine_of(ticket)];
         if !engine.timeline.has_failed() {
             needs.waits.insert(ticket);
         } else if mode.writes() && engine.until_quiet.lock().is_some() {

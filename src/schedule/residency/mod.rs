@@ -18,7 +18,7 @@ pub(super) use evict::Evictor;
 pub(super) use gather::{Addresses, Gathering};
 pub(super) use obstacle::{Obstacle, Stop};
 pub(super) use placement::check_fit;
-pub(super) use prepare::{Lack, check_readable, prepare};
+pub(super) use prepare::{Lack, check_readable, prepare, prepare_if_ready};
 pub(crate) use reserve::Keep;
 pub(super) use reserve::{Holds, bind, with_addresses};
 pub(super) use staged::Staged;

@@ -15,6 +15,8 @@ use crate::schedule::wait::{Failure, Latch};
 pub(crate) enum Stop {
     Blocked(Obstacle),
     Failed(Failure),
+    /// It has failed after some of its work was issued, which ends at the ticket.
+    Broken(Box<(Failure, Ticket)>),
 }
 
 /// What a task has to be held for.

@@ -30,14 +30,14 @@ impl Target {
 
     /// Decides where the task uses the data, and fails if it cannot reach that.
     #[inline(always)]
-    pub fn direct<C: Handle>(self, scheduler: &Scheduler, used: &mut Use<C>) -> Result<()> {
+    pub fn direct<C: Handle>(&self, scheduler: &Scheduler, used: &mut Use<C>) -> Result<()> {
         let plain =
             used.at.or(used.view().at).or(self.data).is_none() && used.view().first_anchor().is_none();
         if plain { Ok(()) } else { self.direct_elsewhere(scheduler, used) }
     }
 
     #[inline(never)]
-    fn direct_elsewhere<C: Handle>(self, scheduler: &Scheduler, used: &mut Use<C>) -> Result<()> {
+    fn direct_elsewhere<C: Handle>(&self, scheduler: &Scheduler, used: &mut Use<C>) -> Result<()> {
         let view = used.view();
         let anchor = view.anchor().filter(|anchor| !self.on_host && anchor.reach & 1 << self.device != 0);
         let site = match (used.at.or(self.wanted(view)).map(Site::from), anchor) {

@@ -6,8 +6,8 @@ use super::lost;
 use crate::backend::{ALIGN, Address};
 use crate::error::Error;
 use crate::order::{Flags, Mode, Needs, Region, Site};
-use crate::schedule::array::{Handle, State, Use};
-use crate::schedule::engine::Engine;
+use crate::schedule::array::{BlockHold, Handle, State, Use};
+use crate::schedule::engine::{Engine, Scheduler};
 
 pub(crate) enum Lack {
     /// It reads what a failed task wrote.
@@ -27,21 +27,56 @@ pub(crate) enum Lack {
 
 /// Returns the address of the data, which the use then holds, and adds what it has to come after to `needs`. A task
 /// at no `site` only keeps order. It can be called again for the same use.
-#[inline(always)]
 pub(crate) fn prepare<C: Handle>(
     used: &mut Use<C>,
     state: &mut State,
     site: Option<Site>,
     needs: &mut Needs,
 ) -> Result<Address, Lack> {
-    let (view, mode, mut hold) = (used.view(), used.mode, used.hold);
-    let (region, owner) = (&view.region, view.owner());
-    let site = site.filter(|_| view.bytes > 0).map(|site| used.site(site));
-    let (source, failed) = (site.filter(|_| mode.reads()), owner.filter(|it| it.quarantine.any_fault()));
+    let (view, mut hold) = (used.view(), used.hold);
+    let (site, owner) = (site.filter(|_| view.bytes > 0).map(|site| used.site(site)), view.owner());
+    let failed = owner.filter(|it| it.quarantine.any_fault());
+    let prepared = prepare_at(used, &mut hold, state, (site, owner, failed), needs);
+    used.hold = hold;
+    prepared
+}
+
+/// The same for a new use that is ready on the task's own device, while no device has failed. Knowing that much
+/// leaves little of the code. Any other use is left to [`prepare`].
+#[inline(always)]
+pub(crate) fn prepare_if_ready<C: Handle>(
+    used: &mut Use<C>,
+    state: &mut State,
+    (scheduler, device): (&Arc<Scheduler>, usize),
+    needs: &mut Needs,
+) -> Option<Address> {
+    if used.at.is_some() || used.view().bytes == 0 || scheduler.quarantine.any_fault() {
+        return None;
+    }
+    let mut hold = BlockHold::default();
+    let address =
+        prepare_at(used, &mut hold, state, (Some(Site::Device(device)), Some(scheduler), None), needs).ok();
+    used.hold = hold;
+    address
+}
+
+/// Where the data is used, its runtime, and that again if one of its devices has failed.
+type Setting<'a> = (Option<Site>, Option<&'a Arc<Scheduler>>, Option<&'a Arc<Scheduler>>);
+
+#[inline(always)]
+fn prepare_at<C: Handle>(
+    used: &Use<C>,
+    hold: &mut BlockHold,
+    state: &mut State,
+    (site, owner, failed): Setting<'_>,
+    needs: &mut Needs,
+) -> Result<Address, Lack> {
+    let (region, mode) = (&used.view().region, used.mode);
+    let source = site.filter(|_| mode.reads());
     if let Some(scheduler) = failed {
         lost::salvage(scheduler, state, region);
     }
-    let unready = |it: Flags| it.is_marked() || source.is_some_and(|site| it.is_not_at(site));
+    let unready = move |it: Flags| it.is_marked() || site.is_some_and(|site| it.is_not_at(site));
     let unready = mode.reads() && state.contents.any(region, unready);
     if unready {
         check_readable(used, state, site.is_some())?;
@@ -50,8 +85,7 @@ pub(crate) fn prepare<C: Handle>(
     // Empty data has no memory, and slices still want an aligned address.
     let mut address = ALIGN as Address;
     if let Some(site) = site {
-        let block =
-            state.blocks.covering(site, &region.extent()).filter(|it| hold.device.is_some() || !it.leaving);
+        let block = state.blocks.of(site, region).filter(|it| hold.device.is_some() || !it.leaving);
         let block = block.ok_or(Lack::Memory(site))?;
         if used.at.is_some() && block.buffer.is_pageable() {
             return Err(Lack::PinnedMemory);
@@ -63,36 +97,38 @@ pub(crate) fn prepare<C: Handle>(
         }
     }
 
-    let mut lack = source.filter(|_| unready).and_then(|site| stale(state, region, site));
-    if lack.is_none() && mode != Mode::Locate {
-        let is_complete = |ticket| owner.is_some_and(|it| it.timelines.is_complete(ticket));
+    if let Some(lack) = site.filter(|_| unready).and_then(|site| stale(state, region, site)) {
+        return Err(lack);
+    }
+    if mode != Mode::Locate {
+        let is_complete = move |ticket| owner.is_some_and(|it| it.timelines.is_complete(ticket));
         let filling = match failed {
-            None => Ok(state.history.hazards(region, mode, source, &is_complete, needs)),
-            Some(scheduler) => lost::hazards(scheduler, state, (region, mode, source), needs),
-        };
-        match filling {
-            Err(engine) => lack = Some(Lack::Quiet(engine)),
-            Ok(true) if mode.writes() => lack = Some(Lack::Rest),
-            Ok(_) if mode.writes() && !std::mem::replace(&mut hold.writes, true) => {
-                state.history.edit(region, |activity| activity.pending_writers += 1);
+            None => state.history.hazards(region, mode, source, &is_complete, needs),
+            Some(scheduler) => {
+                lost::hazards(scheduler, state, (region, mode, source), needs).map_err(Lack::Quiet)?
             }
-            Ok(_) => {}
+        };
+        if mode.writes() && filling {
+            return Err(Lack::Rest);
+        }
+        if mode.writes() && !std::mem::replace(&mut hold.writes, true) {
+            state.history.edit(region, |activity| activity.pending_writers += 1);
         }
     }
-    used.hold = hold;
-    lack.map_or(Ok(address), Err)
+    Ok(address)
 }
 
 /// Fails if the use reads what a failed task wrote or, if it `fetches`, what has no contents.
 #[inline(never)]
 pub(crate) fn check_readable<C: Handle>(used: &Use<C>, state: &mut State, fetches: bool) -> Result<(), Lack> {
     let region = &used.view().region;
-    let mut marks =
-        state.contents.overlapping(region, Flags::is_marked).filter_map(|(_, contents)| contents.mark());
-    if let Some((cause, _)) = marks.find(|&(_, soft)| used.mode.reads() && !(used.forgives && soft)) {
-        return Err(Lack::Success(cause.clone()));
+    if used.mode.reads() && state.contents.any(region, Flags::is_marked) {
+        let mut marks =
+            state.contents.overlapping(region, Flags::is_marked).filter_map(|(_, contents)| contents.mark());
+        if let Some((cause, _)) = marks.find(|&(_, soft)| !(used.forgives && soft)) {
+            return Err(Lack::Success(cause.clone()));
+        }
     }
-    drop(marks);
     let needs_contents = fetches && used.mode.needs_contents();
     if needs_contents && state.contents.any(region, Flags::is_empty) { Err(Lack::Contents) } else { Ok(()) }
 }

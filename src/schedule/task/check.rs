@@ -26,7 +26,7 @@ pub(super) fn check<'a>(
     origin: &Origin<'_>,
     job: &mut Job<Borrowed<'a>>,
 ) -> Result<()> {
-    let target = origin.target;
+    let target = &origin.target;
     if let Some(flow) = flow {
         check_work(&flow.scheduler, target, &mut job.work)?;
         admit(flow, reserved, target, job)?;
@@ -37,7 +37,7 @@ pub(super) fn check<'a>(
             target.direct(scheduler, used)?;
         }
     }
-    if target.on_host || job.fallen || !matches!(job.work, Work::Op(Op::Kernel(_))) {
+    if target.on_host || job.fallen || !job.work.is_kernel() {
         adapt_to_host(origin, job);
     }
     sort(&mut job.uses);
@@ -52,13 +52,13 @@ pub(super) fn check<'a>(
 
 /// Fails if the target can never run the work. A kernel with no blocks becomes work that only keeps order.
 #[inline(always)]
-fn check_work(scheduler: &Scheduler, target: Target, work: &mut Work) -> Result<()> {
-    let device = scheduler.device_at(target);
+fn check_work(scheduler: &Scheduler, target: &Target, work: &mut Work) -> Result<()> {
+    let device = scheduler.device_at(*target);
     match work {
         Work::Op(Op::Kernel(op)) => {
             op.kernel
                 .check_code(device)
-                .map_err(|missing| explain_missing_code(scheduler, target, &op.kernel, missing))?;
+                .map_err(|missing| explain_missing_code(scheduler, *target, &op.kernel, missing))?;
             op.grid.check(device)?;
             if op.grid.is_empty() {
                 *work = Work::NOTHING;
@@ -84,7 +84,12 @@ fn explain_missing_code(scheduler: &Scheduler, target: Target, kernel: &KernelRe
 
 /// Fails if the flow, the runtime or the device takes no more tasks.
 #[inline(always)]
-fn admit<'a>(flow: &'a FlowState, reserved: bool, target: Target, job: &mut Job<Borrowed<'a>>) -> Result<()> {
+fn admit<'a>(
+    flow: &'a FlowState,
+    reserved: bool,
+    target: &Target,
+    job: &mut Job<Borrowed<'a>>,
+) -> Result<()> {
     let scheduler = &flow.scheduler;
     // The parts of a replay were admitted with it.
     if flow.outer.is_some() {
@@ -213,7 +218,7 @@ pub(super) fn check_recorded(
     target: Target,
     job: &mut Job<Borrowed<'_>>,
 ) -> Result<()> {
-    check_work(scheduler, target, &mut job.work)?;
+    check_work(scheduler, &target, &mut job.work)?;
     if job.work.is_placed() {
         job.uses.iter().try_for_each(|used| target.direct(scheduler, &mut used.clone()))?;
     }

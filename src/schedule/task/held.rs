@@ -187,10 +187,11 @@ impl HeldTask {
 
     /// Records the outcome, and leaves the scopes.
     fn resolve(&self, outcome: Outcome, ready: &mut ReadyList) {
+        let closure = self.state.lock().closure.take();
+        closure.into_iter().for_each(threads::discard);
+        // Whoever has seen the outcome finds the task's room free.
+        self.flow.iter().for_each(|flow| flow.scheduler.admission.release(1));
         let mut state = self.state.lock();
-        if let Some(closure) = state.closure.take() {
-            MutexGuard::unlocked(&mut state, || threads::discard(closure));
-        }
         let mut due = [Vec::new(), Vec::new()];
         if let Some((flow, positions)) = self.flow.as_ref().zip(state.positions.take()) {
             // Before the future can resolve, so that its caller finds the failure latched.
@@ -204,7 +205,6 @@ impl HeldTask {
         state.outcome = Some(outcome);
         let (wakers, _watch) = ([state.future.take(), state.holder.take()], state.watch.take());
         drop(state);
-        self.flow.iter().for_each(|flow| flow.scheduler.admission.release(1));
         due.into_iter().flatten().for_each(|fence| fence.deliver(ready));
         wakers.into_iter().for_each(threads::wake);
     }

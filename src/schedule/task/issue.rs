@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::job::{Job, Work};
 use crate::device::Backend;
-use crate::order::{Site, Tickets};
+use crate::order::{Site, Ticket, Tickets};
 use crate::reactor::Class;
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::{Origin, Scheduler, Target};
@@ -32,31 +32,49 @@ impl From<Stop> for Step {
         match stop {
             Stop::Blocked(obstacle) => Self::Blocked(obstacle),
             Stop::Failed(failure) => Self::Done(Ending::Failed(failure, None)),
+            Stop::Broken(broken) => Self::Done(Ending::Failed(broken.0, Some(broken.1))),
         }
     }
 }
 
+/// Returns the ticket of a launch, which most jobs are, or else the next step.
 #[inline(always)]
 pub(super) fn step<C: Handle>(
     origin: &Origin<'_>,
     job: &mut Job<C>,
     data: &mut Gathering,
     ready: &mut ReadyList,
-) -> Step {
+) -> Result<Ticket, Step> {
     let _range = trace::Range::new(origin.label);
     let Some(scheduler) = origin.scheduler.filter(|_| !job.work.is_access()) else {
-        return grant(origin, job, data, ready).unwrap_or_else(Step::from);
+        return Err(grant(origin, job, data, ready).unwrap_or_else(Step::from));
     };
     if origin.target.on_host || job.fallen {
-        return on_host(origin, scheduler, job, ready).unwrap_or_else(Step::from);
+        return Err(on_host(origin, scheduler, job, ready).unwrap_or_else(Step::from));
     }
-    let attempt =
-        &mut Attempt { origin, scheduler, engine: &scheduler.engines[origin.target.engine], data, ready };
+    let engine = &scheduler.engines[origin.target.engine];
     let step = match &mut job.work {
-        Work::Op(Op::Kernel(op)) if op.check.is_none() => launch(attempt, op, &mut job.uses).map(Step::Done),
-        _ => on_device(attempt, job),
+        Work::Op(Op::Kernel(op)) if op.check.is_none() => {
+            match launch(&mut Attempt { origin, scheduler, engine, data, ready }, op, &mut job.uses) {
+                Ok(ticket) => return Ok(ticket),
+                Err(stop) => Err(stop),
+            }
+        }
+        _ => on_device(&mut Attempt { origin, scheduler, engine, data, ready }, job),
     };
-    match step.unwrap_or_else(Step::from) {
+    Err(or_on_host(step.unwrap_or_else(Step::from), origin, scheduler, job, ready))
+}
+
+/// Turns to the host if the device has failed the job, and that is allowed.
+#[inline(never)]
+fn or_on_host<C: Handle>(
+    step: Step,
+    origin: &Origin<'_>,
+    scheduler: &Arc<Scheduler>,
+    job: &mut Job<C>,
+    ready: &mut ReadyList,
+) -> Step {
+    match step {
         Step::Done(Ending::Failed(Failure { cause, blame: Blame::Own, .. }, _))
             if job.fall_back(scheduler, cause.clone()).is_ok() =>
         {
@@ -95,7 +113,7 @@ fn on_device<C: Handle>(attempt: &mut Attempt<'_, '_>, job: &mut Job<C>) -> Resu
             let reports =
                 Reports::new(attempt.scheduler, Vec::from_iter(op.check.map(|explain| (explain, None))))?;
             op.words[0] = reports.address(0);
-            let ending = launch(attempt, op, uses)?;
+            let ending = Ending::Ran(launch(attempt, op, uses)?);
             return Ok(await_verdict(Some(Verdict::Reports(reports)), &mut job.work, ending));
         }
         Work::Replay(replay) => {

@@ -43,10 +43,16 @@ pub(crate) enum Work {
 impl Work {
     pub const NOTHING: Self = Self::Op(Op::Nothing);
 
+    /// The quickest test, with which the others begin.
+    #[inline(always)]
+    pub(super) fn is_kernel(&self) -> bool {
+        matches!(self, Self::Op(Op::Kernel(_)))
+    }
+
     /// Whether it ends in a [`HostAccess`].
     #[inline(always)]
     pub fn is_access(&self) -> bool {
-        matches!(self, Self::Op(Op::Host(_)) | Self::Host(_) | Self::Drive(_))
+        !self.is_kernel() && matches!(self, Self::Op(Op::Host(_)) | Self::Host(_) | Self::Drive(_))
     }
 
     pub(super) fn has_closure(&self) -> bool {
@@ -67,10 +73,8 @@ impl Work {
     /// Whether it uses its data where its target says.
     #[inline(always)]
     pub(super) fn is_placed(&self) -> bool {
-        matches!(
-            self,
-            Self::Op(Op::Kernel(_) | Op::Stream(_)) | Self::Replay(_) | Self::Prefetch | Self::Reset
-        )
+        self.is_kernel()
+            || matches!(self, Self::Op(Op::Stream(_)) | Self::Replay(_) | Self::Prefetch | Self::Reset)
     }
 
     /// Whether it reads or writes contents, rather than only keeping order.

@@ -27,6 +27,8 @@ mod release;
 mod request;
 mod run;
 mod submit;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use check::{Promises, check_data, preview};
 pub(crate) use credit::Credit;

@@ -8,10 +8,10 @@ use super::held::HeldTask;
 use super::job::{Job, Work};
 use crate::backend::Address;
 use crate::error::Result;
-use crate::order::{Contents, Flags, Mode, Site, Users};
-use crate::schedule::array::{ArrayView, Locked, State, Use, lock_and_bind};
+use crate::order::{Contents, Flags, Mode, Users};
+use crate::schedule::array::{ArrayView, Locked, State, StateGuard, Use, lock_and_bind};
 use crate::schedule::engine::{Origin, Scheduler};
-use crate::schedule::residency::{Gathering, prepare};
+use crate::schedule::residency::{Gathering, prepare_if_ready};
 use crate::schedule::wait::ReadyList;
 use crate::schedule::work::Op;
 use crate::trace::{Traced, Tracer};
@@ -48,39 +48,55 @@ pub(super) fn order(
 
     let (mut locked, mut task) = (Locked::default(), None);
     lock_and_bind(&mut locked, origin.scheduler, uses, |used, state| check_use(used, state, touches, None))?;
+    let states = &mut locked[..];
     if let Some(tracer) = tracer {
-        job.trace = Some(trace(tracer, origin, is_access, uses, &mut locked));
+        job.trace = Some(trace(tracer, origin, is_access, uses, states));
     }
     #[cfg(test)]
     if origin.scheduler.is_some_and(|it| it.settings.hold_all) {
         task = Some(HeldTask::new(flow, origin));
     }
     for used in uses.iter_mut().filter(|used| !used.untracked && used.mode != Mode::Locate) {
-        let (view, state) = (used.view, locked.state(used));
+        let (view, state) = (used.view, &mut *states[used.lock as usize]);
         if state.contents.any(&view.region, |it| it.is_unpromised() || it.is_marked()) {
             note_promise_and_marks(used, state, touches);
         }
-        let (turns, mut tell) = state.turns(used.inner, || view.whole().describe(), ready);
-        let mut waiter = || task.get_or_insert_with(|| HeldTask::new(flow, origin)).blocked() as _;
         used.share = used.mode.share(device);
-        used.turn = turns.join((&view.region, used.share), used.mode.reads(), &mut waiter, &mut tell);
+        used.turn = match state.turns_of(used.inner).join_alone(&view.region, used.share) {
+            Some(turn) => turn,
+            None => join(used, state, (flow, origin), &mut task, ready),
+        };
     }
 
     let Some((scheduler, words)) = launch.filter(|_| task.is_none()) else { return Ok(task) };
     for used in uses {
         if !used.untracked {
-            let state = locked.state(used);
-            let Ok(address) = prepare(used, state, Some(Site::Device(device)), &mut data.needs) else {
+            let state = &mut *states[used.lock as usize];
+            let Some(address) = prepare_if_ready(used, state, (scheduler, device), &mut data.needs) else {
                 break;
             };
             place(used, address, words);
-            if used.view.frozen.is_set() && used.at.is_none() {
+            if used.view.frozen.is_set() {
                 used.view.frozen.publish(scheduler, device, used.view.size, state);
             }
         }
         data.prepared += 1;
     }
     Ok(None)
+}
+
+/// Takes a turn among others, and makes the `task` if that has to wait.
+#[inline(never)]
+fn join(
+    used: &Use<Borrowed<'_>>,
+    state: &mut State,
+    (flow, origin): (Option<&Arc<FlowState>>, &Origin<'_>),
+    task: &mut Option<Arc<HeldTask>>,
+    ready: &mut ReadyList,
+) -> u64 {
+    let (turns, mut tell) = state.turns(used.inner, || used.view.whole().describe(), ready);
+    let mut waiter = || task.get_or_insert_with(|| HeldTask::new(flow, origin)).blocked() as _;
+    turns.join((&used.view.region, used.share), used.mode.reads(), &mut waiter, &mut tell)
 }
 
 #[inline(always)]
@@ -126,20 +142,19 @@ fn trace(
     origin: &Origin<'_>,
     on_host: bool,
     uses: &[Use<Borrowed<'_>>],
-    locked: &mut Locked<'_>,
+    states: &mut [StateGuard<'_>],
 ) -> Box<Traced> {
     let (uses, mut after) = (uses.iter().filter(|used| used.mode != Mode::Locate), Vec::new());
     let share = |used: &Use<_>| used.mode.share(origin.target.device);
     for used @ Use { view, .. } in uses.clone() {
-        let users = locked.state(used).rare().users.get_or_insert_with(|| Users::new(view.size));
+        let users = states[used.lock as usize].rare().users.get_or_insert_with(|| Users::new(view.size));
         users.follow(&view.region, share(used), &mut |members| tracer.join(members), |it| {
             after.push((it, view.name()))
         });
     }
     let traced = tracer.task(origin.label, origin.target.title().filter(|_| !on_host), after);
     for used in uses {
-        locked
-            .state(used)
+        states[used.lock as usize]
             .rare()
             .users
             .iter_mut()

@@ -10,29 +10,47 @@ use crate::schedule::engine::Origin;
 use crate::schedule::wait::{Blame, Failure, Outcome, ReadyList};
 use crate::schedule::work::{Ending, Op, Verdict};
 
-#[inline(always)]
 pub(super) fn release<C: Handle>(
     origin: &Origin<'_>,
     job: &mut Job<C>,
     ending: &Ending,
     ready: &mut ReadyList,
 ) {
-    let (effect, ticket) = match ending {
-        &Ending::Ran(ticket) => (Effect::Ran(Site::Device(origin.target.device), Some(ticket)), Some(ticket)),
-        _ => other_effect(origin, &job.work, ending),
-    };
+    match *ending {
+        Ending::Ran(ticket) => release_issued(origin, job, ticket, ready),
+        _ => leave(origin, job, other_effect(origin, &job.work, ending), ready),
+    }
+}
+
+/// The job runs on its device, up to the ticket.
+#[inline(always)]
+pub(super) fn release_issued<C: Handle>(
+    origin: &Origin<'_>,
+    job: &mut Job<C>,
+    ticket: Ticket,
+    ready: &mut ReadyList,
+) {
+    leave(origin, job, (Effect::Ran(Site::Device(origin.target.device), Some(ticket)), Some(ticket)), ready);
+}
+
+#[inline(always)]
+fn leave<C: Handle>(
+    origin: &Origin<'_>,
+    job: &mut Job<C>,
+    (effect, ticket): (Effect<'_>, Option<Ticket>),
+    ready: &mut ReadyList,
+) {
     if let Some(trace) = job.trace.take() {
         trace.end(ticket);
     }
     for used in &job.uses {
         used.release(effect, ready);
     }
-    if !matches!((&job.work, ending), (Work::Op(Op::Kernel(_)), _) | (_, Ending::Stopped(_))) {
+    if !job.work.is_kernel() && !matches!(effect, Effect::Stopped(_)) {
         retire(origin, std::mem::replace(&mut job.work, Work::NOTHING), ticket);
     }
 }
 
-#[inline(never)]
 fn other_effect<'a>(origin: &Origin<'_>, work: &Work, ending: &'a Ending) -> (Effect<'a>, Option<Ticket>) {
     match *ending {
         // A guard that was never granted leaves its data alone, as does memory that was not given back.

@@ -30,7 +30,10 @@ impl Waiter for HeldTask {
     }
 
     fn run(self: Arc<Self>, ready: &mut ReadyList) {
-        self.work_on(ready, |job, ready| issue::step(&self.origin(), job, &mut Gathering::default(), ready));
+        self.work_on(ready, |job, ready| {
+            let issued = issue::step(&self.origin(), job, &mut Gathering::default(), ready);
+            issued.map_or_else(|step| step, |ticket| Step::Done(Ending::Ran(ticket)))
+        });
     }
 
     fn dispatch(self: Arc<Self>) -> Option<Arc<dyn Waiter>> {

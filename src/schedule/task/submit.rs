@@ -9,7 +9,7 @@ use super::held::{Closure, HeldTask};
 use super::issue::{self, Step};
 use super::job::{Job, Work};
 use super::order::order;
-use super::release::{outcome, release};
+use super::release::{outcome, release, release_issued};
 use super::request::{AccessRequest, dropped};
 use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
@@ -42,24 +42,20 @@ pub(crate) fn submit<'a>(
     let waiting = order(flow, origin, job, &mut data, &mut ready).map_err(refused)?;
     tracing::trace!(task = origin.label.name, site = %origin.label.site, "submitted");
 
-    let step = if waiting.is_some() { Step::Turn } else { issue::step(origin, job, &mut data, &mut ready) };
-    let accepted = match step {
-        Step::Done(ending) => {
-            release(origin, job, &ending, &mut ready);
-            match (ending, flow) {
-                (Ending::Ran(ticket), Some(flow)) => {
-                    flow.scope.note_ticket(ticket);
-                    Accepted::Issued(ticket)
-                }
-                (ending, flow) => done(flow, origin, ending),
-            }
+    let issued = match waiting {
+        Some(task) => Err((Some(task), Step::Turn)),
+        None => issue::step(origin, job, &mut data, &mut ready).map_err(|step| (None, step)),
+    };
+    let accepted = match issued {
+        Ok(ticket) => {
+            release_issued(origin, job, ticket, &mut ready);
+            flow.into_iter().for_each(|flow| flow.scope.note_ticket(ticket));
+            Accepted::Issued(ticket)
         }
-        step => Accepted::Held(hold(
-            waiting.unwrap_or_else(|| HeldTask::new(flow, origin)),
-            job,
-            step,
-            &mut ready,
-        )),
+        Err((_, Step::Done(ending))) => done(flow, origin, job, ending, &mut ready),
+        Err((task, step)) => {
+            Accepted::Held(hold(task.unwrap_or_else(|| HeldTask::new(flow, origin)), job, step, &mut ready))
+        }
     };
     if let Some(credit) = credit {
         credit.spend();
@@ -69,7 +65,18 @@ pub(crate) fn submit<'a>(
 }
 
 #[inline(never)]
-fn done(flow: Option<&Arc<FlowState>>, origin: &Origin<'_>, ending: Ending) -> Accepted {
+fn done(
+    flow: Option<&Arc<FlowState>>,
+    origin: &Origin<'_>,
+    job: &mut Job<&Arc<ArrayView>>,
+    ending: Ending,
+    ready: &mut ReadyList,
+) -> Accepted {
+    release(origin, job, &ending, ready);
+    if let (&Ending::Ran(ticket), Some(flow)) = (&ending, flow) {
+        flow.scope.note_ticket(ticket);
+        return Accepted::Issued(ticket);
+    }
     let outcome = outcome(origin, ending);
     flow.into_iter().for_each(|flow| flow.scope.note(&outcome));
     Accepted::Done(Box::new(outcome))

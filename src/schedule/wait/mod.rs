@@ -9,6 +9,8 @@ mod list;
 mod ready;
 mod running;
 mod scope;
+#[cfg(test)]
+mod tests;
 
 pub(super) use admission::Admission;
 pub(crate) use barrier::Barrier;

@@ -50,11 +50,17 @@ pub(crate) fn stop_all(tasks: Vec<Arc<dyn Waiter>>, stop: impl Fn(&dyn Waiter)) 
 /// What one thread has to do once it holds no lock. A list, so that long chains need no recursion.
 #[derive(Default)]
 pub(crate) struct ReadyList {
+    /// Boxed, as most launches leave it empty.
+    lists: Option<Box<Lists>>,
+    /// The thread is a dispatcher, which serves reserved lanes and may take its time.
+    pub on_dispatcher: bool,
+}
+
+#[derive(Default)]
+struct Lists {
     tasks: Vec<Arc<dyn Waiter>>,
     /// They can hold a user's error, whose drop is user code.
     errors: Vec<Error>,
-    /// The thread is a dispatcher, which serves reserved lanes and may take its time.
-    pub on_dispatcher: bool,
 }
 
 impl ReadyList {
@@ -63,21 +69,21 @@ impl ReadyList {
     }
 
     pub fn push(&mut self, task: Arc<dyn Waiter>) {
-        self.tasks.push(task);
+        self.lists.get_or_insert_default().tasks.push(task);
     }
 
     pub fn take_all(&mut self, list: &mut WaitList) {
-        self.tasks.extend(list.take().filter_map(|task| task.upgrade()));
+        list.take().filter_map(|task| task.upgrade()).for_each(|task| self.push(task));
     }
 
     pub fn discard(&mut self, error: Option<Error>) {
-        self.errors.extend(error);
+        error.into_iter().for_each(|error| self.lists.get_or_insert_default().errors.push(error));
     }
 
     /// Runs some of the tasks, and passes the others on.
     #[inline(always)]
     pub fn finish(self) {
-        if self.tasks.capacity() + self.errors.capacity() > 0 {
+        if self.lists.is_some() {
             self.run(BATCH);
         }
     }
@@ -89,15 +95,15 @@ impl ReadyList {
 
     #[inline(never)]
     fn run(mut self, mut budget: usize) {
-        while !self.tasks.is_empty() {
-            let mut tasks = std::mem::take(&mut self.tasks);
+        while let Some(lists) = self.lists.take() {
+            let Lists { mut tasks, errors } = *lists;
             tasks.sort_by_key(|task| Reverse(task.priority()));
             for task in tasks {
                 let ours = if budget == 0 { task.dispatch() } else { Some(task) };
                 ours.into_iter().for_each(|task| task.run(&mut self));
                 budget = budget.saturating_sub(1);
             }
+            errors.into_iter().for_each(threads::discard);
         }
-        self.errors.into_iter().for_each(threads::discard);
     }
 }

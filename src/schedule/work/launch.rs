@@ -1,11 +1,11 @@
 //! Issuing a kernel.
 
-use super::attempt::{Attempt, Ending};
+use super::attempt::Attempt;
 use super::op::KernelOp;
-use crate::backend::{Driver, Launch, Route, Rows, Stream};
+use crate::backend::{Driver, Geometry, Launch, Route, Rows, Stream};
 use crate::error::{Error, Result};
-use crate::order::Mode;
-use crate::reactor::Class;
+use crate::order::{Mode, Ticket};
+use crate::reactor::{Class, LaneGuard};
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::Loaded;
 use crate::schedule::residency::Stop;
@@ -16,63 +16,90 @@ pub(crate) fn launch<C: Handle>(
     attempt: &mut Attempt<'_, '_>,
     op: &mut KernelOp,
     uses: &mut [Use<C>],
-) -> Result<Ending, Stop> {
-    let (origin, loaded) = (attempt.origin, attempt.code(&op.kernel)?);
-    let geometry = op
-        .grid
-        .geometry(loaded.max_threads, loaded.max_shared_memory)
-        .map_err(|error| attempt.failed(error))?;
-    let has_symbols = !loaded.symbols.is_empty();
-    if has_symbols {
-        check_symbols(&loaded, &op.words).map_err(|error| attempt.failed(error))?;
+) -> Result<Ticket, Stop> {
+    let code = attempt.code(&op.kernel)?;
+    let loaded: &Loaded = &code;
+    let geometry = op.grid.geometry(loaded.max_threads, loaded.max_shared_memory);
+    let geometry = geometry.map_err(|error| attempt.failed(error))?;
+    if !loaded.symbols.is_empty() || attempt.scheduler.tracer.is_some() {
+        return launch_in_steps(attempt, op, uses, loaded, geometry);
     }
-    // A module's variables hold one launch's data at a time.
-    let (mut lane, mut last_user) = loop {
+    let lane = loop {
         attempt.gather(uses, &mut op.words)?;
-        let last_user =
-            loaded.module.as_ref().filter(|_| has_symbols).map(|module| module.last_symbol_user.lock());
-        attempt.data.needs.waits.extend(last_user.as_deref().copied().flatten());
-        let lane = attempt.claim(Class::Compute(origin.priority), op.grid.is_tiny())?;
-        if !attempt.data.untracked || stays_published(origin.target.device, uses, &op.words) {
-            break (lane, last_user);
+        if let Some(lane) = claim(attempt, op, uses)? {
+            break lane;
         }
-        uses.iter_mut().for_each(|used| used.untracked = false);
-        (attempt.data.untracked, attempt.data.prepared) = (false, 0);
     };
-
     let launch = Launch { code: &loaded.code, geometry, words: &op.words, offsets: &op.kernel.offsets };
     let (timelines, waits) = (&attempt.scheduler.timelines, &attempt.data.needs.waits);
     // SAFETY: the declaration was checked against the code, and its author vouches for the rest. `waits` has every
     // conflicting use, later ones will wait for the ticket, and memory is freed only after it.
-    let launched = unsafe {
-        if !has_symbols && !lane.is_traced() {
-            return lane
-                .launch(timelines, waits, &launch, origin.label)
-                .map(Ending::Ran)
-                .map_err(|error| attempt.failed(error));
+    unsafe { lane.launch(timelines, waits, &launch, attempt.origin.label) }
+        .map_err(|error| attempt.failed(error))
+}
+
+/// A launch with more around it on its lane: the copies of symbols, or the stamps of a trace.
+#[inline(never)]
+fn launch_in_steps<C: Handle>(
+    attempt: &mut Attempt<'_, '_>,
+    op: &mut KernelOp,
+    uses: &mut [Use<C>],
+    loaded: &Loaded,
+    geometry: Geometry,
+) -> Result<Ticket, Stop> {
+    check_symbols(loaded, &op.words).map_err(|error| attempt.failed(error))?;
+    // A module's variables hold one launch's data at a time.
+    let module = loaded.module.as_ref().filter(|_| !loaded.symbols.is_empty());
+    let (mut lane, mut last_user) = loop {
+        attempt.gather(uses, &mut op.words)?;
+        let last_user = module.map(|module| module.last_symbol_user.lock());
+        attempt.data.needs.waits.extend(last_user.as_deref().copied().flatten());
+        if let Some(lane) = claim(attempt, op, uses)? {
+            break (lane, last_user);
         }
-        lane.begin(timelines, waits)
-            .map(|()| enqueue(&*attempt.engine.driver, lane.stream(), &loaded, &launch))
     };
-    let issued = launched.map(move |result| (lane.commit(result.is_ok().then_some(origin.label)), result));
+    let launch = Launch { code: &loaded.code, geometry, words: &op.words, offsets: &op.kernel.offsets };
+    let (label, begun) =
+        (attempt.origin.label, lane.begin(&attempt.scheduler.timelines, &attempt.data.needs.waits));
+    // SAFETY: as in `launch`, and the stream waits for the last user of the module's variables.
+    let launched =
+        begun.map(|()| unsafe { enqueue(&*attempt.engine.driver, lane.stream(), loaded, &launch) });
+    let issued = launched.map(move |result| (lane.commit(result.is_ok().then_some(label)), result));
     let (ticket, result) = issued.map_err(|error| attempt.failed(error))?;
     last_user.iter_mut().for_each(|last_user| **last_user = Some(ticket));
-    let failed = |error| {
-        Ending::Failed(Failure::new(origin.label, attempt.engine.timeline.escalate(error)), Some(ticket))
+    let broken = |error| {
+        Stop::Broken(Box::new((Failure::new(label, attempt.engine.timeline.escalate(error)), ticket)))
     };
-    Ok(result.map_or_else(failed, |()| Ending::Ran(ticket)))
+    result.map(|()| ticket).map_err(broken)
 }
 
-/// Whether eviction has left the frozen data where the launch found it. The caller holds a lane.
+/// The launch's lane. It gets none if its data has to be gathered again.
+#[inline(always)]
+fn claim<'a, C: Handle>(
+    attempt: &mut Attempt<'a, '_>,
+    op: &KernelOp,
+    uses: &mut [Use<C>],
+) -> Result<Option<LaneGuard<'a>>, Stop> {
+    let lane = attempt.claim(Class::Compute(attempt.origin.priority), op.grid.is_tiny())?;
+    if !attempt.data.untracked || stays_published(attempt.origin.target.device, uses, &op.words) {
+        return Ok(Some(lane));
+    }
+    (attempt.data.untracked, attempt.data.prepared) = (false, 0);
+    Ok(None)
+}
+
+/// Whether eviction has left the frozen data where the launch found it. If not, the uses are tracked from now
+/// on. The caller holds a lane.
 #[inline(never)]
-fn stays_published<C: Handle>(device: usize, uses: &[Use<C>], words: &[u64]) -> bool {
-    uses.iter().filter(|used| used.untracked).all(|used| {
+fn stays_published<C: Handle>(device: usize, uses: &mut [Use<C>], words: &[u64]) -> bool {
+    let stays = uses.iter().filter(|used| used.untracked).all(|used| {
         let address = used.view().published(device);
         address.is_some() && words.get(used.slot as usize).is_none_or(|&word| Some(word) == address)
-    })
+    });
+    uses.iter_mut().for_each(|used| used.untracked &= stays);
+    stays
 }
 
-#[inline(never)]
 fn check_symbols(loaded: &Loaded, words: &[u64]) -> Result<()> {
     for symbol in &loaded.symbols {
         let (given, wanted) = (words[symbol.word + 1] as usize * symbol.element, symbol.bytes);
@@ -90,7 +117,6 @@ fn check_symbols(loaded: &Loaded, words: &[u64]) -> Result<()> {
 ///
 /// # Safety
 /// As for [`Driver::launch`], and no other work in flight uses the module's variables.
-#[inline(never)]
 unsafe fn enqueue(driver: &dyn Driver, stream: Stream, loaded: &Loaded, launch: &Launch<'_>) -> Result<()> {
     let symbols = |wanted: fn(Mode) -> bool| loaded.symbols.iter().filter(move |symbol| wanted(symbol.mode));
     // SAFETY: by the caller's promise, and `check_symbols` showed that the sizes agree.

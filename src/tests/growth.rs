@@ -1,1 +1,0 @@
-pub fn count_visit() {}
