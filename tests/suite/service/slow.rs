@@ -1,38 +1,18 @@
 //! The log of work that takes too long.
 
-use std::io::{self, Write};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use cutask::{Data, Runtime};
 
 use crate::support::gate::Gate;
 use crate::support::kernels::increment;
+use crate::support::log::{self, count};
 use crate::support::{stall, test_with, until, with_env};
-
-static LOG: Mutex<String> = Mutex::new(String::new());
-
-struct Log;
-
-impl Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        LOG.lock().unwrap().push_str(&String::from_utf8_lossy(bytes));
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-fn count(text: &str) -> usize {
-    LOG.lock().unwrap().lines().filter(|line| line.contains(text)).count()
-}
 
 #[test]
 fn gated_kernels_host_tasks_and_guards_in_the_way_are_logged_once() {
     with_env(&[], || {
-        tracing_subscriber::fmt().with_writer(|| Log).init();
+        log::capture();
         test_with(Runtime::builder().slow_task(Some(Duration::from_millis(20))), async |runtime, flow| {
             let (gate, [x, y, idle]) = (Gate::new(&runtime).await?, [(); 3].map(|()| Data::from([0])));
             increment(&flow, &y)?;

@@ -2,6 +2,7 @@
 
 pub mod gate;
 pub mod kernels;
+pub mod log;
 
 use std::process::Command;
 use std::time::Duration;
