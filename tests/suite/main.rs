@@ -14,6 +14,7 @@ mod lifecycle;
 mod limits;
 #[cfg(feature = "linalg")]
 mod linalg;
+mod load;
 mod memory;
 mod modules;
 mod moves;
