@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use cutask::{Backend, Data, Grid, Runtime};
+use cutask::{Backend, Data, Flow, Grid, Place, Result, Runtime};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -35,26 +35,59 @@ cutask::kernel! {
     host = |x, y| y[0] += x[0];
 }
 
-#[tokio::test]
-#[cfg_attr(feature = "nvtx", ignore = "each range allocates its name")]
-async fn warm_launches_allocate_nothing() -> cutask::Result<()> {
-    const BURST: usize = 100;
+const BURST: usize = 100;
 
-    let runtime = Runtime::new().await?;
-    let (flow, x, y) = (runtime.flow(), Data::from([1]), Data::from([0]));
-    let mut counts = Vec::with_capacity(10);
-    for _ in 0..10 {
+/// How often this thread allocates in each of `N` bursts of launches on new data.
+async fn bursts<const N: usize>(flow: &Flow) -> Result<[usize; N]> {
+    let (x, y, mut counts) = (Data::from([1]), Data::from([0]), [0; N]);
+    for count in &mut counts {
         let before = ALLOCATIONS.get();
         for _ in 0..BURST {
             flow.launch(add(&x, &y), Grid::over(1))?;
         }
-        counts.push(ALLOCATIONS.get() - before);
+        *count = ALLOCATIONS.get() - before;
         flow.fence().await?;
     }
-    assert_eq!(y.read().await?[0], 1000);
+    assert_eq!(y.read().await?[0] as usize, N * BURST);
+    Ok(counts)
+}
+
+/// Asserts that the cheapest burst on `flow` costs no more than on a plain flow. The others may have grown a queue.
+async fn assert_as_cheap_as_plain(runtime: &Runtime, flow: &Flow) -> Result<()> {
+    // A lane makes its events as it first needs them. This many bursts fill every lane of two devices.
+    let (plain, counts) = (bursts::<100>(&runtime.flow()).await?, bursts::<100>(flow).await?);
+    assert!(counts.iter().min() <= plain.iter().min(), "{counts:?} against {plain:?}");
+    Ok(())
+}
+
+#[tokio::test]
+#[cfg_attr(feature = "nvtx", ignore = "each range allocates its name")]
+async fn warm_launches_allocate_nothing() -> Result<()> {
+    let runtime = Runtime::new().await?;
+    let counts = bursts::<10>(&runtime.flow()).await?;
 
     // The CPU backend copies each launch's arguments for its worker, and its queue may still grow.
     let allowed = if runtime.backend() == Backend::Cuda { 0 } else { BURST + 8 };
     assert!(counts[0] > allowed && counts[9] <= allowed, "{counts:?}");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_finished_wait_for_adds_no_allocation() -> Result<()> {
+    let runtime = Runtime::new().await?;
+    let (earlier, flow) = (runtime.flow(), runtime.flow());
+    earlier.launch(add(&Data::from([1]), &Data::from([0])), Grid::over(1))?;
+    flow.wait_for(&earlier.fence())?;
+    flow.fence().await?;
+    assert_as_cheap_as_plain(&runtime, &flow).await
+}
+
+#[tokio::test]
+async fn choosing_a_device_adds_no_allocation() -> Result<()> {
+    let two_devices = match Runtime::new().await?.backend() {
+        Backend::Cuda => Runtime::builder().gpus([0, 0]),
+        _ => Runtime::builder().host_devices(2),
+    };
+    let runtime = two_devices.build().await?;
+    assert_as_cheap_as_plain(&runtime, &runtime.flow().on(Place::any())).await
 }
