@@ -104,7 +104,7 @@ pub(crate) struct Function {
 pub type Twin = unsafe fn(&[u64]);
 
 /// A twin with whatever it owns.
-pub(crate) trait HostCode: Send + Sync + std::fmt::Debug {
+pub(crate) trait HostCode: Send + Sync + std::panic::RefUnwindSafe + std::fmt::Debug {
     /// # Safety
     /// The words match the twin, and nothing else uses their memory in conflict.
     unsafe fn run(&self, words: &[u64]);

@@ -50,7 +50,8 @@ impl Flow {
     /// One more level of nesting, for a task of this kind.
     #[track_caller]
     pub(super) fn nest(&self, kind: &'static str) -> Result<Nested> {
-        Nested::enter(1).map_err(|error| error.in_task(self.label(kind), "was refused"))
+        let label = self.label(kind);
+        Nested::enter(1).map_err(|error| error.in_task(label, "was refused"))
     }
 
     /// Records `body` by itself.

@@ -125,7 +125,7 @@ impl<C: Handle> Use<C> {
             self.end_hold(state);
             self.end_pending_write(state);
         }
-        (self.hold, self.untracked) = (BlockHold::default(), false);
+        (self.hold, self.untracked, self.prepared) = (BlockHold::default(), false, false);
     }
 
     /// User code is about to get the host's copy, so a writer makes it the only one now.

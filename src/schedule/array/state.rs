@@ -71,10 +71,8 @@ impl State {
         let Self { turns, contents, rare, .. } = self;
         let tell = move |event: Event<Arc<dyn Waiter>>| match event {
             Event::Granted(task) if task.unblock() => ready.push(task),
-            Event::Granted(_) => {}
-            Event::Doomed(task, cause) => {
-                task.doom(&name, cause).then(|| ready.push(task)).unwrap_or_default()
-            }
+            Event::Doomed(task, cause) if task.doom(&name, cause.clone()) => ready.push(task),
+            Event::Granted(_) | Event::Doomed(..) => {}
             Event::Marked(region, cause) => {
                 contents.update(&region, |_| true, |it| ready.discard(it.fail(&cause, false)))
             }

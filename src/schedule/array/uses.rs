@@ -14,9 +14,9 @@ use crate::schedule::engine::At;
 const FEW: usize = 8;
 
 /// A task's data is borrowed while it is being submitted, and owned once it is held.
-pub(crate) trait Handle: Borrow<Arc<ArrayView>> {}
+pub(crate) trait Handle: Borrow<Arc<ArrayView>> + Clone {}
 
-impl<C: Borrow<Arc<ArrayView>>> Handle for C {}
+impl<C: Borrow<Arc<ArrayView>> + Clone> Handle for C {}
 
 /// One task's use of an array, or of a part of one.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +35,8 @@ pub(crate) struct Use<C = Arc<ArrayView>> {
     pub forgives: bool,
     /// It has the published address of frozen data, and leaves no trace in the array.
     pub untracked: bool,
+    /// It was found ready as it took its turn.
+    pub prepared: bool,
     /// The number of its turn, or zero.
     pub turn: u64,
     pub share: Share,
@@ -58,8 +60,22 @@ impl<C> Use<C> {
     #[inline(always)]
     pub fn new(view: C, mode: Mode, slot: u32) -> Self {
         let (hold, share) = (BlockHold::default(), Share::Nobody);
-        let [spares, inner, forgives, untracked] = [false; _];
-        Self { view, mode, slot, spares, at: None, inner, forgives, untracked, turn: 0, share, hold, lock: 0 }
+        let [spares, inner, forgives, untracked, prepared] = [false; _];
+        Self {
+            view,
+            mode,
+            slot,
+            spares,
+            at: None,
+            inner,
+            forgives,
+            untracked,
+            prepared,
+            turn: 0,
+            share,
+            hold,
+            lock: 0,
+        }
     }
 
     /// Where the data is used by a task at `site`.

@@ -26,8 +26,8 @@ pub(crate) type Addresses = SmallVec<[Address; 4]>;
 #[derive(Default)]
 pub(crate) struct Gathering {
     pub needs: Needs,
-    /// How many of its first uses are ready.
-    pub prepared: usize,
+    /// All its uses were found ready as they took their turns.
+    pub prepared: bool,
     /// Some of them read frozen data with no turn.
     pub untracked: bool,
     fills: u32,
@@ -45,7 +45,7 @@ impl Gathering {
         slots: &mut [Address],
         ready: &mut ReadyList,
     ) -> Result<(), Stop> {
-        if self.prepared == uses.len() { Ok(()) } else { self.gather_rest(origin, uses, site, slots, ready) }
+        if self.prepared { Ok(()) } else { self.gather_rest(origin, uses, site, slots, ready) }
     }
 
     #[inline(never)]
@@ -57,13 +57,14 @@ impl Gathering {
         slots: &mut [Address],
         ready: &mut ReadyList,
     ) -> Result<(), Stop> {
-        for used in uses[self.prepared..].iter_mut().filter(|used| !used.untracked) {
-            let view = Arc::clone(used.view());
+        for used in uses.iter_mut().filter(|used| !used.untracked && !used.prepared) {
+            let handle = used.view.clone();
+            let view: &Arc<ArrayView> = handle.borrow();
             let address = loop {
                 let mut state = view.state.lock();
                 match prepare(used, &mut state, site, &mut self.needs) {
                     Ok(address) => break address,
-                    Err(lack) => self.supply(origin, (&view, used.mode), lack, state, ready)?,
+                    Err(lack) => self.supply(origin, (view, used.mode), lack, state, ready)?,
                 }
             };
             slots.get_mut(used.slot as usize).into_iter().for_each(|slot| *slot = address);

@@ -19,6 +19,8 @@ pub(crate) enum Stop {
     Broken(Box<(Failure, Ticket)>),
 }
 
+type SlowCall = Box<dyn FnOnce(&Scheduler) -> Result<()> + Send>;
+
 /// What a task has to be held for.
 pub(crate) enum Obstacle {
     /// Another task is filling a copy of this region, or pinning the array's memory.
@@ -26,7 +28,7 @@ pub(crate) enum Obstacle {
     /// A copy that has to run on other threads.
     Staged(Box<Fill>),
     /// A call that blocks, for a worker to make. It is made also if the task is given up meanwhile.
-    Worker(Arc<Scheduler>, Box<dyn FnOnce(&Scheduler) -> Result<()> + Send>),
+    Worker(Arc<Scheduler>, SlowCall),
     /// Memory on a device.
     Room(usize),
     /// The end of all that a failed engine was running.

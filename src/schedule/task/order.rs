@@ -69,18 +69,18 @@ pub(super) fn order(
     }
 
     let Some((scheduler, words)) = launch.filter(|_| task.is_none()) else { return Ok(task) };
-    for used in uses {
-        if !used.untracked {
-            let state = &mut *states[used.lock as usize];
-            let Some(address) = prepare_if_ready(used, state, (scheduler, device), &mut data.needs) else {
-                break;
-            };
-            place(used, address, words);
-            if used.view.frozen.is_set() {
-                used.view.frozen.publish(scheduler, device, used.view.size, state);
-            }
+    data.prepared = true;
+    for used in uses.iter_mut().filter(|used| !used.untracked) {
+        let state = &mut *states[used.lock as usize];
+        let Some(address) = prepare_if_ready(used, state, (scheduler, device), &mut data.needs) else {
+            data.prepared = false;
+            continue;
+        };
+        used.prepared = true;
+        place(used, address, words);
+        if used.view.frozen.is_set() {
+            used.view.frozen.publish(scheduler, device, used.view.size, state);
         }
-        data.prepared += 1;
     }
     Ok(None)
 }

@@ -84,7 +84,7 @@ fn claim<'a, C: Handle>(
     if !attempt.data.untracked || stays_published(attempt.origin.target.device, uses, &op.words) {
         return Ok(Some(lane));
     }
-    (attempt.data.untracked, attempt.data.prepared) = (false, 0);
+    (attempt.data.untracked, attempt.data.prepared) = (false, false);
     Ok(None)
 }
 
