@@ -1,4 +1,5 @@
-//! `real.pipeline`: the `pipeline` example's GPU stage on decoded frames, over a synchronous cudarc loop.
+//! `real.pipeline` and `service.pipeline`: the `pipeline` example's GPU stage on decoded frames, over a synchronous
+//! cudarc loop and over a pipeline that is written by hand.
 
 #[path = "../../examples/pipeline/kernels.rs"]
 mod stage;
@@ -12,12 +13,11 @@ use cutask::{Data, Runtime};
 use futures::{TryStreamExt, stream};
 
 use crate::Result;
-use crate::bare::Bare;
+use crate::bare::{Bare, Pinned};
 use crate::bench::Bench;
 use crate::figure::{Figure, ROUNDS};
 use crate::kernels::check;
 
-const NAME: &str = "real.pipeline";
 const WIDTH: usize = 3840;
 const HEIGHT: usize = 2160;
 const PIXELS: usize = WIDTH * HEIGHT;
@@ -25,21 +25,32 @@ const FRAMES: usize = 32;
 const IN_FLIGHT: usize = 8;
 
 pub async fn run(bench: &mut Bench) -> Result {
-    let Some(bare) = bench.on_gpu(NAME) else { return Ok(()) };
+    compare(bench, "real.pipeline", Plain::one_by_one).await?;
+    compare(bench, "service.pipeline", Plain::overlapped).await
+}
+
+type Samples = Vec<Vec<u8>>;
+
+async fn compare(
+    bench: &mut Bench,
+    name: &str,
+    baseline: fn(&mut Plain, &[Vec<u8>]) -> Result<Samples>,
+) -> Result {
+    let Some(bare) = bench.on_gpu(name) else { return Ok(()) };
     stage::prepare(&bench.runtime).await?;
-    let (mut plain, mut figure) = (Plain::new(&bare)?, Figure::new(NAME, "images/s"));
+    let (mut plain, mut figure) = (Plain::new(&bare)?, Figure::new(name, "images/s"));
     // Faint, so that few edges are clamped.
     let noise: Vec<_> = std::iter::repeat_with(|| fastrand::u8(..64)).take(3 * PIXELS + FRAMES).collect();
     let rate = |start: Instant| FRAMES as f64 / start.elapsed().as_secs_f64();
     for _ in 0..ROUNDS {
         let (frames, start) = (decode(&noise), Instant::now());
-        let expected = frames.iter().map(|rgb| plain.process(rgb)).collect::<Result<Vec<_>>>()?;
+        let expected = baseline(&mut plain, &frames)?;
         figure.baseline(rate(start));
 
         let start = Instant::now();
         let found = pipelined(&bench.runtime, frames).await?;
         figure.ours(rate(start));
-        check(NAME, found == expected && found[0] != found[1])?;
+        check(name, found == expected && found[0] != found[1])?;
     }
     bench.record(figure);
     Ok(())
@@ -67,47 +78,85 @@ async fn pipelined(runtime: &Runtime, frames: Vec<Vec<u8>>) -> cutask::Result<Ve
     samples.try_collect().await
 }
 
-/// The baseline, which allocates nothing for a frame.
+/// The baselines, which allocate nothing for a frame.
 struct Plain {
-    stream: Arc<CudaStream>,
     kernels: [CudaFunction; 2],
-    buffers: [CudaSlice<u8>; 3],
+    lanes: Vec<Lane>,
     edges: Vec<u8>,
+}
+
+/// A stream with its buffers on the device, and its pinned ones for a frame and its edges.
+struct Lane {
+    stream: Arc<CudaStream>,
+    buffers: [CudaSlice<u8>; 3],
+    staging: [Pinned; 2],
 }
 
 impl Plain {
     fn new(bare: &Bare) -> Result<Self> {
         // NVRTC has no headers of its own.
         let source = stage::SOURCE.replace("#include <stdint.h>", "typedef unsigned char uint8_t;");
-        let (module, stream) = (bare.context.load_module(compile_ptx(source)?)?, bare.context.new_stream()?);
+        let module = bare.context.load_module(compile_ptx(source)?)?;
         let kernels = [module.load_function("grey")?, module.load_function("sobel")?];
-        let buffers =
-            [stream.alloc_zeros(3 * PIXELS)?, stream.alloc_zeros(PIXELS)?, stream.alloc_zeros(PIXELS)?];
-        Ok(Self { stream, kernels, buffers, edges: vec![0; PIXELS] })
+        let lane = |_| {
+            let stream = bare.context.new_stream()?;
+            let buffers =
+                [stream.alloc_zeros(3 * PIXELS)?, stream.alloc_zeros(PIXELS)?, stream.alloc_zeros(PIXELS)?];
+            Ok(Lane { stream, buffers, staging: [Pinned::new(3 * PIXELS / 4)?, Pinned::new(PIXELS / 4)?] })
+        };
+        Ok(Self { kernels, lanes: (0..3).map(lane).collect::<Result<_>>()?, edges: vec![0; PIXELS] })
     }
 
-    fn process(&mut self, frame: &[u8]) -> Result<Vec<u8>> {
-        let Self { stream, kernels: [grey, sobel], buffers: [rgb, levels, edges], .. } = self;
-        let grid = LaunchConfig {
-            grid_dim: (PIXELS as u32 / 256, 1, 1),
-            block_dim: (256, 1, 1),
-            shared_mem_bytes: 0,
+    fn one_by_one(&mut self, frames: &[Vec<u8>]) -> Result<Samples> {
+        let Self { kernels, lanes, edges } = self;
+        let Lane { stream, buffers, .. } = &mut lanes[0];
+        let process = |frame: &Vec<u8>| {
+            submit(stream, kernels, buffers, frame, edges)?;
+            stream.synchronize()?;
+            Ok(sample(edges))
         };
-        stream.memcpy_htod(frame, rgb)?;
-        // SAFETY: the arguments are the kernels', with the lengths of the buffers.
-        unsafe {
-            stream
-                .launch_builder(grey)
-                .arg(&*rgb)
-                .arg(&(3 * PIXELS))
-                .arg(&mut *levels)
-                .arg(&PIXELS)
-                .launch(grid)?;
-            let mut launch = stream.launch_builder(sobel);
-            launch.arg(&WIDTH).arg(&*levels).arg(&PIXELS).arg(&mut *edges).arg(&PIXELS).launch(grid)?;
-        }
-        stream.memcpy_dtoh(&*edges, &mut self.edges)?;
-        stream.synchronize()?;
-        Ok(sample(&self.edges))
+        frames.iter().map(process).collect()
     }
+
+    /// Each of three streams takes a frame in turn, once its last one is down.
+    fn overlapped(&mut self, frames: &[Vec<u8>]) -> Result<Samples> {
+        let (count, mut samples) = (self.lanes.len(), Vec::new());
+        for at in 0..frames.len() + count {
+            let Lane { stream, buffers, staging } = &mut self.lanes[at % count];
+            let [rgb, edges] = staging.each_mut().map(|it| bytemuck::cast_slice_mut::<_, u8>(it.words()));
+            stream.synchronize()?;
+            samples.extend((at >= count).then(|| sample(edges)));
+            if let Some(frame) = frames.get(at) {
+                rgb.copy_from_slice(frame);
+                submit(stream, &self.kernels, buffers, rgb, edges)?;
+            }
+        }
+        Ok(samples)
+    }
+}
+
+/// Puts a frame's upload, kernels and download on the stream.
+fn submit(
+    stream: &Arc<CudaStream>,
+    [grey, sobel]: &[CudaFunction; 2],
+    [rgb, levels, edges]: &mut [CudaSlice<u8>; 3],
+    frame: &[u8],
+    out: &mut [u8],
+) -> Result {
+    let grid =
+        LaunchConfig { grid_dim: (PIXELS as u32 / 256, 1, 1), block_dim: (256, 1, 1), shared_mem_bytes: 0 };
+    stream.memcpy_htod(frame, rgb)?;
+    // SAFETY: the arguments are the kernels', with the lengths of the buffers.
+    unsafe {
+        stream
+            .launch_builder(grey)
+            .arg(&*rgb)
+            .arg(&(3 * PIXELS))
+            .arg(&mut *levels)
+            .arg(&PIXELS)
+            .launch(grid)?;
+        let mut launch = stream.launch_builder(sobel);
+        launch.arg(&WIDTH).arg(&*levels).arg(&PIXELS).arg(&mut *edges).arg(&PIXELS).launch(grid)?;
+    }
+    Ok(stream.memcpy_dtoh(&*edges, out)?)
 }

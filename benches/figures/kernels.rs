@@ -77,6 +77,14 @@ kernel! {
     };
 }
 
+kernel! {
+    /// It has a module of its own, which `prepare` leaves out.
+    // SAFETY: it touches only the first element, if there is one.
+    pub unsafe fn apart(x: &mut [u32]);
+    cuda = "__global__ void apart(unsigned* x, size_t n) { if (n) ++*x; }";
+    host = |x| x[0] += 1;
+}
+
 pub async fn prepare(runtime: &Runtime) -> Result {
     for kernel in [bump::kernel(), mix2::kernel(), mix3::kernel(), increment::kernel()] {
         runtime.prepare(kernel).await?;

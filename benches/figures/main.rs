@@ -21,6 +21,7 @@ mod peers;
 mod places;
 mod plain;
 mod scaling;
+mod service;
 mod spill;
 mod tasks;
 mod waiting;
@@ -43,6 +44,7 @@ async fn run(names: Vec<String>) -> Result {
     spill::run(&mut bench).await?;
     places::run(&mut bench).await?;
     frames::run(&mut bench).await?;
+    service::run(&mut bench).await?;
     #[cfg(feature = "linalg")]
     cholesky::run(&mut bench).await?;
     #[cfg(not(feature = "linalg"))]

@@ -1,13 +1,13 @@
 //! The peer that is plain cudarc: its event tracking orders streams, and `spawn_blocking` waits.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::{CudaFunction, CudaSlice, CudaStream, LaunchConfig, PushKernelArg};
 
 use crate::Result;
 use crate::bare::Bare;
-use crate::figure::micros_each;
+use crate::figure::{micros, micros_each};
 use crate::kernels::{WORDS, bumped, check};
 use crate::pattern::{self, COLUMNS, Step};
 
@@ -76,7 +76,7 @@ impl Client {
 
     pub async fn round_trips(&mut self, count: usize) -> Result {
         for _ in 0..count {
-            self.launch()?;
+            self.launch(0)?;
             let stream = Arc::clone(&self.stream);
             tokio::task::spawn_blocking(move || stream.synchronize()).await??;
         }
@@ -84,14 +84,37 @@ impl Client {
         Ok(())
     }
 
-    fn launch(&mut self) -> Result {
+    fn launch(&mut self, nanos: u64) -> Result {
         let mut launch = self.stream.launch_builder(&self.mixers[0]);
         // SAFETY: the arguments are the kernel's, and it stays within its buffer.
-        unsafe { launch.arg(&0u64).arg(&mut self.buffer).arg(&WORDS).launch(ONE_THREAD) }?;
+        unsafe { launch.arg(&nanos).arg(&mut self.buffer).arg(&WORDS).launch(ONE_THREAD) }?;
         Ok(())
     }
 
     pub fn check(&self) -> Result {
         check("cudarc", self.stream.clone_dtoh(&self.buffer)?[0] == bumped(self.trips))
     }
+}
+
+/// The longest round trip of one client, in microseconds, while others each run a chain of long kernels.
+pub async fn beside_busy(
+    bare: &Bare,
+    mixers: &Mixers,
+    [chains, links]: [usize; 2],
+    link: Duration,
+) -> Result<f64> {
+    let mut others = Result::<Vec<_>>::from_iter((0..chains).map(|_| Client::new(bare, mixers)))?;
+    let (mut client, mut longest) = (Client::new(bare, mixers)?, Duration::ZERO);
+    for other in &mut others {
+        (0..links).try_for_each(|_| other.launch(link.as_nanos() as u64))?;
+        other.trips += links;
+    }
+    let busy = tokio::spawn(finished(others.iter().map(|it| Arc::clone(&it.stream)).collect()));
+    while !busy.is_finished() {
+        let start = Instant::now();
+        client.round_trips(1).await?;
+        longest = longest.max(start.elapsed());
+    }
+    busy.await??;
+    others.iter().chain([&client]).try_for_each(Client::check).map(|()| micros(longest))
 }

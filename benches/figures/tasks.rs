@@ -71,7 +71,7 @@ pub async fn check_data(buffers: &[Data<u32>], expected: [u32; BUFFERS]) -> Resu
     Ok(())
 }
 
-async fn ours(flow: &Flow, tasks: &[Step], nanos: u64) -> Result<f64> {
+pub async fn ours(flow: &Flow, tasks: &[Step], nanos: u64) -> Result<f64> {
     let buffers = buffers(flow).await?;
     let start = Instant::now();
     submit(flow, tasks, nanos, &buffers)?;

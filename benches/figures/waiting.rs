@@ -182,7 +182,7 @@ async fn beside_long(bench: &mut Bench) -> Result {
 }
 
 /// The CPU time of all the process's threads.
-fn cpu_time() -> Duration {
+pub fn cpu_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a local.
     unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };

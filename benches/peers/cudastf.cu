@@ -166,6 +166,42 @@ double host_hop(Resources& resources) {
     return time;
 }
 
+// The longest round trip of one context, while another has 32 chains of ten 10 ms kernels.
+double beside_busy(Resources& resources) {
+    constexpr size_t CHAINS = 32, LINKS = 10;
+    Round client(resources, 1);
+    stf::stream_ctx others(resources.handle);
+    std::vector<stf::logical_data<Words>> buffers;
+    for (size_t chain = 0; chain < CHAINS; chain++) {
+        auto& data = buffers.emplace_back(others.logical_data(stf::shape_of<Words>(1)));
+        others.task(data.write())->*[](cudaStream_t s, Words x) { cudaMemsetAsync(x.data_handle(), 0, 4, s); };
+        for (size_t link = 0; link < LINKS; link++) {
+            others.task(data.rw())->*[](cudaStream_t s, Words x) {
+                increment<<<1, 1, 0, s>>>(10'000'000, x.data_handle(), x.size());
+            };
+        }
+        unsigned* word = resources.host + WORDS + chain;
+        others.task(data.read())->*[=](cudaStream_t s, Input x) {
+            cudaMemcpyAsync(word, x.data_handle(), 4, cudaMemcpyDeviceToHost, s);
+        };
+    }
+    cudaStream_t busy = others.fence();
+    std::vector<Step> trips;
+    double longest = 0;
+    while (cudaStreamQuery(busy) == cudaErrorNotReady) {
+        auto start = Clock::now();
+        client.submit(trips.emplace_back(Step{0, {}}), 0);
+        client.wait();
+        longest = std::max(longest, micros_each(start, 1));
+    }
+    others.finalize();
+    client.check(trips);
+    for (size_t chain = 0; chain < CHAINS; chain++) {
+        if (resources.host[WORDS + chain] != LINKS) throw std::runtime_error("cudastf gave a wrong result");
+    }
+    return longest;
+}
+
 double measure(Resources& resources, const std::string& figure) {
     size_t dot = figure.find('.');
     std::string group = figure.substr(0, dot), name = figure.substr(dot + 1);
@@ -173,6 +209,7 @@ double measure(Resources& resources, const std::string& figure) {
     if (group == "overlap") return graph(resources, name, 100, 100'000);
     if (figure == "wait.round_trip") return round_trip(resources);
     if (figure == "wait.host_hop") return host_hop(resources);
+    if (figure == "service.beside_busy") return beside_busy(resources);
     if (group == "real" && !resources.cholesky) resources.cholesky.emplace();
     if (figure == "real.cholesky") return resources.cholesky->tiled(resources.handle);
     if (figure == "real.cholesky@cusolver") return resources.cholesky->whole();

@@ -9,6 +9,7 @@ mod pipeline;
 mod resident;
 mod stream;
 mod task;
+mod terms;
 
 use std::fmt;
 use std::sync::Arc;
@@ -29,7 +30,7 @@ use crate::kernel::call::{Call, UncheckedCall};
 use crate::order::Mode;
 use crate::place::Place;
 use crate::schedule::{
-    Barrier, Credit, FlowState, Job, KernelOp, Op, Recorder, Scheduler, Target, UseList, Uses, Work,
+    Barrier, Credit, FlowState, Job, KernelOp, Op, Recorder, Scheduler, Target, Terms, UseList, Uses, Work,
 };
 
 /// A handle to submit tasks to, typically one per request. Opening one costs no driver call.
@@ -47,6 +48,7 @@ pub struct Flow {
     /// Absent if the place is missing, or is chosen for each task.
     target: Option<Target>,
     priority: Priority,
+    terms: Terms,
     name: Option<&'static str>,
     credit: Option<Arc<Credit>>,
     recorder: Option<Arc<Recorder>>,
@@ -60,6 +62,7 @@ impl Flow {
             place: Place::default(),
             target: Some(Target::default()),
             priority: Priority::default(),
+            terms: Terms::default(),
             name: None,
             credit: None,
             recorder: None,
@@ -154,7 +157,8 @@ impl Flow {
         self.submit(origin, &uses, Work::After(fence.barrier())).map(drop)
     }
 
-    /// Stops every task of the flow that has not reached the device, and refuses new ones for good.
+    /// Stops every task of the flow that has not reached the device, apart from [uncancellable](Self::uncancellable)
+    /// ones, and refuses new ones for good.
     ///
     /// A running async host task is dropped at its next `await`. What the stopped tasks would have
     /// written counts as failed, so tasks that read it fail too, in any flow. Their errors name that data.

@@ -75,6 +75,7 @@ impl Flow {
             label,
             target: Target::default(),
             priority: self.priority,
+            terms: &self.terms,
         };
         let placed = match &self.target {
             Some(target) if self.recorder.is_none() && !Recorded::is_on(self.state.address()) => {

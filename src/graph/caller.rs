@@ -11,7 +11,7 @@ use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
-use crate::schedule::{self, Captured, Footprint, Recorder, Recording, Target, Uses, Work};
+use crate::schedule::{self, Captured, Footprint, Recorder, Recording, Target, Terms, Uses, Work};
 
 /// A [`Flow`] whose tasks come after the work on a caller's stream, from [`Flow::on_stream`].
 #[derive(Debug)]
@@ -53,7 +53,8 @@ impl Flow {
             )));
         }
         self.scheduler().check_open().map_err(refused)?;
-        let flow = self.sibling().at(origin.target);
+        // The stream has to be able to wait for them, so they and all before them go to the device at once.
+        let flow = self.sibling().at(origin.target).demanding(Terms::URGENT);
         // SAFETY: the caller vouches for the stream.
         if unsafe { driver.is_capturing(stream) }.map_err(refused)? {
             return Ok(StreamFlow { flow: flow.recording_on(&Recorder::new()), stream });

@@ -15,8 +15,8 @@ use crate::backend::{Address, Priority};
 use crate::error::{Error, Result};
 use crate::flow::Fence;
 use crate::schedule::{
-    self, Accepted, ArrayView, FlowState, HostAccess, Item, Job, Op, Origin, STATUS, Use, UseList, VALUE,
-    Work,
+    self, Accepted, ArrayView, FlowState, HostAccess, Item, Job, Op, Origin, STATUS, Terms, Use, UseList,
+    VALUE, Work,
 };
 
 struct Drive {
@@ -54,7 +54,7 @@ impl Drive {
         schedule::submit(
             Some(&self.flow),
             None,
-            &Origin { scheduler, label, target, priority: self.priority },
+            &Origin { scheduler, label, target, priority: self.priority, terms: Terms::none() },
             &mut Job::new(uses, work),
         )
     }

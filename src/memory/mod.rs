@@ -18,6 +18,10 @@ use crate::error::{Error, ErrorKind, Result};
 /// Up to this size, copying, zeroing or freeing host memory is quick enough for an executor thread.
 pub(crate) const SMALL: usize = 256 << 10;
 
+/// Up to this size, an executor thread copies data into a pinned block that is at hand. Waking other threads for it
+/// would take longer.
+pub(crate) const INLINE: usize = 1 << 20;
+
 /// The bytes of a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Levels {

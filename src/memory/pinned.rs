@@ -1,6 +1,6 @@
 //! Pinned host memory, which is slow to get and slower to give back, so it is kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,6 +13,9 @@ use crate::threads::Mutex;
 const SLAB: usize = 2 << 20;
 /// The most slab memory that is pinned without the user having asked for pinned data.
 const IMPLICIT: usize = 64 << 20;
+/// The largest block that is pinned for the transfers of ordinary data, and the most bytes of such blocks.
+const STOCK_BLOCK: usize = 64 << 20;
+const STOCK: usize = 512 << 20;
 /// The size of a staging buffer.
 pub(crate) const CHUNK: usize = 2 << 20;
 
@@ -33,6 +36,9 @@ struct State {
     uncut: Range<Address>,
     /// Outside the limit, so that ordinary data can always move. The copier threads bound them.
     staging: Vec<Address>,
+    /// The bytes that [`PinnedPool::stock`] has added, and the sizes that it has been asked for.
+    stocked: usize,
+    asked: BTreeSet<usize>,
 }
 
 impl PinnedPool {
@@ -80,6 +86,25 @@ impl PinnedPool {
         if low && allowed {
             // Without it, small transfers are staged like large ones.
             let _ = self.add_slab();
+        }
+    }
+
+    /// Adds a block for transfers of this size, from the second time that one was missed. Blocks.
+    pub fn stock(&self, bytes: usize) {
+        if bytes <= SMALL {
+            return self.replenish();
+        }
+        let (capacity, mut state) = (size_class(bytes), self.state.lock());
+        let allowed = capacity <= STOCK_BLOCK && state.stocked + capacity <= STOCK.min(self.limit / 4);
+        if !allowed || state.asked.insert(capacity) {
+            return;
+        }
+        state.stocked += capacity;
+        drop(state);
+        let (pinned, mut state) = (self.pin(capacity), self.state.lock());
+        match pinned {
+            Ok(address) => state.free.push(address, capacity),
+            Err(_) => state.stocked = state.stocked.saturating_sub(capacity),
         }
     }
 
@@ -160,12 +185,13 @@ impl PinnedPool {
         self.state.lock().staging.push(address);
     }
 
-    /// Unpins every unused block, and every slab but the first of which no block is used. Blocks.
-    pub fn trim(&self) {
-        self.unpin_unused(1);
+    /// Unpins every unused block, and every slab but the first of which no block is used. The driver's calls
+    /// are made inside `around`. Blocks.
+    pub fn trim(&self, around: impl FnOnce(&dyn Fn())) {
+        self.unpin_unused(1, around);
     }
 
-    fn unpin_unused(&self, slabs_to_keep: usize) {
+    fn unpin_unused(&self, slabs_to_keep: usize, around: impl FnOnce(&dyn Fn())) {
         let mut state = self.state.lock();
         let (mut blocks, small): (Vec<_>, Vec<_>) =
             state.free.shrink_to(0).into_iter().partition(|&(_, size)| size > SMALL);
@@ -190,10 +216,12 @@ impl PinnedPool {
         blocks.extend(unused);
         state.total -= blocks.iter().map(|&(_, size)| size).sum::<usize>();
         blocks.extend(state.staging.drain(..).map(|address| (address, CHUNK)));
+        state.stocked = state.stocked.min(state.total - state.slabs.len() * SLAB);
         drop(state);
-        for (address, bytes) in blocks {
-            // SAFETY: a block is given back only when no work uses it, and has just left the pool.
-            unsafe { self.driver.unpin(address, bytes) };
+        // SAFETY: a block is given back only when no work uses it, and has just left the pool.
+        let unpin = |&(address, bytes): &_| unsafe { self.driver.unpin(address, bytes) };
+        if !blocks.is_empty() {
+            around(&|| blocks.iter().for_each(unpin));
         }
     }
 }
@@ -201,6 +229,6 @@ impl PinnedPool {
 impl Drop for PinnedPool {
     /// Every block held the pool, so all are back.
     fn drop(&mut self) {
-        self.unpin_unused(0);
+        self.unpin_unused(0, |unpin| unpin());
     }
 }

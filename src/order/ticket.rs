@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use smallvec::SmallVec;
 
-const SEQUENCE_BITS: u32 = 48;
+const SEQUENCE_BITS: u32 = 47;
 
 /// The completion of the `sequence`th piece of work on a lane, counted from one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

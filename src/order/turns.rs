@@ -213,8 +213,9 @@ impl<W: Clone> Turns<W> {
             .then_some(cause)
     }
 
+    /// The last turn before this one that conflicts with it.
     #[inline(always)]
-    fn blocker(&mut self, turn: &Turn) -> Option<u64> {
+    pub fn blocker(&mut self, turn: &Turn) -> Option<u64> {
         self.latest(&turn.region, turn.number, |share| share.conflicts(turn.share))
     }
 

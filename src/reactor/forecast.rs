@@ -10,8 +10,8 @@ const SLOTS: usize = 64;
 /// In microseconds. The waiter for anything shorter would have to be woken as it falls asleep.
 const SHORTEST: u32 = 150;
 
-/// The last two waits of each kind, in microseconds. Kinds that collide only spoil each other's guess.
-pub(super) struct Forecast([[AtomicU32; 2]; SLOTS]);
+/// The last three waits of each kind, in microseconds. Kinds that collide only spoil each other's guess.
+pub(super) struct Forecast([[AtomicU32; 3]; SLOTS]);
 
 /// A kind of wait, such as for the task from one call site.
 #[derive(Clone, Copy)]
@@ -25,21 +25,21 @@ impl Kind {
 
 impl Forecast {
     pub fn new() -> Self {
-        Self([const { [AtomicU32::new(0), AtomicU32::new(0)] }; SLOTS])
+        Self([const { [const { AtomicU32::new(0) }; 3] }; SLOTS])
     }
 
     pub fn learn(&self, kind: Kind, took: Duration) {
-        let [last, earlier] = &self.0[kind.0];
         let micros = u32::try_from(took.as_micros()).unwrap_or(u32::MAX);
-        earlier.store(last.swap(micros, Ordering::Relaxed), Ordering::Relaxed);
+        self.0[kind.0].iter().fold(micros, |newer, slot| slot.swap(newer, Ordering::Relaxed));
     }
 
-    /// The shorter of the last two, if they agree.
+    /// The shortest of the last three, if they agree.
     pub fn guess(&self, kind: Kind) -> Option<Duration> {
-        let [last, earlier] = self.0[kind.0].each_ref().map(|micros| micros.load(Ordering::Relaxed));
-        let shorter = last.min(earlier);
-        let steady = shorter >= SHORTEST && last.abs_diff(earlier) <= shorter / 8 + 100;
-        steady.then(|| Duration::from_micros(shorter.into()))
+        let mut lengths = self.0[kind.0].each_ref().map(|micros| micros.load(Ordering::Relaxed));
+        lengths.sort_unstable();
+        let [shortest, _, longest] = lengths;
+        let steady = shortest >= SHORTEST && longest - shortest <= shortest / 8 + 100;
+        steady.then(|| Duration::from_micros(shortest.into()))
     }
 }
 
@@ -50,10 +50,10 @@ mod tests {
     #[test]
     fn only_waits_that_repeat_are_guessed() {
         let (forecast, kind) = (Forecast::new(), Kind::of(8));
-        let guesses = [2100, 2000, 9000, 20, 20, 200_000, 201_000].map(|micros| {
+        let guesses = [2100, 2000, 2050, 9000, 20, 20, 20].map(|micros| {
             forecast.learn(kind, Duration::from_micros(micros));
             forecast.guess(kind).map(|guess| guess.as_micros())
         });
-        assert_eq!(guesses, [None, Some(2000), None, None, None, None, Some(200_000)]);
+        assert_eq!(guesses, [None, None, Some(2000), None, None, None, None]);
     }
 }

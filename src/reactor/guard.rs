@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use smallvec::SmallVec;
 
 use super::lane::{Lane, NUMBERS, RECORDED, TailGuard};
+use super::pace::Paced;
 use super::{Timeline, Timelines};
 use crate::backend::{Event, Launch, Stream};
 use crate::error::Result;
@@ -24,6 +25,7 @@ pub(crate) struct LaneGuard<'a> {
     pub(super) timeline: &'a Timeline,
     pub(super) lane: &'a Lane,
     pub(super) tail: TailGuard<'a>,
+    pub(super) paced: Paced,
 }
 
 impl Timeline {
@@ -36,7 +38,8 @@ impl Timeline {
 
     #[cold]
     fn flush_now(&self, lane: &Lane) -> Result<()> {
-        let recorded = LaneGuard { timeline: self, lane, tail: lane.tail.lock() }.record_owed();
+        let recorded =
+            LaneGuard { timeline: self, lane, tail: lane.tail.lock(), paced: Paced::NOTHING }.record_owed();
         recorded.map_err(|error| self.fail(error))
     }
 }
@@ -91,7 +94,7 @@ impl LaneGuard<'_> {
         // SAFETY: `wait` made the event, and both handles live as long as the timeline.
         unsafe { self.timeline.driver.record(Event(event), lane.stream) }?;
         for sequence in lane.owed.load(Ordering::Relaxed)..=last {
-            lane.events[Lane::slot(sequence)].store(event, Ordering::Release);
+            lane.entry(sequence).event.store(event, Ordering::Release);
         }
         lane.owed.store(RECORDED, Ordering::Release);
         Ok(())
@@ -126,7 +129,7 @@ impl LaneGuard<'_> {
         if self.tail.events[slot] == 0 {
             self.tail.events[slot] = self.timeline.driver.create_event()?.0;
         }
-        self.lane.events[slot].store(self.tail.events[slot], Ordering::Release);
+        self.lane.entry(slot as u64).event.store(self.tail.events[slot], Ordering::Release);
         Ok(Event(self.tail.events[slot]))
     }
 
@@ -150,7 +153,7 @@ impl LaneGuard<'_> {
     fn note_waits(&mut self, waits: &Tickets) {
         for ticket in waits.iter().filter(|ticket| ticket.lane() != self.lane.number) {
             if self.tail.waited.len() <= ticket.lane() {
-                self.tail.waited.resize((ticket.lane() + 1).next_multiple_of(NUMBERS), 0);
+                self.tail.waited.resize(ticket.lane() + 1, 0);
             }
             let waited = &mut self.tail.waited[ticket.lane()];
             *waited = ticket.sequence().max(*waited);
@@ -193,8 +196,9 @@ impl LaneGuard<'_> {
     /// Work that cannot be tracked fails the device, and then its ticket never completes.
     #[inline(always)]
     fn finish(self, label: Option<Label>, recorded: Result<()>) -> Ticket {
-        let Self { timeline, lane, mut tail } = self;
+        let Self { timeline, lane, mut tail, paced } = self;
         let sequence = lane.issued() + 1;
+        timeline.book(lane, sequence, paced);
         tail.labels[Lane::slot(sequence)] = label;
         tail.tasks += u64::from(label.is_some());
         if let Err(error) = recorded {
@@ -217,7 +221,12 @@ impl LaneGuard<'_> {
     /// Keeps the lane without holding its lock, while user code runs. `timeline` is the lane's own.
     pub fn lend(self, timeline: &Arc<Timeline>) -> Loan {
         self.lane.lent.store(true, Ordering::Release);
-        Loan { timeline: Arc::clone(timeline), lane: self.lane.number % NUMBERS, ticket: None }
+        Loan {
+            timeline: Arc::clone(timeline),
+            lane: self.lane.number % NUMBERS,
+            paced: self.paced,
+            ticket: None,
+        }
     }
 }
 
@@ -226,21 +235,22 @@ impl LaneGuard<'_> {
 pub(crate) struct Loan {
     timeline: Arc<Timeline>,
     lane: usize,
+    paced: Paced,
     ticket: Option<Ticket>,
 }
 
 impl Loan {
     pub fn stream(&self) -> Stream {
-        self.timeline.lanes[self.lane].stream
+        self.timeline.lane(self.lane).stream
     }
 
     /// Gives the lane back, unless that has been done, and returns the ticket of all that was put on it.
     pub fn commit(&mut self, label: Option<Label>) -> Ticket {
-        let (timeline, lane) = (&*self.timeline, &self.timeline.lanes[self.lane]);
+        let (timeline, lane) = (&*self.timeline, self.timeline.lane(self.lane));
         *self.ticket.get_or_insert_with(|| {
             let tail = lane.tail.lock();
             lane.lent.store(false, Ordering::Release);
-            LaneGuard { timeline, lane, tail }.commit(label)
+            LaneGuard { timeline, lane, tail, paced: self.paced }.commit(label)
         })
     }
 }

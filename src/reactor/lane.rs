@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{self, Ordering};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -10,6 +10,8 @@ use crossbeam_utils::CachePadded;
 
 use super::Haste;
 use super::forecast::Kind;
+use super::lengths::{Cost, Micros, Progress};
+use super::pace::HORIZON;
 use super::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, MutexGuard};
 use crate::backend::{Event, Priority, Stream};
 use crate::label::Label;
@@ -17,11 +19,14 @@ use crate::order::Tickets;
 use crate::threads::rank;
 use crate::trace::Stamp;
 
-/// The lanes of one device.
+/// The lanes that each engine has from the start.
 pub(crate) const LANES: usize = 37;
 
-/// The lane numbers that each device takes up. A power of two, as every ticket is divided by it.
-pub(super) const NUMBERS: usize = LANES.next_power_of_two();
+/// By priority, the streams that it keeps for more lanes. Making a stream later can wait for running kernels.
+pub(super) const MORE: [usize; 3] = [44, 120, 28];
+
+/// The lane numbers that each engine takes up. A power of two, as every ticket is divided by it.
+pub(super) const NUMBERS: usize = (LANES + MORE[0] + MORE[1] + MORE[2]).next_power_of_two();
 
 /// The size of a lane's event ring.
 pub(super) const RING: usize = 256;
@@ -70,6 +75,15 @@ impl Class {
             Self::Lent(Priority::High) => 21..25,
             Self::Lent(Priority::Normal) => 25..33,
             Self::Lent(Priority::Low) => 33..LANES,
+        }
+    }
+
+    /// How many lanes it can have.
+    pub(super) fn most(self) -> usize {
+        match self {
+            Self::Compute(_) => NUMBERS,
+            Self::Download | Self::Lent(_) => 4 * self.lanes().len(),
+            Self::Upload | Self::Peer => 1,
         }
     }
 
@@ -123,13 +137,29 @@ pub(super) struct Tail {
     pub started: Option<Box<(Stamp, Tickets)>>,
 }
 
+/// What a lane remembers of one piece of work. Only the holder of the lane writes it.
+#[derive(Default)]
+pub(super) struct Entry {
+    /// A late reader of a reused event waits for later work, which is harmless.
+    pub event: atomic::AtomicUsize,
+    /// When it is forecast to end, on a clock of the lane's own that runs only while there is work.
+    pub end: atomic::AtomicU64,
+    /// The time of its issue, or zero if that was not noted.
+    pub issued: atomic::AtomicU64,
+    pub kind: atomic::AtomicU32,
+    pub length: atomic::AtomicU32,
+}
+
 pub(super) struct Lane {
     /// The number within the runtime, as in its tickets.
     pub number: usize,
     pub stream: Stream,
     pub class: Class,
-    /// The event of each ticket, by ring slot. A late reader of a reused event waits for later work, which is harmless.
-    pub events: Box<[std::sync::atomic::AtomicUsize; RING]>,
+    /// Its number among those of its class.
+    position: usize,
+    /// It is the last of its priority, and is kept for short work.
+    pub only_short: bool,
+    ring: Box<[Entry; RING]>,
     pub tail: Mutex<Tail, { rank::TAIL }>,
     pub issued: AtomicU64,
     /// The first sequence number whose event has not been recorded.
@@ -138,10 +168,16 @@ pub(super) struct Lane {
     pub used: AtomicU64,
     /// A stream task has the stream to itself. Set only under `tail`.
     pub lent: AtomicBool,
-    /// Held tasks are queued for the lane, and new ones must not pass them.
-    pub reserved: AtomicBool,
     /// The work at its head has been running for long.
-    pub stalled: AtomicBool,
+    pub stalled: atomic::AtomicBool,
+    /// Its last work that is long or waits for something long, and that length.
+    pub last_long: atomic::AtomicU64,
+    pub longest: atomic::AtomicU64,
+    /// Its last work whose length is worth a close look.
+    pub timed: atomic::AtomicU64,
+    /// Until it has come this far, a launch of its own waits in a hardware queue.
+    pub waits_until: atomic::AtomicU64,
+    pub progress: parking_lot::Mutex<Progress>,
     pub completed: CachePadded<AtomicU64>,
     pub waiters: Mutex<Waiters>,
     /// The size of `waiters`, and how many of them are prompt.
@@ -150,12 +186,15 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn new(number: usize, class: Class, stream: Stream) -> Self {
+    pub fn new(number: usize, (class, position): (Class, usize), stream: Stream) -> Self {
+        let [last_long, longest, timed, waits_until] = Default::default();
         Self {
             number,
             class,
             stream,
-            events: Box::new([const { std::sync::atomic::AtomicUsize::new(0) }; RING]),
+            position,
+            only_short: false,
+            ring: Box::new(std::array::from_fn(|_| Entry::default())),
             tail: Mutex::new(Tail {
                 tiny: 0,
                 events: Box::new([0; RING]),
@@ -168,8 +207,12 @@ impl Lane {
             owed: AtomicU64::new(RECORDED),
             used: AtomicU64::new(0),
             lent: AtomicBool::new(false),
-            reserved: AtomicBool::new(false),
-            stalled: AtomicBool::new(false),
+            stalled: false.into(),
+            last_long,
+            longest,
+            timed,
+            waits_until,
+            progress: Default::default(),
             completed: CachePadded::default(),
             waiters: Mutex::default(),
             watchers: AtomicUsize::new(0),
@@ -185,7 +228,7 @@ impl Lane {
             Class::Lent(priority) => format!("{priority:?} priority stream tasks"),
             other => format!("{other:?}"),
         };
-        format!("{} {}", kind.to_lowercase(), self.number % NUMBERS - self.class.lanes().start)
+        format!("{} {}", kind.to_lowercase(), self.position)
     }
 
     #[inline]
@@ -206,7 +249,45 @@ impl Lane {
 
     #[inline]
     pub fn event(&self, sequence: u64) -> Event {
-        Event(self.events[Self::slot(sequence)].load(Ordering::Acquire))
+        Event(self.entry(sequence).event.load(Ordering::Acquire))
+    }
+
+    #[inline(always)]
+    pub fn entry(&self, sequence: u64) -> &Entry {
+        &self.ring[Self::slot(sequence)]
+    }
+
+    pub fn remembers(&self, sequence: u64) -> bool {
+        self.issued() + 1 < sequence + RING as u64
+    }
+
+    /// The forecast time from the end of one piece of work to the end of a later one.
+    #[inline(always)]
+    pub fn between(&self, first: u64, last: u64) -> Micros {
+        self.entry(last)
+            .end
+            .load(Ordering::Relaxed)
+            .saturating_sub(self.entry(first).end.load(Ordering::Relaxed))
+    }
+
+    /// How much of its time at the head a piece has surely run, and not waited for other lanes.
+    pub fn own_part(&self, sequence: u64, at_head: Micros) -> Micros {
+        let length = self.entry(sequence).length.load(Ordering::Relaxed);
+        let delay = self.between(sequence - 1, sequence).saturating_sub(length.into());
+        if delay < HORIZON { at_head.saturating_sub(2 * delay) } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn takes(&self, cost: &Cost) -> bool {
+        !self.only_short || !cost.is_long()
+    }
+
+    pub fn hold(&self) -> TailGuard<'_> {
+        self.tail.lock()
+    }
+
+    pub fn try_hold(&self) -> Option<TailGuard<'_>> {
+        self.tail.try_lock()
     }
 
     /// Sequentially consistent, like the store in `LaneGuard::finish`, against the reactor's `idle`.

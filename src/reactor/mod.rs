@@ -4,10 +4,13 @@
 //! put on a lane through a [`LaneGuard`], which ends in a [`Ticket`]. The device's reactor thread
 //! queries events and wakes whoever waits for a ticket.
 
+mod family;
 mod forecast;
 mod guard;
 mod lane;
+mod lengths;
 mod outside;
+mod pace;
 mod policy;
 mod thread;
 mod timeline;
@@ -16,10 +19,15 @@ mod wait;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+pub(crate) use family::{Family, Need};
 pub(crate) use guard::{LaneGuard, Loan};
-pub(crate) use lane::{Class, LANES};
+pub(crate) use lane::Class;
+#[cfg(test)]
+pub(crate) use lane::LANES;
+pub(crate) use lengths::Cost;
 pub(crate) use outside::{Outside, OutsideWait};
-pub(crate) use policy::{Depth, Full, LaneRequest};
+pub(crate) use pace::Depth;
+pub(crate) use policy::{Full, LaneRequest};
 pub use thread::Waiting;
 pub(crate) use timeline::Timeline;
 pub(crate) use wait::Wait;
@@ -54,7 +62,7 @@ impl Watch {
     fn new(timeline: &Arc<Timeline>, ticket: Ticket, waiter: Waiter) -> Self {
         let lane = ticket.lane() % NUMBERS;
         Self {
-            key: timeline.watch(&timeline.lanes[lane], ticket.sequence(), waiter),
+            key: timeline.watch(timeline.lane(lane), ticket.sequence(), waiter),
             timeline: Arc::clone(timeline),
             lane,
         }
@@ -63,7 +71,7 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.timeline.unwatch(&self.timeline.lanes[self.lane], self.key);
+        self.timeline.unwatch(self.timeline.lane(self.lane), self.key);
     }
 }
 
@@ -89,7 +97,7 @@ impl Timelines {
     #[inline(always)]
     fn locate(&self, ticket: Ticket) -> (&Arc<Timeline>, &Lane) {
         let timeline = &self.0[engine_of(ticket)];
-        (timeline, &timeline.lanes[ticket.lane() % NUMBERS])
+        (timeline, timeline.lane(ticket.lane() % NUMBERS))
     }
 
     /// Whether the ticket is known to be complete. It makes no driver call.
@@ -126,7 +134,7 @@ impl Timelines {
 
     /// The same, after every launch that has claimed its lane.
     pub fn settled_tails(&self) -> impl Iterator<Item = Ticket> {
-        self.all().flat_map(|timeline| &timeline.lanes).for_each(|lane| drop(lane.tail.lock()));
+        self.all().flat_map(|timeline| timeline.lanes()).for_each(|lane| drop(lane.tail.lock()));
         self.tails()
     }
 
@@ -205,7 +213,7 @@ impl Timelines {
         for _ in 0..2 {
             let (alive, ended) = mpsc::channel::<()>();
             for timeline in self.all() {
-                for lane in &timeline.lanes {
+                for lane in timeline.lanes() {
                     let alive = alive.clone();
                     timeline.watch(
                         lane,

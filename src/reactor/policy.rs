@@ -1,4 +1,4 @@
-//! Which lane work goes to, and how much of it the driver is given.
+//! Which lane work goes to.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -7,216 +7,236 @@ use std::sync::atomic::Ordering;
 use smallvec::SmallVec;
 
 use super::guard::LaneGuard;
-use super::lane::{Class, Lane, NUMBERS, RING, TailGuard, Waiter};
-use super::{Haste, Timeline, wait};
+use super::lane::{Class, LANES, Lane, TailGuard};
+use super::lengths::{Cost, TIMED};
+use super::{Timeline, Timelines, wait};
 use crate::label::Label;
 use crate::order::{Needs, Ticket};
 
 /// How many tasks from one call site a busy executor puts on a lane before it checks that they end.
 const TRUSTED: u64 = 4;
-/// About this many graph nodes are in flight, so that replays cannot fill the driver's queue.
-const NODES_IN_FLIGHT: usize = 2048;
 
 thread_local! {
     /// The lanes that this thread last chose for unrelated work, the older first.
     static RECENT: Cell<[usize; 2]> = const { Cell::new([usize::MAX; 2]) };
 }
 
-/// The most work in flight on a lane.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Depth(u64);
-
-impl Depth {
-    /// The driver blocks the 1,021st launch on a hardware queue, and puts several streams on one queue once more
-    /// than eight are busy.
-    pub const DEFAULT: Self = Self::new(248);
-
-    /// It stays below the size of the event ring, so that only complete events are recorded again.
-    pub const fn new(tasks: u64) -> Self {
-        assert!(0 < tasks && tasks < RING as u64);
-        Self(tasks)
-    }
-
-    #[inline(always)]
-    fn has_room(self, lane: &Lane) -> bool {
-        lane.in_flight() < self.0
-    }
-
-    /// How many replays of a graph of this many nodes may be in flight.
-    pub fn replays(self, nodes: usize) -> usize {
-        (NODES_IN_FLIGHT / nodes).clamp(4, 64).min(self.0 as usize)
-    }
-}
-
-/// What decides the choice of a lane.
+/// What decides whether work gets a lane, and which.
 pub(crate) struct LaneRequest<'a> {
+    pub timelines: &'a Timelines,
     pub class: Class,
     pub needs: &'a Needs,
     pub label: Option<Label>,
+    pub cost: Cost,
     /// The work is over in about the time of its launch, and has nothing to wait for.
     pub tiny: bool,
-    /// It may use lanes that are reserved for held tasks.
-    pub on_dispatcher: bool,
+    /// It is not paced, as it bounds itself or something outside waits for its issue.
+    pub urgent: bool,
+    /// It has stood in line for a device that was busy, and its turn has come.
+    pub first_in_line: bool,
 }
 
 /// Why there is no room now.
 #[derive(Clone, Copy)]
 pub(crate) enum Full {
-    /// This lane of the device has to drain.
-    Lane(usize),
-    /// Stream tasks have every lane of the class.
-    Lent(Class),
+    /// Too much is queued ahead of it, until this is complete.
+    Behind(Ticket),
+    /// The device is full, or long work has every lane.
+    Busy,
+    /// A driver call is waiting for a quiet moment, or has it. It holds the number of the last opening.
+    Quiet(u64),
+    /// Stream tasks have all the lanes that the class lends.
+    Lent,
 }
+
+type Held<'a> = (&'a Lane, TailGuard<'a>);
 
 impl Timeline {
     /// Picks the lane on which the work waits least for what it does not depend on.
     #[inline(always)]
     pub fn claim(self: &Arc<Self>, request: &LaneRequest<'_>) -> Result<LaneGuard<'_>, Full> {
-        // Straight behind a predecessor, the work needs no event and delays nobody. Staying with the last write of
-        // what it writes keeps a column on one stream.
+        self.family.check(&request.cost, request.urgent)?;
+        let mut fresh = false;
+        loop {
+            match self.try_claim(request) {
+                // What is known of the lanes can be a millisecond old.
+                Err(Full::Behind(_) | Full::Busy) if !fresh => self.refresh_for(request),
+                claimed => return claimed,
+            }
+            fresh = true;
+        }
+    }
+
+    #[inline(always)]
+    fn try_claim(self: &Arc<Self>, request: &LaneRequest<'_>) -> Result<LaneGuard<'_>, Full> {
+        let behind = self.lane_of_predecessor(request).filter(|_| !request.tiny);
+        // Moving on from a full lane would only block a second one behind it.
+        if let Some(lane) = behind.filter(|lane| !self.has_room(lane, request)) {
+            return Err(self.draining(lane, request));
+        }
+        let (lane, tail) = match behind.and_then(|lane| self.confirm(lane, lane.tail.try_lock()?, request)) {
+            Some(held) => held,
+            None if request.tiny => self.claim_tiny(request)?,
+            None => self.claim_unrelated(request)?,
+        };
+        self.check_load(request)?;
+        let paced = self.pace(lane, request)?;
+        self.family.check(&request.cost, request.urgent)?;
+        Ok(LaneGuard { timeline: self, lane, tail, paced })
+    }
+
+    /// Straight behind a predecessor, the work needs no event and delays nobody. Staying with the last write of what
+    /// it writes keeps a column on one stream.
+    #[inline(always)]
+    fn lane_of_predecessor(&self, request: &LaneRequest<'_>) -> Option<&Lane> {
         let (preferred, mut behind) = (request.needs.last_write.map(Ticket::lane), None);
         for ticket in request.needs.waits.iter() {
-            if let Some(lane) = self.lanes.get(ticket.lane().wrapping_sub(self.first_lane))
+            if let Some(lane) = self.lane_numbered(ticket.lane())
                 && (behind.is_none() || preferred == Some(ticket.lane()))
                 && request.class.may_follow_on(lane.class)
                 && lane.issued() == ticket.sequence()
                 && !lane.lent.load(Ordering::Relaxed)
+                && lane.takes(&request.cost)
             {
                 behind = Some(lane);
             }
         }
-        if let Some(lane) = behind.filter(|_| !request.tiny) {
-            // Moving on from a full lane would only block a second one behind it.
-            if !self.admits(lane, request) {
-                return Err(Full::Lane(lane.number - self.first_lane));
-            }
-            if let Some(guard) = lane.tail.try_lock().and_then(|tail| self.confirm(lane, tail)) {
-                return Ok(guard);
-            }
+        behind
+    }
+
+    /// Asks the driver about the lanes that the work waits for, or else about all. A fault is found at the next try.
+    #[cold]
+    fn refresh_for(&self, request: &LaneRequest<'_>) {
+        for (timeline, lane) in request.needs.waits.iter().map(|ticket| request.timelines.locate(ticket)) {
+            let _ = timeline.refresh(lane);
         }
-        let pool = &self.lanes[request.class.lanes()];
-        if request.tiny { self.claim_tiny(pool, request) } else { self.claim_unrelated(pool, request) }
+        if request.timelines.are_complete(&request.needs.waits) {
+            self.lanes_of(request.class).for_each(|lane| _ = self.refresh(lane));
+        }
     }
 
     /// Behind more of its kind, tiny work starts as soon as anywhere, and the driver need not be asked for an idle
     /// lane.
     #[inline(never)]
-    fn claim_tiny<'a>(
-        self: &'a Arc<Self>,
-        pool: &'a [Lane],
-        request: &LaneRequest<'_>,
-    ) -> Result<LaneGuard<'a>, Full> {
-        let all_tiny =
-            |guard: &LaneGuard<'_>| guard.lane.in_flight() == 0 || guard.tail.tiny == guard.lane.issued();
+    fn claim_tiny(&self, request: &LaneRequest<'_>) -> Result<Held<'_>, Full> {
+        let all_tiny = |(lane, tail): &Held<'_>| lane.in_flight() == 0 || tail.tiny == lane.issued();
         let last =
-            pool.get(RECENT.get()[1].wrapping_sub(pool[0].number)).filter(|lane| self.admits(lane, request));
-        let again = last.and_then(|lane| self.confirm(lane, lane.tail.try_lock()?)).filter(all_tiny);
-        let mut guard = again.map_or_else(|| self.claim_unrelated(pool, request), Ok)?;
-        if all_tiny(&guard) {
-            guard.tail.tiny = guard.lane.issued() + 1;
+            self.lane_numbered(RECENT.get()[1]).filter(|lane| lane.class == request.class && !lane.is_slow());
+        let again = last.and_then(|lane| self.confirm(lane, lane.tail.try_lock()?, request)).filter(all_tiny);
+        let mut held = again.map_or_else(|| self.claim_unrelated(request), Ok)?;
+        if all_tiny(&held) {
+            held.1.tiny = held.0.issued() + 1;
         }
-        Ok(guard)
+        Ok(held)
     }
 
     #[inline(never)]
-    fn claim_unrelated<'a>(
-        self: &'a Arc<Self>,
-        pool: &'a [Lane],
-        request: &LaneRequest<'_>,
-    ) -> Result<LaneGuard<'a>, Full> {
+    fn claim_unrelated(&self, request: &LaneRequest<'_>) -> Result<Held<'_>, Full> {
         // Otherwise the oldest lane is better: each chain then comes to rest on a lane of its own.
-        let familiar = wait::is_crowded().then(|| self.claim_familiar(pool, request)).flatten();
-        let guard = familiar.map_or_else(|| self.claim_any(pool, request), Ok)?;
+        let familiar = wait::is_crowded().then(|| self.claim_familiar(request)).flatten();
+        let held = familiar.map_or_else(|| self.claim_any(request), Ok)?;
         if let Class::Compute(_) = request.class {
             let mut recent = RECENT.get();
-            let known = recent.iter().position(|&number| number == guard.lane.number).unwrap_or(0);
+            let known = recent.iter().position(|&number| number == held.0.number).unwrap_or(0);
             recent[known..].rotate_left(1);
-            recent[recent.len() - 1] = guard.lane.number;
+            recent[recent.len() - 1] = held.0.number;
             RECENT.set(recent);
         }
-        Ok(guard)
+        Ok(held)
     }
 
     /// A free lane that this thread used lately, whose driver state is still in this core's cache.
-    fn claim_familiar<'a>(
-        self: &'a Arc<Self>,
-        pool: &'a [Lane],
-        request: &LaneRequest<'_>,
-    ) -> Option<LaneGuard<'a>> {
-        let recent =
-            RECENT.get().into_iter().filter_map(|number| pool.get(number.wrapping_sub(pool[0].number)));
-        recent.filter(|lane| self.admits(lane, request)).find_map(|lane| {
-            let guard = self.confirm(lane, lane.tail.try_lock()?)?;
+    fn claim_familiar(&self, request: &LaneRequest<'_>) -> Option<Held<'_>> {
+        let recent = RECENT.get().into_iter().filter_map(|number| self.lane_numbered(number));
+        recent.filter(|lane| lane.class == request.class).find_map(|lane| {
+            let (lane, tail) = self.confirm(lane, lane.tail.try_lock()?, request)?;
             // Queries from many threads contend in the driver, so a few like tasks go without one.
-            let last = guard.tail.labels[Lane::slot(lane.issued())];
+            let last = tail.labels[Lane::slot(lane.issued())];
             let alike = last.zip(request.label).is_some_and(|(last, next)| last.site.id() == next.site.id());
-            let trusted = alike && lane.in_flight() < TRUSTED && !lane.stalled.load(Ordering::Relaxed);
-            (trusted || self.peek(lane, lane.issued())).then_some(guard)
+            let trusted =
+                alike && lane.in_flight() < TRUSTED && lane.backlog(lane.issued()).wait < TRUSTED * TIMED;
+            (trusted || self.peek(lane, lane.issued())).then_some((lane, tail))
         })
     }
 
-    /// A fault counts as idle here, and is found when the work is issued.
-    fn is_idle(&self, lane: &Lane) -> bool {
-        !lane.tail.is_locked() && self.check(lane, lane.issued()).unwrap_or(true)
-    }
-
-    fn claim_any<'a>(
-        self: &'a Arc<Self>,
-        pool: &'a [Lane],
-        request: &LaneRequest<'_>,
-    ) -> Result<LaneGuard<'a>, Full> {
-        let mut by_age: SmallVec<[(u64, &Lane); 8]> =
-            pool.iter().map(|lane| (lane.used.load(Ordering::Relaxed), lane)).collect();
-        by_age.sort_unstable_by_key(|&(used, _)| used);
-        let open = || by_age.iter().map(|&(_, lane)| lane).filter(|lane| self.admits(lane, request));
-        let flowing = |lane: &&Lane| !lane.stalled.load(Ordering::Relaxed);
-
-        (open().filter(|lane| self.is_idle(lane)).chain(open().filter(flowing)))
-            .filter_map(|lane| self.confirm(lane, lane.tail.try_lock()?))
-            .chain(
-                open().filter(flowing).chain(open()).filter_map(|lane| self.confirm(lane, lane.tail.lock())),
-            )
-            .next()
-            .ok_or_else(|| {
-                let unlent =
-                    || by_age.iter().map(|&(_, lane)| lane).filter(|lane| !lane.lent.load(Ordering::Relaxed));
-                let best = unlent().find(flowing).or_else(|| unlent().next());
-                best.map_or(Full::Lent(request.class), |lane| Full::Lane(lane.number % NUMBERS))
-            })
-    }
-
-    #[inline(always)]
-    fn admits(&self, lane: &Lane, request: &LaneRequest<'_>) -> bool {
-        // A fault leaves the lane full, and the dispatcher then fails the task.
-        let has_room = self.depth.has_room(lane) || (self.refresh(lane).is_ok() && self.depth.has_room(lane));
-        has_room && (request.on_dispatcher || !lane.reserved.load(Ordering::Relaxed))
-    }
-
-    /// Checks again, under the lock, what other threads may have changed.
-    #[inline(always)]
-    fn confirm<'a>(self: &'a Arc<Self>, lane: &'a Lane, tail: TailGuard<'a>) -> Option<LaneGuard<'a>> {
-        let free = self.depth.has_room(lane) && !lane.lent.load(Ordering::Acquire);
-        free.then_some(LaneGuard { timeline: self, lane, tail })
-    }
-
-    /// Calls `then` on the reactor when the lane is half empty. False if it is not full.
-    pub fn when_drained(&self, lane: usize, then: impl FnOnce() + Send + 'static) -> bool {
-        let lane = &self.lanes[lane];
-        let full = !self.depth.has_room(lane) && self.health().is_ok();
-        if full {
-            self.watch(lane, lane.issued() - self.depth.0 / 2, Waiter::Call(Box::new(then), Haste::Prompt));
+    /// An idle lane, or else one that soon will be, or else a new one. It never goes behind long work if the class can
+    /// have more lanes.
+    fn claim_any(&self, request: &LaneRequest<'_>) -> Result<Held<'_>, Full> {
+        let class = request.class;
+        if matches!(class, Class::Lent(_)) && self.is_all_lent(class) {
+            return Err(Full::Lent);
         }
-        full
+        let mut by_age: SmallVec<[(u64, &Lane); 8]> = class
+            .lanes()
+            .map(|index| self.lane(index))
+            .map(|lane| (lane.used.load(Ordering::Relaxed), lane))
+            .collect();
+        by_age.sort_unstable_by_key(|&(used, _)| used);
+        let (first, added) = (
+            || by_age.iter().map(|&(_, lane)| lane),
+            || self.lanes().skip(LANES).filter(|it| it.class == class),
+        );
+        let (all, backlog) = (|| first().chain(added()), |lane: &Lane| lane.backlog(lane.issued()).wait);
+        // A fault counts as idle here, and is found when the work is issued.
+        let is_idle = |lane: &Lane| !lane.tail.is_locked() && self.check(lane, lane.issued()).unwrap_or(true);
+        let try_take = |lane| self.confirm(lane, Lane::try_hold(lane)?, request);
+        let take = |lane| self.confirm(lane, Lane::hold(lane), request);
+        // Work that could start now is worth another stream.
+        let overlaps =
+            matches!(class, Class::Compute(_)) && request.timelines.are_complete(&request.needs.waits);
+        let is_soon = |lane: &&Lane| if overlaps { backlog(lane) <= TIMED } else { !lane.is_slow() };
+
+        (first().filter(|lane| !lane.is_slow() && is_idle(lane)).find_map(try_take))
+            .or_else(|| first().filter(is_soon).find_map(try_take))
+            .or_else(|| added().filter(|lane| lane.in_flight() == 0).find_map(try_take))
+            .or_else(|| all().filter(|lane| is_idle(lane)).find_map(try_take))
+            .or_else(|| all().filter(is_soon).find_map(take))
+            .or_else(|| take(self.add_lane(class, &request.cost)?))
+            .or_else(|| all().filter(|lane| !lane.is_slow()).find_map(take))
+            .map_or_else(|| self.claim_slow(request), Ok)
     }
 
-    /// Whether stream tasks have every lane of the class, on a device that still works.
+    /// Copies keep to their few lanes, and urgent work takes any.
+    fn claim_slow(&self, request: &LaneRequest<'_>) -> Result<Held<'_>, Full> {
+        let open = self
+            .lanes_of(request.class)
+            .filter(|lane| lane.takes(&request.cost) && !lane.lent.load(Ordering::Acquire));
+        let queues = request.urgent || !matches!(request.class, Class::Compute(_) | Class::Lent(_));
+        let lane =
+            open.min_by_key(|lane| lane.backlog(lane.issued()).wait).filter(|_| queues).ok_or(Full::Busy)?;
+        self.confirm(lane, lane.hold(), request).ok_or_else(|| self.draining(lane, request))
+    }
+
+    #[inline(always)]
+    fn has_room(&self, lane: &Lane, request: &LaneRequest<'_>) -> bool {
+        lane.in_flight() < self.depth.of(request)
+    }
+
+    /// The wait until a full lane is half empty.
+    #[cold]
+    fn draining(&self, lane: &Lane, request: &LaneRequest<'_>) -> Full {
+        Full::Behind(Ticket::new(
+            lane.number,
+            lane.issued().saturating_sub(self.depth.of(request) / 2).max(1),
+        ))
+    }
+
+    /// Checks, under the lock, what other threads may have changed.
+    #[inline(always)]
+    fn confirm<'a>(
+        &self,
+        lane: &'a Lane,
+        tail: TailGuard<'a>,
+        request: &LaneRequest<'_>,
+    ) -> Option<Held<'a>> {
+        let free =
+            self.has_room(lane, request) && !lane.lent.load(Ordering::Acquire) && lane.takes(&request.cost);
+        free.then_some((lane, tail))
+    }
+
+    /// Whether stream tasks have all the lanes that the class lends at once, on a device that still works.
     pub fn is_all_lent(&self, class: Class) -> bool {
-        self.health().is_ok()
-            && self.lanes[class.lanes()].iter().all(|lane| lane.lent.load(Ordering::Acquire))
-    }
-
-    /// Keeps new tasks off a lane, or lets them on again.
-    pub fn reserve(&self, lane: usize, reserved: bool) {
-        self.lanes[lane].reserved.store(reserved, Ordering::Relaxed);
+        let lent = self.lanes_of(class).filter(|lane| lane.lent.load(Ordering::Acquire)).count();
+        self.health().is_ok() && lent >= class.lanes().len()
     }
 }

@@ -7,18 +7,18 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::Timeline;
-use super::lane::{LANES, Lane, Waiter};
+use super::lane::{Lane, NUMBERS, Waiter};
 use super::sync::{self, JoinHandle, LINGER};
 use crate::error::Result;
 use crate::{exit, threads};
 
 /// The period at which work that nobody waits for is retired.
 const LAZY: Duration = Duration::from_millis(1);
-/// A lane that has not moved for this long is avoided by unrelated work.
-const STALL: Duration = Duration::from_micros(500);
+/// The shortest sleep. Going to sleep and waking takes a good part of it.
+const NAP: Duration = Duration::from_micros(25);
 
 /// The sleeps before work that has been forecast to end.
-const DOZE: Range<Duration> = Duration::from_micros(150)..Duration::from_micros(1500);
+const DOZE: Range<Duration> = Duration::from_micros(150)..Duration::from_micros(3000);
 
 /// How a runtime trades the latency of an `await` against CPU time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,7 +40,8 @@ impl Waiting {
         match self {
             Self::LowestLatency => None,
             Self::Balanced if age < micros(60) => None,
-            Self::Balanced => Some((age / 32).clamp(micros(40), micros(1500))),
+            Self::Balanced if age < micros(4000) => Some((age / 64).max(NAP)),
+            Self::Balanced => Some((age / 20).min(micros(3000))),
             Self::LowestCpu => Some((age / 8).clamp(micros(200), micros(10_000))),
         }
     }
@@ -83,8 +84,10 @@ impl Alarm {
 
 struct Reactor<'a> {
     timeline: &'a Timeline,
-    /// For each lane, how far it had come, and since when it has been busy there.
-    seen: [(u64, Option<Instant>); LANES],
+    /// How far each lane had come.
+    seen: Box<[u64; NUMBERS]>,
+    /// The pause until some work that tasks are held for is forecast to end.
+    until_due: Option<Duration>,
     /// When awaited work last moved, or a waiter arrived.
     news: Instant,
     last_busy: Instant,
@@ -94,7 +97,14 @@ struct Reactor<'a> {
 impl<'a> Reactor<'a> {
     fn new(timeline: &'a Timeline) -> Self {
         let now = sync::now();
-        Self { timeline, seen: [(0, None); LANES], news: now, last_busy: now, fired: Vec::new() }
+        Self {
+            timeline,
+            seen: Box::new([0; _]),
+            until_due: None,
+            news: now,
+            last_busy: now,
+            fired: Vec::new(),
+        }
     }
 
     fn run(mut self) {
@@ -108,9 +118,11 @@ impl<'a> Reactor<'a> {
             // Read before it looks for work, so that it sees all that came before the stop.
             let stopping = timeline.stopping.load(Ordering::SeqCst);
             self.turn(now);
-            if timeline.prompt.load(Ordering::Relaxed) > 0 {
+            if timeline.prompt.load(Ordering::Relaxed) > 0 || (timeline.has_line() && self.busy()) {
                 self.last_busy = now;
-                match self.pause(now) {
+                let soon =
+                    self.until_due.filter(|_| timeline.waiting == Waiting::Balanced).unwrap_or(Duration::MAX);
+                match self.pause(now).map(|pause| pause.min(soon)) {
                     Some(pause) => sync::park_timeout(pause),
                     // Yielding, because on a small machine the awaited work may need this core.
                     None => sync::yield_now(),
@@ -138,10 +150,10 @@ impl<'a> Reactor<'a> {
     fn pause(&self, now: Instant) -> Option<Duration> {
         let (timeline, age) = (self.timeline, now - self.news);
         let usual = timeline.waiting.pause(age);
-        if timeline.prompt.load(Ordering::Relaxed) != 1 {
+        if timeline.prompt.load(Ordering::Relaxed) != 1 || timeline.has_line() {
             return usual;
         }
-        let alarm = match timeline.lanes.iter().find(|lane| lane.prompt.load(Ordering::Relaxed) > 0) {
+        let alarm = match timeline.lanes().find(|lane| lane.prompt.load(Ordering::Relaxed) > 0) {
             Some(lane) => {
                 match lane.waiters.lock().by_sequence.values_mut().take(4).find(|it| it.is_prompt()) {
                     Some(Waiter::Task(waker, time)) => Alarm::read(waker, time, now),
@@ -169,7 +181,7 @@ impl<'a> Reactor<'a> {
         let healthy = self.timeline.health().is_ok();
         let busy =
             |lane: &Lane| lane.watchers.load(Ordering::SeqCst) > 0 || (healthy && lane.in_flight() > 0);
-        self.timeline.lanes.iter().any(busy)
+        self.timeline.lanes().any(busy)
     }
 
     fn turn(&mut self, now: Instant) {
@@ -178,29 +190,35 @@ impl<'a> Reactor<'a> {
         if timeline.wake_outsiders() {
             self.news = now;
         }
-        for (index, lane) in timeline.lanes.iter().enumerate() {
+        let (has_line, mut moved) = (timeline.has_line(), false);
+        self.until_due = None;
+        for (index, lane) in timeline.lanes().enumerate() {
             // A fault is latched in the timeline, and read back below.
             let _ = timeline.refresh(lane);
-            self.note_progress(index, lane, now);
+            if std::mem::replace(&mut self.seen[index], lane.completed()) != self.seen[index] {
+                timeline.observe(lane, None);
+                (moved, self.last_busy) = (true, now);
+                if has_line || lane.prompt.load(Ordering::Relaxed) > 0 {
+                    self.news = now;
+                }
+            }
             if lane.watchers.load(Ordering::Relaxed) > 0 {
                 self.fire(lane, if timeline.health().is_ok() { lane.completed() } else { u64::MAX });
             }
+            if lane.in_flight() > 0 && (has_line || lane.prompt.load(Ordering::Relaxed) > 0) {
+                self.note_due(lane, now);
+            }
+        }
+        if has_line && moved {
+            timeline.announce_room();
         }
     }
 
-    fn note_progress(&mut self, index: usize, lane: &Lane, now: Instant) {
-        let (completed, since) = &mut self.seen[index];
-        if *completed != lane.completed() {
-            (*completed, *since) = (lane.completed(), None);
-            self.last_busy = now;
-            if lane.prompt.load(Ordering::Relaxed) > 0 {
-                self.news = now;
-            }
-        }
-        let stalled = lane.in_flight() > 0 && now - *since.get_or_insert(now) > STALL;
-        if lane.stalled.load(Ordering::Relaxed) != stalled {
-            lane.stalled.store(stalled, Ordering::Relaxed);
-        }
+    /// It looks just before the lane's head is forecast to end, and then less and less often.
+    fn note_due(&mut self, lane: &Lane, now: Instant) {
+        let (Some(due), now) = (self.timeline.head_due(lane), self.timeline.micros_at(now)) else { return };
+        let pause = Duration::from_micros(if due > now { (due - now) / 2 } else { (now - due) / 4 }).max(NAP);
+        self.until_due = Some(self.until_due.map_or(pause, |other| other.min(pause)));
     }
 
     fn fire(&mut self, lane: &Lane, reached: u64) {

@@ -1,21 +1,25 @@
 //! One device's lanes, and what is known of their progress.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
+use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 
 use super::Waiting;
+use super::family::{Family, Need};
 use super::forecast::Forecast;
-use super::lane::{Class, Key, LANES, Lane, NUMBERS, Waiter};
+use super::lane::{Class, Key, Lane, MORE, NUMBERS, Waiter};
+use super::lengths::{Cost, Lengths, Micros};
 use super::outside::Outsiders;
-use super::policy::Depth;
-use super::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Thread};
+use super::pace::{Depth, Heavy};
+use super::sync::{self, AtomicBool, AtomicU64, AtomicUsize, Mutex, Thread};
 use crate::backend::{Driver, Event, Priority, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
 use crate::order::Ticket;
+use crate::threads::Table;
 use crate::trace::{self, Track};
 
 /// How many tasks a fault's message names.
@@ -25,16 +29,27 @@ const NAMED: usize = 8;
 type Alarm = Box<dyn Fn(&Error) + Send + Sync>;
 
 pub(crate) struct Timeline {
-    pub(super) lanes: Vec<Lane>,
+    lanes: Box<Table<Box<Lane>, NUMBERS>>,
+    /// By priority, the streams that no lane has yet.
+    unused: crate::threads::Mutex<[Vec<Stream>; 3]>,
     /// The number of the first within the runtime.
     pub(super) first_lane: usize,
     pub depth: Depth,
     pub(super) waiting: Waiting,
     pub(super) forecast: Forecast,
+    pub(super) lengths: Lengths,
+    pub(super) processors: u32,
+    /// The work in flight that counts in the device's load.
+    pub(super) heavy: crate::threads::Mutex<Vec<Heavy>>,
+    /// By priority, whether tasks stand in line for the device.
+    pub(super) in_line: [std::sync::atomic::AtomicBool; 3],
+    /// Told when there may be room for them. It does not block.
+    on_room: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    epoch: Instant,
     fault: OnceLock<Error>,
     alarm: Alarm,
     /// The timelines in its context, itself included, any of whose tasks can cause its fault.
-    pub family: Arc<Mutex<Vec<Weak<Timeline>>>>,
+    pub family: Arc<Family>,
     /// Ticks with each piece of work, to find the least recently used lane.
     pub(super) clock: CachePadded<AtomicU64>,
     /// The prompt waiters of all lanes.
@@ -59,17 +74,25 @@ impl Timeline {
         index: usize,
         waiting: Waiting,
         depth: Depth,
+        family: Arc<Family>,
         alarm: Alarm,
     ) -> Result<Self> {
-        let mut timeline = Self {
-            lanes: Vec::with_capacity(LANES),
+        let timeline = Self {
+            lanes: Box::default(),
+            unused: Default::default(),
+            lengths: Lengths::new(),
+            processors: driver.device().processors,
+            heavy: Default::default(),
+            in_line: Default::default(),
+            on_room: OnceLock::new(),
+            epoch: sync::now(),
             first_lane: index * NUMBERS,
             depth,
             waiting,
             forecast: Forecast::new(),
             fault: OnceLock::new(),
             alarm,
-            family: Arc::default(),
+            family,
             clock: CachePadded::default(),
             prompt: CachePadded::default(),
             reactor: OnceLock::new(),
@@ -84,16 +107,84 @@ impl Timeline {
         for class in Class::ALL {
             for lane in class.lanes() {
                 let stream = timeline.driver.create_stream(class.priority())?;
-                timeline.lanes.push(Lane::new(timeline.first_lane + lane, class, stream));
+                let position = (class, lane - class.lanes().start);
+                timeline.lanes.push(Box::new(Lane::new(timeline.first_lane + lane, position, stream)));
+            }
+        }
+        for priority in [Priority::Low, Priority::Normal, Priority::High] {
+            for _ in 0..MORE[priority as usize] {
+                let stream = timeline.driver.create_stream(priority)?;
+                timeline.unused.lock()[priority as usize].push(stream);
             }
         }
         Ok(timeline)
     }
 
+    pub(super) fn lanes(&self) -> impl Iterator<Item = &Lane> + Clone {
+        self.lanes.iter().map(|lane| &**lane)
+    }
+
+    pub(super) fn lanes_of(&self, class: Class) -> impl Iterator<Item = &Lane> {
+        self.lanes().filter(move |lane| lane.class == class)
+    }
+
+    #[inline(always)]
+    pub(super) fn lane(&self, index: usize) -> &Lane {
+        &self.lanes[index]
+    }
+
+    /// The lane with this number in the runtime, if it is one of these.
+    #[inline(always)]
+    pub(super) fn lane_numbered(&self, number: usize) -> Option<&Lane> {
+        self.lanes.get(number.wrapping_sub(self.first_lane)).map(|lane| &**lane)
+    }
+
+    /// One more lane for work of this cost, if a stream is left for it.
+    pub(super) fn add_lane(&self, class: Class, cost: &Cost) -> Option<&Lane> {
+        let mut unused = self.unused.lock();
+        let (streams, position) = (&mut unused[class.priority() as usize], self.lanes_of(class).count());
+        let only_short = streams.len() == 1;
+        let allowed = position < class.most()
+            && (!only_short || (matches!(class, Class::Compute(_)) && !cost.is_long()));
+        let (stream, index) = (streams.pop_if(|_| allowed)?, self.lanes.count());
+        let mut lane = Lane::new(self.first_lane + index, (class, position), stream);
+        lane.only_short = only_short;
+        self.lanes.push(Box::new(lane));
+        Some(self.lane(index))
+    }
+
+    /// Microseconds on a clock of its own, from one.
+    pub(super) fn micros(&self) -> Micros {
+        self.micros_at(sync::now())
+    }
+
+    pub(super) fn micros_at(&self, time: Instant) -> Micros {
+        time.saturating_duration_since(self.epoch).as_micros() as Micros + 1
+    }
+
+    pub fn on_room(&self, tell: impl Fn() + Send + Sync + 'static) {
+        self.on_room.get_or_init(|| Box::new(tell));
+    }
+
+    pub fn announce_room(&self) {
+        self.on_room.get().into_iter().for_each(|tell| tell());
+    }
+
+    /// While tasks stand in line, no heavy work of their priority passes them, and the reactor announces all progress.
+    pub fn set_in_line(&self, priority: Priority, any: bool) {
+        if !self.in_line[priority as usize].swap(any, Ordering::Relaxed) && any {
+            self.poke();
+        }
+    }
+
+    pub(super) fn has_line(&self) -> bool {
+        self.in_line.iter().any(|any| any.load(Ordering::Relaxed))
+    }
+
     /// Has the times of all its work written to a trace. Blocks.
     pub fn trace(&mut self, to: &trace::Timeline, index: usize, title: String) -> Result<()> {
         // SAFETY: the stream lives as long as the timeline.
-        self.track = Some(unsafe { to.track(index, title, &self.driver, self.lanes[0].stream) }?);
+        self.track = Some(unsafe { to.track(index, title, &self.driver, self.lane(0).stream) }?);
         Ok(())
     }
 
@@ -119,8 +210,7 @@ impl Timeline {
 
     /// Fails its whole family with a fault that one of them has.
     pub fn fail_family(&self, fault: &Error) {
-        let family: Vec<_> = self.family.lock().iter().filter_map(Weak::upgrade).collect();
-        family.iter().for_each(|timeline| drop(timeline.latch(|| fault.clone())));
+        self.family.members().iter().for_each(|timeline| drop(timeline.latch(|| fault.clone())));
     }
 
     fn latch(&self, fault: impl FnOnce() -> Error) -> Error {
@@ -139,9 +229,8 @@ impl Timeline {
     }
 
     fn suspects(&self) -> String {
-        let (mut names, family): (_, Vec<_>) =
-            (Vec::new(), self.family.lock().iter().filter_map(Weak::upgrade).collect());
-        for lane in family.iter().flat_map(|timeline| &timeline.lanes) {
+        let (mut names, family) = (Vec::new(), self.family.members());
+        for lane in family.iter().flat_map(|timeline| timeline.lanes()) {
             let tail = lane.tail.lock();
             for label in (lane.completed() + 1..=lane.issued()).filter_map(|at| tail.labels[Lane::slot(at)]) {
                 let name = label.to_string();
@@ -163,9 +252,17 @@ impl Timeline {
         // SAFETY: an issued sequence number has an event, which lives as long as the timeline.
         let reached = unsafe { self.driver.query(lane.event(sequence)) }.map_err(|error| self.fail(error))?;
         if reached {
-            lane.completed.fetch_max(sequence, Ordering::AcqRel);
+            self.advance(lane, sequence);
         }
         Ok(reached)
+    }
+
+    #[inline]
+    fn advance(&self, lane: &Lane, sequence: u64) {
+        let before = lane.completed.fetch_max(sequence, Ordering::AcqRel);
+        if lane.timed.load(Ordering::Relaxed) > before || lane.stalled.load(Ordering::Relaxed) {
+            self.observe(lane, None);
+        }
     }
 
     /// Like [`check`](Self::check), for a caller that holds a lane. A fault is left to the reactor.
@@ -179,13 +276,21 @@ impl Timeline {
             && lane.has_event(sequence)
             && unsafe { self.driver.query(lane.event(sequence)) }.unwrap_or(false);
         if reached {
-            lane.completed.fetch_max(sequence, Ordering::AcqRel);
+            self.advance(lane, sequence);
         }
         reached
     }
 
     /// Finds out exactly how far the lane has come, in one query if it has not moved.
     pub(super) fn refresh(&self, lane: &Lane) -> Result<()> {
+        if lane.in_flight() == 0 {
+            return Ok(());
+        }
+        let now = self.micros();
+        self.search(lane).map(|()| self.observe(lane, Some(now)))
+    }
+
+    fn search(&self, lane: &Lane) -> Result<()> {
         let (mut reached, mut beyond) = (lane.completed() + 1, lane.issued());
         if reached > beyond || !self.check(lane, reached)? || self.check(lane, beyond)? {
             return Ok(());
@@ -271,7 +376,7 @@ impl Timeline {
 
     /// The last work issued on each lane that has any in flight.
     pub fn tails(&self) -> impl Iterator<Item = Ticket> {
-        let busy = self.lanes.iter().filter(|lane| lane.in_flight() > 0);
+        let busy = self.lanes().filter(|lane| lane.in_flight() > 0);
         busy.map(|lane| Ticket::new(lane.number, lane.issued()))
     }
 
@@ -287,16 +392,21 @@ impl Timeline {
             let sequence = Some(lane.completed() + 1).filter(|&next| next <= lane.issued())?;
             Some((Ticket::new(lane.number, sequence), lane.tail.try_lock()?.labels[Lane::slot(sequence)]?))
         };
-        self.lanes.iter().filter_map(head).collect()
+        self.lanes().filter_map(head).collect()
     }
 
     pub fn in_flight(&self) -> usize {
-        self.lanes.iter().map(|lane| lane.in_flight() as usize).sum()
+        self.lanes().map(|lane| lane.in_flight() as usize).sum()
     }
 
     pub fn take_spare(&self) -> Result<Stream> {
         let spare = self.spares.lock().pop();
-        spare.map_or_else(|| self.driver.create_stream(Priority::Normal), Ok)
+        let unused = || {
+            let streams = &mut self.unused.lock()[Priority::Normal as usize];
+            (streams.len() > 1).then(|| streams.pop()).flatten()
+        };
+        let new = || self.family.quietly(Need::Soon, || self.driver.create_stream(Priority::Normal));
+        spare.or_else(unused).map_or_else(new, Ok)
     }
 
     pub fn give_spare(&self, stream: Stream) {
@@ -304,12 +414,12 @@ impl Timeline {
     }
 
     fn streams(&self) -> Vec<Stream> {
-        self.lanes.iter().map(|lane| lane.stream).chain(self.spares.lock().iter().copied()).collect()
+        self.lanes().map(|lane| lane.stream).chain(self.spares.lock().iter().copied()).collect()
     }
 
     /// How many tasks have been issued.
     pub fn tasks(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.tail.lock().tasks).sum()
+        self.lanes().map(|lane| lane.tail.lock().tasks).sum()
     }
 
     /// Blocks until no stream runs anything, which tickets cannot tell after a fault.
@@ -323,11 +433,11 @@ impl Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
-        for event in self.lanes.iter().flat_map(|lane| *lane.tail.lock().events).filter(|&event| event != 0) {
+        for event in self.lanes().flat_map(|lane| *lane.tail.lock().events).filter(|&event| event != 0) {
             // SAFETY: the timeline made it, and nothing else can name it.
             unsafe { self.driver.destroy_event(Event(event)) };
         }
-        for stream in self.streams() {
+        for stream in self.streams().into_iter().chain(self.unused.lock().concat()) {
             // SAFETY: the reactor holds the timeline until its streams are idle or have failed.
             unsafe { self.driver.destroy_stream(stream) };
         }

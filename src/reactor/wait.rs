@@ -17,6 +17,9 @@ use crate::order::{Ticket, Tickets};
 const SPIN: Duration = Duration::from_micros(20);
 /// After spinning this long over several waits, a task yields to its executor.
 const SPIN_PER_POLL: Duration = Duration::from_micros(50);
+/// Work that is forecast to end within this many microseconds is awaited by spinning, between yields. Being woken
+/// would add a fifth to it.
+const SOON: u64 = 400;
 /// With more waiters than this on the device, the executor has better things to do than spin.
 const CROWD: usize = 8;
 /// With more work than this ahead of a ticket, a spin would not outlast it.
@@ -43,6 +46,8 @@ pub(crate) struct Wait {
     /// The waker left with the reactor, for the last of `tickets`.
     watching: Option<Box<(Watch, Timing)>>,
     stage: Stage,
+    /// How often it has spun and then yielded.
+    spins: u8,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -97,7 +102,7 @@ impl Timing {
 impl Wait {
     #[inline]
     pub fn new(tickets: Tickets) -> Self {
-        Self { tickets, watching: None, stage: Stage::New }
+        Self { tickets, watching: None, stage: Stage::New, spins: 0 }
     }
 
     pub fn poll(&mut self, timelines: &Timelines, cx: &mut Context<'_>) -> Poll<Result<()>> {
@@ -132,13 +137,16 @@ impl Wait {
         let done = || timeline.check(lane, ticket.sequence());
         match self.stage {
             // By the time that the other tasks have run, short work is complete.
-            Stage::New if CROWDED.get() || SPUN.get() >= SPIN_PER_POLL => {
-                self.stage = Stage::Yielded(Instant::now());
-                // Until it comes back, any other wait on this thread shows that there is other work.
-                CROWDED.set(true);
-                yield_now(cx)
-            }
+            Stage::New if CROWDED.get() || SPUN.get() >= SPIN_PER_POLL => self.step_aside(cx),
             _ if !may_spin(timeline) => Poll::Ready(done()),
+            Stage::New | Stage::Resumed if !CROWDED.get() && self.is_soon(timeline, lane, ticket) => {
+                let slice = if self.spins == 0 { SPIN } else { SPIN_PER_POLL };
+                self.spins += 1;
+                match spin(done, Instant::now() + slice)? {
+                    true => Poll::Ready(Ok(true)),
+                    false => self.step_aside(cx),
+                }
+            }
             Stage::New | Stage::Resumed if !CROWDED.get() && is_near(timeline, lane, ticket)? => {
                 Poll::Ready(spin(done, *deadline.get_or_insert_with(|| Instant::now() + SPIN)))
             }
@@ -147,6 +155,19 @@ impl Wait {
                 None => Poll::Ready(done()),
             },
         }
+    }
+
+    fn is_soon(&self, timeline: &Timeline, lane: &Lane, ticket: Ticket) -> bool {
+        let spun = u64::from(self.spins) * SPIN_PER_POLL.as_micros() as u64;
+        let wait = lane.between(lane.completed().min(ticket.sequence()), ticket.sequence());
+        spun <= SOON && wait <= SOON && timeline.prompt.load(Ordering::Relaxed) == 0
+    }
+
+    fn step_aside(&mut self, cx: &Context<'_>) -> Poll<Result<bool>> {
+        self.stage = Stage::Yielded(Instant::now());
+        // Until it comes back, any other wait on this thread shows that there is other work.
+        CROWDED.set(true);
+        yield_now(cx)
     }
 
     fn sleep(&mut self, timeline: &Arc<Timeline>, lane: &Lane, ticket: Ticket, cx: &Context<'_>) {

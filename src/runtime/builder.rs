@@ -67,6 +67,8 @@ impl Default for Builder {
             built_on: None,
             #[cfg(test)]
             hold_all: false,
+            #[cfg(test)]
+            always_quiet: false,
         };
         Self {
             backend: None,

@@ -71,7 +71,8 @@ impl Runtime {
         let faults: Vec<_> =
             scheduler.all_engines().filter_map(|engine| engine.timeline.health().err()).collect();
         self.announce_end();
-        let drained = drained.err().filter(|error| error.kind() != ErrorKind::Cancelled);
+        let drained =
+            drained.err().filter(|error| !matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Timeout));
         let failures = scheduler.unseen.on(None).into_iter().chain(drained).chain(faults);
         let first = failures.filter(|error| !error.was_seen()).map(Error::seen).reduce(|first, _| first);
         scheduler.unseen.log(Duration::ZERO);
@@ -102,11 +103,14 @@ impl Runtime {
         }
     }
 
-    /// Gives cached device memory and unused pinned memory back to the system.
+    /// Gives cached device memory and unused pinned memory back to the system. Pinned memory goes at a moment when no
+    /// long kernel runs, which this waits for.
     pub async fn trim(&self) {
         if self.scheduler.check_process().is_ok() {
             let scheduler = Arc::clone(&self.scheduler);
-            let _ = self.scheduler.cleaner.ask(move || scheduler.trim()).await;
+            // It can wait for a quiet moment, which must not hold up the cleaner.
+            let _ = self.scheduler.cleaner.ask(|| ()).await;
+            let _ = self.scheduler.workers.ask(move || scheduler.trim()).await;
         }
     }
 }

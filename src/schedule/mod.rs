@@ -25,7 +25,7 @@ mod work;
 
 pub use array::Uses;
 pub(crate) use array::{Anchor, ArrayView, Recorded, Start, Use, UseList, check_aliases};
-pub(crate) use engine::{Origin, Purpose, Scheduler, Settings, Tally, Target, start};
+pub(crate) use engine::{Origin, Purpose, Scheduler, Settings, Tally, Target, Terms, start};
 pub(crate) use replay::{
     Captured, Draft, Footprint, Item, Plan, Recorder, Recording, STATUS, Segment, Tape, VALUE, Values, Views,
     being_captured, capture, load_kernels, mark,

@@ -6,6 +6,7 @@ use super::spy::{Call, Spy};
 use super::support::gate::Gate;
 use super::support::kernels::{increment, sum};
 use super::support::{block_on, with_env};
+use crate::schedule::Terms;
 use crate::{Data, Grid, Result, Runtime};
 
 /// The launches and waits of random kernels that all come after one at a gate, with each stream as a number.
@@ -18,6 +19,8 @@ async fn gated_calls(seed: u64, hold_all: bool) -> Result<Vec<Option<usize>>> {
         increment(&flow, x)?.await?;
     }
     gate.hold(&flow, &arrays[0]).await?;
+    // Pacing would hold most of them.
+    let flow = flow.demanding(Terms::URGENT);
     spy.take();
     for round in 0..30 {
         let to = if round < 5 { round + 1 } else { rng.usize(1..6) };

@@ -12,20 +12,22 @@ pub(crate) mod rank {
     pub const FLOOR: u8 = 0;
     /// Held across slow driver calls: adding engines, loading modules, emptying the quarantine.
     pub const SETUP: u8 = 1;
+    /// Making a quiet moment for a driver call, and that call.
+    pub const QUIET: u8 = 2;
     /// A graph's inputs, a recording, or a cache of graphs.
-    pub const GRAPH: u8 = 2;
-    pub const TASK: u8 = 3;
+    pub const GRAPH: u8 = 3;
+    pub const TASK: u8 = 4;
     /// A native graph, or the variables of a module.
-    pub const EXECUTABLE: u8 = 4;
+    pub const EXECUTABLE: u8 = 5;
     /// Several are taken in the order of their addresses.
-    pub const ARRAY: u8 = 5;
-    pub const SCOPE: u8 = 6;
-    pub const LATCH: u8 = 7;
-    pub const DISPATCHER: u8 = 8;
+    pub const ARRAY: u8 = 6;
+    pub const SCOPE: u8 = 7;
+    pub const LATCH: u8 = 8;
+    pub const DISPATCHER: u8 = 9;
     /// Failing a device takes that of each lane in turn.
-    pub const TAIL: u8 = 9;
+    pub const TAIL: u8 = 10;
     /// Lists, pools and names, under which no other lock is taken.
-    pub const LEAF: u8 = 10;
+    pub const LEAF: u8 = 11;
 }
 
 pub(crate) type Mutex<T, const RANK: u8 = { rank::LEAF }> =

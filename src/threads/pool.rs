@@ -1,5 +1,6 @@
 //! A pool of threads that grows with demand and shrinks when idle.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,12 @@ use crate::error::Result;
 use crate::exit;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+thread_local! {
+/// While a chore is ending: the pool whose thread this is. And the chore that the thread does next.
+static ENDING: Cell<*const Shared> = const { Cell::new(std::ptr::null()) };
+static NEXT: Cell<Option<Chore>> = const { Cell::new(None) };
+}
 
 /// One thread always stays, so chores make progress even when no other can be started.
 pub(crate) struct Pool(Arc<Shared>);
@@ -53,7 +60,19 @@ impl Pool {
         answer
     }
 
+    /// Runs the quick end of a chore of this pool. The first chore that it adds stays on this thread, which spares
+    /// waking another.
+    pub fn lastly(&self, end: impl FnOnce()) {
+        ENDING.set(Arc::as_ptr(&self.0));
+        contain(end);
+        ENDING.set(std::ptr::null());
+    }
+
     pub fn run(&self, chore: impl FnOnce() + Send + 'static) {
+        if ENDING.get() == Arc::as_ptr(&self.0) {
+            ENDING.set(std::ptr::null());
+            return NEXT.set(Some(Box::new(chore)));
+        }
         let mut state = self.0.state.lock();
         state.chores.push_back(Box::new(chore));
         let grow = state.chores.len() > state.idle && state.threads < self.0.limit;
@@ -86,6 +105,7 @@ impl Shared {
                 MutexGuard::unlocked(&mut state, || {
                     let _alive = exit::guard();
                     contain(chore);
+                    std::iter::from_fn(|| NEXT.take()).for_each(contain);
                 });
             }
             if state.closed {

@@ -18,11 +18,16 @@ impl<T, const N: usize> Table<T, N> {
         self.0[self.count()].get_or_init(|| item);
     }
 
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Option<&T> {
+        self.0.get(index)?.get()
+    }
+
     pub fn count(&self) -> usize {
         self.iter().count()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
+    pub fn iter(&self) -> impl Iterator<Item = &T> + Clone {
         self.0.iter().map_while(OnceLock::get)
     }
 }

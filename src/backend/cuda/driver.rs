@@ -341,6 +341,15 @@ impl Driver for Cuda {
         }?)
     }
 
+    unsafe fn compile(&self, image: &[u8]) -> Option<Vec<u8>> {
+        // SAFETY: the caller vouches for the image.
+        unsafe { module::compile(&self.context.enter_relaxed().ok()?, image) }
+    }
+
+    fn load_control(&self) -> Result<()> {
+        self.decide().map(drop)
+    }
+
     unsafe fn load(&self, image: &[u8]) -> Result<Library> {
         // SAFETY: the caller vouches for the image.
         unsafe { module::load(&self.context.enter_relaxed()?, &self.device, image) }

@@ -17,11 +17,49 @@ use crate::exit;
 
 const LOG_BYTES: usize = 16 << 10;
 
+/// The driver loads its JIT compiler, a library with exit handlers of its own, on demand.
+static FIRST_PTX: Once = Once::new();
+
+fn is_ptx(image: &[u8]) -> bool {
+    image.split_last().is_some_and(|(_, text)| !text.contains(&0))
+}
+
+/// The cubin for PTX. Whatever is wrong with an image is left to [`load`] to report.
+///
+/// # Safety
+/// As for [`load`].
+pub unsafe fn compile(current: &Current<'_>, image: &[u8]) -> Option<Vec<u8>> {
+    is_ptx(image).then_some(())?;
+    let (api, mut state, mut cubin, mut bytes) = (current.api, ptr::null_mut(), ptr::null_mut(), 0);
+    let (text, (no_options, no_values)) = (image.as_ptr().cast(), (ptr::null_mut(), ptr::null_mut()));
+    // SAFETY: the caller vouches for the text, and the pointers are to locals. The cubin is copied before the state
+    // that owns it is destroyed.
+    unsafe {
+        api.cuLinkCreate_v2(0, no_options, no_values, &mut state)?.ok()?;
+        let linked = api
+            .cuLinkAddData_v2(
+                state,
+                abi::JIT_INPUT_PTX,
+                text,
+                image.len(),
+                c"ptx".as_ptr(),
+                0,
+                no_options,
+                no_values,
+            )
+            .and_then(Result::ok)
+            .and_then(|()| api.cuLinkComplete(state, &mut cubin, &mut bytes)?.ok());
+        let cubin = linked.map(|()| std::slice::from_raw_parts(cubin.cast::<u8>(), bytes).to_vec());
+        api.cuLinkDestroy(state);
+        FIRST_PTX.call_once(exit::arm);
+        cubin
+    }
+}
+
 /// # Safety
 /// `image` is a whole cubin or fatbin, or PTX that ends in a NUL.
 pub unsafe fn load(current: &Current<'_>, device: &Device, image: &[u8]) -> Result<Library> {
     static FIRST_IMAGE: Once = Once::new();
-    static FIRST_PTX: Once = Once::new();
 
     // The driver reads headers in place, and `include_bytes!` aligns nothing. The spare word also
     // ends any text.
@@ -43,9 +81,7 @@ pub unsafe fn load(current: &Current<'_>, device: &Device, image: &[u8]) -> Resu
             values.as_mut_ptr(),
         )
     };
-    // The driver loads its JIT compiler, a library with exit handlers of its own, on demand.
-    let is_ptx = image.split_last().is_some_and(|(_, text)| !text.contains(&0));
-    if is_ptx { &FIRST_PTX } else { &FIRST_IMAGE }.call_once(exit::arm);
+    if is_ptx(image) { &FIRST_PTX } else { &FIRST_IMAGE }.call_once(exit::arm);
 
     loaded.map_err(|failure| load_error(failure, device, &abi::text(&log)))?;
     Ok(Library(module as usize))

@@ -35,6 +35,9 @@ impl<C: Handle> Use<C> {
         let (view, mode) = (self.view(), self.mode);
         let state = &mut *view.state.lock();
         self.end_hold(state);
+        if self.owned {
+            self.disown(state);
+        }
         if let Effect::Ran(site, ticket) = effect
             && mode != Mode::Locate
         {
@@ -58,6 +61,16 @@ impl<C: Handle> Use<C> {
             if let Effect::Stopped(cause) = effect { Some(cause).filter(|_| mode.writes()) } else { None };
         if self.turn != 0 && (mark.is_some() || !state.turns_of(self.inner).leave_alone()) {
             self.leave(state, mark, ready);
+        }
+    }
+
+    #[inline(never)]
+    fn disown(&self, state: &mut State) {
+        let owners = &mut state.rare().owners;
+        owners.remove(&self.turn);
+        if owners.is_empty() {
+            // An empty map keeps a node.
+            *owners = Default::default();
         }
     }
 

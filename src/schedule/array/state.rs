@@ -1,9 +1,10 @@
 //! What an array's lock protects.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
 use super::blocks::Blocks;
-use crate::order::{Contents, Event, History, Pieces, Turns, Users};
+use crate::order::{Contents, Event, History, Pieces, Turn, Turns, Users};
 use crate::schedule::wait::{ReadyList, Running, WaitList, Waiter, WeakList};
 use crate::threads::{SpinGuard, rank};
 
@@ -38,6 +39,10 @@ pub(crate) struct Rare {
     pub users: Option<Users>,
     /// The guards from before it had a runtime to watch them.
     pub guards: WeakList<dyn Running>,
+    /// The turns of held tasks, by number.
+    pub owners: BTreeMap<u64, (Turn, Weak<dyn Waiter>)>,
+    /// The last turn whose task has made demands of earlier ones, and all such demands.
+    pub demanded: (u64, u8),
 }
 
 impl State {

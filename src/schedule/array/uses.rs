@@ -39,6 +39,8 @@ pub(crate) struct Use<C = Arc<ArrayView>> {
     pub prepared: bool,
     /// The number of its turn, or zero.
     pub turn: u64,
+    /// Its turn is among the array's owners.
+    pub owned: bool,
     pub share: Share,
     pub hold: BlockHold,
     /// The position of its array among those that are locked.
@@ -60,7 +62,7 @@ impl<C> Use<C> {
     #[inline(always)]
     pub fn new(view: C, mode: Mode, slot: u32) -> Self {
         let (hold, share) = (BlockHold::default(), Share::Nobody);
-        let [spares, inner, forgives, untracked, prepared] = [false; _];
+        let [spares, inner, forgives, untracked, prepared, owned] = [false; _];
         Self {
             view,
             mode,
@@ -71,6 +73,7 @@ impl<C> Use<C> {
             forgives,
             untracked,
             prepared,
+            owned,
             turn: 0,
             share,
             hold,

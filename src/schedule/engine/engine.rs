@@ -1,7 +1,7 @@
 //! What runs the tasks of a device, or of a context on one.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
 use crossbeam_utils::CachePadded;
@@ -12,9 +12,9 @@ use super::library::Library;
 use super::room::Room;
 use crate::backend::Driver;
 use crate::device::Device;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::memory::DevicePool;
-use crate::reactor::{MAX_ENGINES, Timeline};
+use crate::reactor::{MAX_ENGINES, Need, Timeline};
 use crate::schedule::wait::{Dispatcher, Scope, WaitList};
 use crate::threads::{Mutex, Table};
 
@@ -26,6 +26,8 @@ pub(crate) type Engines = Arc<Table<Arc<Engine>, MAX_ENGINES>>;
 
 /// Its fields drop in the order memory, modules, events and streams, context.
 pub(crate) struct Engine {
+    /// The code for control nodes has been loaded.
+    pub(super) has_control: AtomicBool,
     /// The index of its device, whose own engine has the same index and keeps the books of its memory.
     pub device: usize,
     /// The driver's, to be had without a call.
@@ -79,6 +81,15 @@ pub(crate) enum Purpose {
 }
 
 impl Engine {
+    /// Blocks.
+    pub fn load_control(&self) -> Result<()> {
+        if !self.has_control.load(Ordering::Acquire) {
+            self.timeline.family.quietly(Need::Soon, || self.driver.load_control())?;
+            self.has_control.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
     pub fn held(&self) -> usize {
         self.scopes.iter().map(|scope| scope.len()).sum()
     }

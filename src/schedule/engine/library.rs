@@ -11,6 +11,7 @@ use crate::code::signature::Role;
 use crate::code::{Declaration, KernelRef, MAX_THREADS};
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::{Mode, Ticket};
+use crate::reactor::{Family, Need};
 use crate::schedule::wait::WaitList;
 use crate::threads::{Mutex, rank};
 
@@ -104,9 +105,9 @@ impl Library {
     }
 
     /// Blocks.
-    pub(super) fn load(&self, kernel: &KernelRef, settings: &Settings) -> Result<()> {
+    pub(super) fn load(&self, kernel: &KernelRef, settings: &Settings, family: &Family) -> Result<()> {
         if self.get(kernel).is_none() {
-            let entry = match self.build(kernel, settings) {
+            let entry = match self.build(kernel, settings, family) {
                 // Anything else, such as a lack of memory, may be gone by the next launch.
                 Err(error)
                     if !matches!(
@@ -129,7 +130,7 @@ impl Library {
     }
 
     /// Blocks.
-    fn build(&self, declaration: &Declaration, settings: &Settings) -> Result<Loaded> {
+    fn build(&self, declaration: &Declaration, settings: &Settings, family: &Family) -> Result<Loaded> {
         let device = self.driver.device();
         let compile = |module, capability| {
             compile::build(&compile::Request {
@@ -143,13 +144,15 @@ impl Library {
         };
         match (device.compute_capability, &declaration.module, &declaration.twin) {
             (Some(capability), Some(module), _) => {
-                self.link(declaration, module.id(), &compile(module, capability)?)
+                self.link(declaration, module.id(), &compile(module, capability)?, family)
             }
             (_, module, twin) => {
                 if let (Some(module), Some(capability)) = (module, settings.check_cuda) {
                     compile(module, capability)?;
                 }
                 declaration.check_code(device)?;
+                // Nothing has to be loaded, but tests ask for the wait.
+                family.quietly(Need::Soon, || ());
                 Ok(Loaded {
                     code: Code::Twin(twin.clone().ok_or_else(|| declaration.no_code(device))?),
                     max_threads: MAX_THREADS,
@@ -162,18 +165,28 @@ impl Library {
     }
 
     /// Finds the kernel in a loaded copy of its module, or else loads `image`.
-    fn link(&self, declaration: &Declaration, source: u64, image: &Image) -> Result<Loaded> {
+    fn link(&self, declaration: &Declaration, source: u64, image: &Image, family: &Family) -> Result<Loaded> {
         let mut modules = self.modules.lock();
         modules.retain(|module| module.strong_count() > 0);
         let mut copies = modules.iter().filter_map(Weak::upgrade).filter(|module| module.source == source);
-        if let Some(loaded) = copies.find_map(|module| self.bind(declaration, module, image).ok()) {
+        let bind = |module| family.quietly(Need::Soon, || self.bind(declaration, module, image).ok());
+        if let Some(loaded) = copies.find_map(bind) {
             return Ok(loaded);
         }
         // SAFETY: `compile::build` checked that the image is whole.
-        let (library, driver) = (unsafe { self.driver.load(&image.bytes) }?, Arc::clone(&self.driver));
-        let module = Arc::new(Module { source, library, last_symbol_user: Mutex::default(), driver });
-        modules.push(Arc::downgrade(&module));
-        self.bind(declaration, module, image)
+        let compiled = unsafe { self.driver.compile(&image.bytes) };
+        family.quietly(Need::Soon, || {
+            // SAFETY: the same, or the driver has made the image.
+            let library = unsafe { self.driver.load(compiled.as_deref().unwrap_or(&image.bytes)) }?;
+            let module = Arc::new(Module {
+                source,
+                library,
+                last_symbol_user: Mutex::default(),
+                driver: Arc::clone(&self.driver),
+            });
+            modules.push(Arc::downgrade(&module));
+            self.bind(declaration, module, image)
+        })
     }
 
     fn bind(&self, declaration: &Declaration, module: Arc<Module>, image: &Image) -> Result<Loaded> {

@@ -12,6 +12,7 @@ mod scheduler;
 mod settings;
 mod start;
 mod target;
+mod terms;
 mod unseen;
 mod watchdog;
 
@@ -24,3 +25,4 @@ pub(crate) use settings::Settings;
 pub(crate) use start::start;
 pub(super) use target::At;
 pub(crate) use target::{Origin, Target};
+pub(crate) use terms::Terms;

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 use tokio::sync::Semaphore;
@@ -12,15 +13,16 @@ use super::quarantine::Quarantine;
 use super::release::Release;
 use super::returns::Returns;
 use super::settings::Settings;
+use super::terms::Deadlines;
 use super::unseen::Unseen;
 use crate::code::KernelRef;
-use crate::device::Device;
+use crate::device::{Device, Feature};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exit;
 use crate::memory::{Buffer, PinnedPool};
 use crate::order::{Ticket, Tickets};
-use crate::reactor::{Haste, Timelines};
-use crate::schedule::wait::{Admission, Barrier, Running, WeakList};
+use crate::reactor::{Haste, Need, Timelines};
+use crate::schedule::wait::{Admission, Barrier, Running, Waiter, WeakList};
 use crate::threads::{Cleaner, Mutex, Pool, rank};
 use crate::trace::Tracer;
 
@@ -49,6 +51,7 @@ pub(crate) struct Scheduler {
     pub closed: AtomicBool,
     pub flows: CachePadded<AtomicUsize>,
     pub unseen: Arc<Unseen>,
+    pub deadlines: Arc<Deadlines>,
     pub first_gpu_error: OnceLock<Error>,
     pub quarantine: Arc<Quarantine>,
     pub(super) returns: Returns,
@@ -57,6 +60,20 @@ pub(crate) struct Scheduler {
     pub cleaner: Cleaner,
     /// Last, so that it hands over the last references to all of the above.
     pub(super) _release: Release,
+}
+
+/// Starts a thread for its chore when it is dropped.
+struct OnDrop(Option<Box<dyn FnOnce() + Send>>);
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        if let Some(chore) = self.0.take() {
+            let _ = crate::threads::spawn("cutask-unload".into(), || {
+                let _alive = exit::guard();
+                chore();
+            });
+        }
+    }
 }
 
 impl Scheduler {
@@ -110,13 +127,19 @@ impl Scheduler {
     pub fn load_kernel(&self, engine: usize, kernel: &KernelRef) -> Result<()> {
         let engine = &self.engines[engine];
         self.unload_unused(engine);
-        engine.library.load(kernel, &self.settings).map_err(|error| engine.timeline.escalate(error))
+        engine
+            .library
+            .load(kernel, &self.settings, &engine.timeline.family)
+            .map_err(|error| engine.timeline.escalate(error))
     }
 
     fn unload_unused(&self, engine: &Engine) {
         let unused = engine.library.take_unused();
         if !unused.is_empty() {
-            self.retire(self.timelines.tails().collect(), unused, false);
+            // The drop that unloads waits for a quiet moment, so a thread of its own does it.
+            let family = Arc::clone(&engine.timeline.family);
+            let unload = move || family.quietly(Need::Whenever, || drop(unused));
+            self.retire(self.timelines.tails().collect(), OnDrop(Some(Box::new(unload))), false);
         }
     }
 
@@ -126,10 +149,29 @@ impl Scheduler {
             self.unload_unused(engine);
             engine.room.trim();
         }
-        (0..self.devices.len()).for_each(|device| self.engines[device].memory.trim());
-        self.pinned.trim();
+        for Engine { memory, description, timeline, .. } in
+            self.all_engines().take(self.devices.len()).map(|it| &**it)
+        {
+            match description.supports(Feature::MemoryPools) {
+                true => memory.trim(),
+                false => timeline.family.quietly(Need::Whenever, || memory.trim()),
+            }
+        }
+        self.trim_pinned(Need::Whenever);
         self.returns.trim();
         self.running.lock().trim();
+    }
+
+    /// Blocks.
+    pub fn trim_pinned(&self, need: Need) {
+        self.pinned.trim(|unpin| self.engines[0].timeline.family.quietly(need, unpin));
+    }
+
+    /// Has the held task given up at its deadline.
+    pub fn expire_at(&self, deadline: Instant, task: Weak<dyn Waiter>) {
+        if self.deadlines.add(deadline, task) {
+            let _ = self.watchdog.send(());
+        }
     }
 
     /// Fails if the runtime takes no more work.

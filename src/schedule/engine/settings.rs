@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
+use crate::device::{Backend, Device};
 use crate::error::{Error, ErrorKind, Result};
 use crate::probe::Unavailable;
 use crate::reactor::{Depth, Waiting};
@@ -33,9 +34,21 @@ pub(crate) struct Settings {
     /// No task takes the short path: each is held before it is issued.
     #[cfg(test)]
     pub hold_all: bool,
+    /// The CPU backend waits for quiet moments too.
+    #[cfg(test)]
+    pub always_quiet: bool,
 }
 
 impl Settings {
+    /// Whether loading and the like wait for a quiet moment. On the CPU they disturb nothing.
+    pub fn needs_quiet(&self, device: &Device) -> bool {
+        #[cfg(test)]
+        if self.always_quiet {
+            return true;
+        }
+        device.backend == Backend::Cuda
+    }
+
     /// Where a host task that is submitted from this thread runs.
     pub fn executor(&self) -> Result<Handle> {
         let found = self.executor.clone().or_else(|| Handle::try_current().ok());

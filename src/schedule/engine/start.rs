@@ -17,7 +17,7 @@ use crate::backend::host::HostDriver;
 use crate::error::{Error, Result};
 use crate::exit;
 use crate::memory::{DevicePool, PinnedPool};
-use crate::reactor::{MAX_ENGINES, Timeline, Timelines};
+use crate::reactor::{Family, MAX_ENGINES, Need, Timeline, Timelines};
 use crate::schedule::wait::{Admission, Dispatcher, WaitList};
 use crate::threads::{self, Cleaner, Mutex, Pool};
 use crate::trace::Tracer;
@@ -61,12 +61,13 @@ pub(crate) fn start(
         memory_waits: Arc::new(Semaphore::new(WORKERS / 2)),
         runners: Pool::start("cutask-runner", WORKERS)?,
         copiers: Pool::start("cutask-copier", threads::cores().div_ceil(2).min(COPIERS))?,
-        admission: Admission::new(settings.max_held),
+        admission: Admission::new(settings.max_held, settings.depth.most()),
         tracer,
         settings,
         closed: AtomicBool::new(false),
         flows: Default::default(),
         unseen: Arc::default(),
+        deadlines: Arc::default(),
         first_gpu_error: OnceLock::new(),
         quarantine,
         returns: Default::default(),
@@ -109,7 +110,20 @@ impl Scheduler {
         if let Some(engines) = added.get(&(device, purpose)) {
             return Ok(engines.clone());
         }
-        let (drivers, own) = (open()?, &self.engines[device]);
+        let own = &self.engines[device];
+        // Making contexts and streams waits for running kernels.
+        let engines =
+            own.timeline.family.quietly(Need::Soon, || self.add_contexts(device, purpose, open()?))?;
+        Ok(added.entry((device, purpose)).or_insert(engines).clone())
+    }
+
+    fn add_contexts(
+        self: &Arc<Self>,
+        device: usize,
+        purpose: Purpose,
+        drivers: Vec<Box<dyn Driver>>,
+    ) -> Result<Vec<usize>> {
+        let own = &self.engines[device];
         if self.engines.count() + drivers.len() > MAX_ENGINES {
             return Err(Error::invalid(format!(
                 "a runtime has at most {MAX_ENGINES} devices and contexts; reuse its places"
@@ -120,8 +134,7 @@ impl Scheduler {
             let library = matches!(purpose, Purpose::Split(..)).then(|| Arc::clone(&own.library));
             self.add_engine(driver, device, Arc::clone(&own.memory), library)
         });
-        let engines = engines.collect::<Result<Vec<_>>>()?;
-        Ok(added.entry((device, purpose)).or_insert(engines).clone())
+        engines.collect()
     }
 
     /// Only one thread calls it at a time.
@@ -139,26 +152,32 @@ impl Scheduler {
             let fault = fault.clone();
             on_worker(&weak, move |scheduler| scheduler.fail_engine(index, &fault));
         });
-        let mut timeline =
-            Timeline::new(Arc::clone(&driver), index, self.settings.waiting, self.settings.depth, alarm)?;
-        if let Some(trace) = self.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
-            let context = if index == device { String::new() } else { format!(", context {index}") };
-            timeline.trace(trace, index, format!("{}{context}", driver.device()))?;
-        }
         let (ordinal, is_foreign) = (driver.device().ordinal(), index != device && library.is_none());
         // A primary context fails with its green contexts, and with the same GPU opened again.
         let related =
             |other: &&Arc<Engine>| !is_foreign && !other.is_foreign && other.description.ordinal() == ordinal;
-        if let Some(other) = self.all_engines().find(related) {
-            timeline.family = Arc::clone(&other.timeline.family);
+        let family = self.all_engines().find(related).map(|other| Arc::clone(&other.timeline.family));
+        let family = family.unwrap_or_else(|| Family::new(self.settings.needs_quiet(driver.device())));
+        let mut timeline = Timeline::new(
+            Arc::clone(&driver),
+            index,
+            self.settings.waiting,
+            self.settings.depth,
+            family,
+            alarm,
+        )?;
+        if let Some(trace) = self.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
+            let context = if index == device { String::new() } else { format!(", context {index}") };
+            timeline.trace(trace, index, format!("{}{context}", driver.device()))?;
         }
         let timeline = Arc::new(timeline);
         // Before anybody can wait for the engine.
         let dispatcher = Dispatcher::new(Arc::clone(&timeline));
         let threads = vec![timeline.start(index)?, dispatcher.start(index).inspect_err(|_| timeline.stop())?];
-        timeline.family.lock().push(Arc::downgrade(&timeline));
+        timeline.family.add(&timeline);
         self.timelines.push(Arc::clone(&timeline));
         self.engines.push(Arc::new(Engine {
+            has_control: AtomicBool::new(false),
             device,
             description: driver.device().clone(),
             memory,

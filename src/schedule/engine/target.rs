@@ -4,6 +4,7 @@ use std::num::NonZeroU8;
 use std::sync::Arc;
 
 use super::scheduler::Scheduler;
+use super::terms::Terms;
 use crate::backend::Priority;
 use crate::device::Device;
 use crate::label::Label;
@@ -64,6 +65,7 @@ pub(crate) struct Origin<'a> {
     pub label: Label,
     pub target: Target,
     pub priority: Priority,
+    pub terms: &'a Terms,
 }
 
 impl Scheduler {

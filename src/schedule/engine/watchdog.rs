@@ -1,4 +1,4 @@
-//! The thread that logs work that takes too long, and failures that nobody looks at.
+//! The thread that keeps deadlines, and logs work that takes too long and failures that nobody looks at.
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,17 +19,20 @@ type Heads = HashMap<usize, (u64, Instant, bool)>;
 pub(super) fn start(scheduler: &Arc<Scheduler>, news: Receiver<()>) -> Result<()> {
     let (limit, unseen, weak) =
         (scheduler.settings.slow_task, Arc::clone(&scheduler.unseen), Arc::downgrade(scheduler));
+    let deadlines = Arc::clone(&scheduler.deadlines);
     let period = limit
         .map_or(Duration::MAX, |limit| (limit / 4).clamp(Duration::from_millis(5), Duration::from_secs(5)));
     let watch = move || {
-        let (mut heads, mut next_failure) = (Heads::new(), None);
-        while news.recv_timeout(period.min(next_failure.unwrap_or(period)))
-            != Err(RecvTimeoutError::Disconnected)
-        {
+        let (mut heads, mut next, mut looked) = (Heads::new(), period, Instant::now());
+        while news.recv_timeout(next) != Err(RecvTimeoutError::Disconnected) {
             let _alive = crate::exit::guard();
             threads::contain(|| {
-                next_failure = unseen.log(GRACE);
-                limit.into_iter().for_each(|limit| look(&weak, limit, &mut heads));
+                if let Some(limit) = limit.filter(|_| looked.elapsed() >= period) {
+                    look(&weak, limit, &mut heads);
+                    looked = Instant::now();
+                }
+                let soonest = [unseen.log(GRACE), deadlines.expire()].into_iter().flatten();
+                next = soonest.fold(period.saturating_sub(looked.elapsed()), Duration::min);
             });
         }
         threads::contain(|| _ = unseen.log(Duration::ZERO));

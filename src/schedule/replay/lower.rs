@@ -39,6 +39,9 @@ impl Filled<'_> {
             |(position, node)| Ok(Vertex { after: plan.after(position), action: self.action(node)? });
         let vertices = plan.0.iter().enumerate().map(vertex).collect::<Result<Vec<_>>>()?;
         let (engine, mut scratch) = (&self.scheduler.engines[engine], Vec::new());
+        if vertices.iter().any(|vertex| matches!(vertex.action, Action::Control { .. })) {
+            engine.load_control()?;
+        }
         let mut capture = |position: usize, stream, finish: &mut dyn FnMut() -> Result<()>| {
             let Some(item) = plan.0[position].item.map(|at| &self.tape.items[at]) else { return finish() };
             let ran = self.call_closure(item, stream, &mut scratch);

@@ -198,6 +198,12 @@ impl Replay {
             *address = reports.map_or(0, |reports| reports.address(index));
         }
 
+        attempt
+            .engine
+            .timeline
+            .family
+            .check_open()
+            .map_err(|full| Obstacle::Lane(Arc::clone(attempt.engine), full))?;
         let fresh = self.fresh.take().and_then(|fresh| fresh.lock().take());
         let mut slot = segment.built.lock();
         if fresh.is_some() {
@@ -239,12 +245,17 @@ impl Replay {
 
         attempt.data.needs.waits.extend(built.recent.back().copied());
         let label = attempt.origin.label;
-        let issued = attempt.begin(Class::Compute(attempt.origin.priority)).and_then(|lane| {
-            // SAFETY: each node is a launch that was checked when it was recorded, and holds the current
-            // addresses. The stream waits for every conflicting use, and later ones will wait for the ticket.
-            let launched = unsafe { driver.replay(lane.stream(), executable) };
-            launched.map(move |()| lane.commit(Some(label))).map_err(|error| attempt.failed(error))
-        });
+        let issued = attempt
+            .begin(
+                Class::Compute(attempt.origin.priority),
+                attempt.cost_of(Arc::as_ptr(&segment.built).addr()),
+            )
+            .and_then(|lane| {
+                // SAFETY: each node is a launch that was checked when it was recorded, and holds the current
+                // addresses. The stream waits for every conflicting use, and later ones will wait for the ticket.
+                let launched = unsafe { driver.replay(lane.stream(), executable) };
+                launched.map(move |()| lane.commit(Some(label))).map_err(|error| attempt.failed(error))
+            });
         built.recent.extend(issued.as_ref().ok());
         drop((slot, old));
         issued.map(Ending::Ran)

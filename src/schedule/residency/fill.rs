@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::backend::{Address, Driver, Route, Rows, Stream};
 use crate::error::Result;
-use crate::memory::SMALL;
+use crate::memory::{Buffer, INLINE, SMALL};
 use crate::order::{Mode, Needs, Region, Site, Source, Ticket, Tickets};
-use crate::reactor::{Class, Full, LaneRequest};
+use crate::reactor::{Class, Cost, Full, LaneRequest};
 use crate::schedule::array::{ArrayView, State};
 use crate::schedule::engine::{Engine, Scheduler};
 use crate::schedule::wait::ReadyList;
@@ -30,6 +30,8 @@ pub(crate) struct Fill {
     /// The host's side is ordinary memory, which has to be staged.
     pageable: bool,
     pub needs: Needs,
+    /// The host's stale memory, which is freed once the array's lock has been released.
+    replaced: Option<Buffer>,
 }
 
 /// Why a fill has not been issued.
@@ -51,7 +53,7 @@ impl Fill {
         let source =
             state.contents.overlapping(stale, |_| true).next().and_then(|(_, contents)| contents.source());
         let (scheduler, source) = view.owner().zip(source).ok_or_else(missing)?;
-        let (mut region, mut origin) = (*stale, None);
+        let (mut region, mut origin, mut replaced) = (*stale, None, None);
         if let Source::Copy(from) = source {
             // The source can lie in several blocks.
             let block = state.blocks.covering(from, &(stale.start..stale.start + 1)).ok_or_else(missing)?;
@@ -61,13 +63,12 @@ impl Fill {
         }
 
         let target = state.blocks.covering(site, &region.extent()).ok_or_else(missing)?;
-        // A small download lands straight in pinned memory, which spares it a thread and a second copy.
+        // A download lands straight in a pinned block that is at hand, which spares it threads and a second copy.
         if region.bytes() == view.size
             && target.buffer.is_pageable()
-            && view.size <= SMALL
             && let Some(pinned) = scheduler.pinned.try_take(view.size)
         {
-            target.buffer = pinned;
+            replaced = Some(std::mem::replace(&mut target.buffer, pinned));
         }
         let (to, pageable) = (target.address(region.start), target.buffer.is_pageable());
         let (device, route) = match (origin.as_ref().map(|&(from, ..)| from), site) {
@@ -93,15 +94,23 @@ impl Fill {
             pageable: pageable || origin.as_ref().is_some_and(|&(.., pageable)| pageable),
             from: origin.map(|(_, address, _)| (route, address)),
             needs,
+            replaced,
         })
     }
 
     /// Issues the fill and ends it, unless that would block. Zeros and small copies go on a lane of `small`.
-    pub(super) fn issue(self, small: Class, ready: &mut ReadyList) -> Result<Option<Later>> {
+    pub(super) fn issue(
+        mut self,
+        (small, urgent): (Class, bool),
+        ready: &mut ReadyList,
+    ) -> Result<Option<Later>> {
+        if let Some(replaced) = self.replaced.take_if(|buffer| buffer.capacity() > INLINE) {
+            self.scheduler.cleaner.run(|| drop(replaced));
+        }
         let (scheduler, bytes) = (&self.scheduler, self.region.bytes());
         let (mut from, mut rows, mut staging) = (self.from, self.region.as_rows(), None);
         if self.pageable {
-            let small = from.as_mut().filter(|(route, _)| *route == Route::Up && bytes <= SMALL);
+            let small = from.as_mut().filter(|(route, _)| *route == Route::Up && bytes <= INLINE);
             let Some(((_, address), buffer)) =
                 small.and_then(|from| Some((from, scheduler.pinned.try_take(bytes)?)))
             else {
@@ -119,11 +128,14 @@ impl Fill {
             _ => small,
         };
         let request = LaneRequest {
+            timelines: &scheduler.timelines,
             class,
             needs: &self.needs,
             label: None,
+            cost: Cost::of_copy(if from.is_some() { bytes } else { bytes / 16 }),
             tiny: false,
-            on_dispatcher: ready.on_dispatcher,
+            urgent,
+            first_in_line: ready.first_in_line,
         };
         // SAFETY: the target is stale, so nobody uses it, and its users will wait for the ticket.
         let issued = enqueue(

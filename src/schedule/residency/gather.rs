@@ -101,7 +101,9 @@ impl Gathering {
                 self.fills += 1;
                 let fill = Fill::begin(view, &mut state, site, &part);
                 drop(state);
-                match fill.and_then(|fill| fill.issue(Class::Compute(origin.priority), ready)) {
+                match fill.and_then(|fill| {
+                    fill.issue((Class::Compute(origin.priority), origin.terms.is_urgent()), ready)
+                }) {
                     Ok(None) => Ok(()),
                     Ok(Some(Later::Lane(engine, full))) => Err(Obstacle::Lane(engine, full).into()),
                     Ok(Some(Later::Staged(fill))) => Err(Obstacle::Staged(fill).into()),

@@ -6,6 +6,7 @@ use super::obstacle::{Obstacle, Stop};
 use crate::error::{ErrorKind, Result};
 use crate::memory::{Buffer, SMALL};
 use crate::order::{Flags, Mode, Region, Site};
+use crate::reactor::Need;
 use crate::schedule::array::{ArrayView, Block, StateGuard};
 use crate::schedule::engine::{Origin, Scheduler};
 use crate::schedule::wait::ReadyList;
@@ -21,7 +22,7 @@ pub(super) fn provide(
     let copied =
         view.bytes == view.size && !state.contents.any(&view.region, |it| it.is_zeros() || it.is_empty());
     let clear = !(mode.reads() && copied);
-    let quick = view.owner().filter(|_| view.size <= SMALL || (view.pinned && !clear));
+    let quick = view.owner().filter(|_| view.size <= SMALL || !clear);
     let pinned = quick.and_then(|scheduler| scheduler.pinned.try_take(view.size));
     if let (None, true, Some(scheduler)) = (&pinned, view.pinned, view.owner()) {
         state.rare().pinning = true;
@@ -60,8 +61,9 @@ fn pin(scheduler: &Scheduler, view: &ArrayView, clear: bool) -> Result<()> {
         }
         other => other,
     };
-    let taken =
-        again(again(scheduler.pinned.take(view.size), &|| scheduler.drain()), &|| scheduler.pinned.trim());
+    let taken = again(again(scheduler.pinned.take(view.size), &|| scheduler.drain()), &|| {
+        scheduler.trim_pinned(Need::Soon)
+    });
     let (pinned, mut ready) = (taken.map(|buffer| attach(view, buffer, clear)), ReadyList::default());
     let mut state = view.state.lock();
     state.rare().pinning = false;

@@ -34,6 +34,7 @@ pub(crate) enum Obstacle {
     /// The end of all that a failed engine was running.
     Quiet(Arc<Engine>),
     Code(KernelRef),
+    /// Room among the lanes of an engine.
     Lane(Arc<Engine>, Full),
     Fence(Arc<Latch>),
     /// The end of earlier work.

@@ -21,8 +21,9 @@ pub(super) fn provide(view: &Arc<ArrayView>, device: usize, state: StateGuard<'_
     let first = state.blocks.meeting(Site::Device(device), 0..view.size).next().is_none();
     drop(state);
     let scheduler = view.owner().filter(|_| first).ok_or(Obstacle::Room(device))?;
-    let memory = Some(&scheduler.engines[device].memory)
-        .filter(|it| view.bytes == view.size || it.is_ample(view.size));
+    let engine = &scheduler.engines[device];
+    engine.timeline.family.check_open().map_err(|full| Obstacle::Lane(Arc::clone(engine), full))?;
+    let memory = Some(&engine.memory).filter(|it| view.bytes == view.size || it.is_ample(view.size));
     let buffer = memory.and_then(|memory| memory.try_take(view.size)).ok_or(Obstacle::Room(device))?;
     attach(scheduler, view.whole(), device, 0..view.size, buffer);
     Ok(())

@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::fill::{self, Fill};
 use crate::backend::{Address, Driver, Route, Rows};
 use crate::error::{Error, Result};
-use crate::memory::{Buffer, CHUNK, SMALL};
+use crate::memory::{Buffer, CHUNK, INLINE, SMALL};
 use crate::order::{Mode, Needs, Ticket};
-use crate::reactor::{Class, Haste, LaneRequest};
+use crate::reactor::{Class, Cost, Haste, LaneRequest};
 use crate::schedule::wait::ReadyList;
 use crate::threads::Mutex;
 
@@ -75,9 +75,10 @@ impl Staged {
         self.fill.end(self.error.get().is_none().then_some(None), &mut ready);
         then.into_iter().for_each(|then| then(self.error.get().cloned(), &mut ready));
         ready.finish();
-        if self.fill.region.bytes() <= SMALL {
-            // It may have come this way only because no pinned block was at hand.
-            scheduler.pinned.replenish();
+        let (bytes, down) = (self.fill.region.bytes(), matches!(self.fill.from, Some((Route::Down, _))));
+        if if down { bytes <= SMALL || bytes == self.fill.view.size } else { bytes <= INLINE } {
+            // It has come this way only because no pinned block was at hand.
+            scheduler.pinned.stock(bytes);
         }
     }
 
@@ -123,8 +124,16 @@ impl Staged {
         } else {
             (Class::Download, staging, from + at, packing)
         };
-        let request =
-            LaneRequest { class, needs: &Needs::default(), label: None, tiny: false, on_dispatcher: true };
+        let request = LaneRequest {
+            timelines: &scheduler.timelines,
+            class,
+            needs: &Needs::default(),
+            label: None,
+            cost: Cost::of_copy(rows.width * rows.count),
+            tiny: false,
+            urgent: true,
+            first_in_line: false,
+        };
         loop {
             // SAFETY: no other thread has this chunk, and `land` waits for the copy.
             let copy = |driver: &dyn Driver, stream| unsafe { driver.copy(stream, route, to, from, moved) };

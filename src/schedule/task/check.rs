@@ -11,7 +11,7 @@ use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::{Contents, Flags, Mode, Pieces};
 use crate::schedule::array::{ArrayView, State, Use, check_aliases, check_sorted, sort};
-use crate::schedule::engine::{Origin, Scheduler, Target};
+use crate::schedule::engine::{Origin, Scheduler, Target, Terms};
 use crate::schedule::residency::check_fit;
 use crate::schedule::work::Op;
 
@@ -30,6 +30,9 @@ pub(super) fn check<'a>(
     if let Some(flow) = flow {
         check_work(&flow.scheduler, target, &mut job.work)?;
         admit(flow, reserved, target, job)?;
+        if origin.terms.is_past() {
+            return Err(Terms::expiry());
+        }
     }
     let placed = origin.scheduler.filter(|_| job.work.is_placed() && !job.fallen);
     if let Some(scheduler) = placed {

@@ -1,7 +1,7 @@
 //! A task that is held on the host, and how it ends.
 
 use std::borrow::Borrow;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
@@ -16,8 +16,8 @@ use crate::label::Label;
 use crate::order::Tickets;
 use crate::reactor::Watch;
 use crate::schedule::array::Use;
-use crate::schedule::engine::{Origin, Target};
-use crate::schedule::wait::{Failure, Latch, Outcome, ReadyList, Scope};
+use crate::schedule::engine::{Origin, Scheduler, Target, Terms};
+use crate::schedule::wait::{Blame, Failure, Latch, Outcome, ReadyList, Scope};
 use crate::schedule::work::{Ending, HostAccess};
 use crate::threads::{self, Mutex, MutexGuard, rank};
 
@@ -29,6 +29,13 @@ pub(crate) struct HeldTask {
     pub(super) label: Label,
     pub(super) target: Target,
     pub(super) priority: Priority,
+    pub(super) terms: Terms,
+    /// It has not passed some of its demands on yet.
+    pub(super) has_new_demands: AtomicBool,
+    /// It waits for room on its device, and whoever clears this runs it.
+    pub(super) paced: AtomicBool,
+    /// It does not count under the limit on held tasks.
+    exempt: AtomicBool,
     /// The submitter's, in which its closure runs and its failure is logged.
     span: OnceLock<tracing::Span>,
     /// The turns that it still waits for, plus one until its submitter lets go.
@@ -73,12 +80,17 @@ impl Drop for Closure {
 impl HeldTask {
     #[inline(never)]
     pub(super) fn new(flow: Option<&Arc<FlowState>>, origin: &Origin<'_>) -> Arc<Self> {
-        let (&Origin { label, target, priority, .. }, (span, stopped, state)) = (origin, Default::default());
+        let (&Origin { label, target, priority, .. }, terms) = (origin, origin.terms.clone());
+        let (span, stopped, state, has_new_demands, paced, exempt) = Default::default();
         Arc::new(Self {
             flow: flow.cloned(),
             label,
             target,
             priority,
+            terms,
+            has_new_demands,
+            paced,
+            exempt,
             span,
             blockers: AtomicUsize::new(1),
             stopped,
@@ -88,7 +100,13 @@ impl HeldTask {
 
     pub(super) fn origin(&self) -> Origin<'_> {
         let scheduler = self.flow.as_ref().map(|flow| &flow.scheduler);
-        Origin { scheduler, label: self.label, target: self.target, priority: self.priority }
+        Origin {
+            scheduler,
+            label: self.label,
+            target: self.target,
+            priority: self.priority,
+            terms: &self.terms,
+        }
     }
 
     pub(super) fn enter_span(&self) -> Option<tracing::span::Entered<'_>> {
@@ -106,11 +124,18 @@ impl HeldTask {
         [&flow.scope, &shards[flow.number % shards.len()]]
     }
 
-    /// Enters the scopes of fences and cancellation.
-    pub(super) fn enter(self: &Arc<Self>, closure: Option<Closure>) {
+    /// Enters the scopes of fences and cancellation. Work that a lane could take says whether it is `paced` itself.
+    pub(super) fn enter(self: &Arc<Self>, closure: Option<Closure>, paced: Option<bool>) {
         self.span.get_or_init(tracing::Span::current);
         let Some(flow) = &self.flow else { return };
-        flow.scheduler.admission.take(1);
+        let admission = &flow.scheduler.admission;
+        match paced.is_some_and(|paced| admission.exempt(paced)) {
+            true => self.exempt.store(true, Ordering::Relaxed),
+            false => admission.take(1),
+        }
+        if let Some(deadline) = self.terms.deadline {
+            flow.scheduler.expire_at(deadline, Arc::<Self>::downgrade(self));
+        }
         let mut state = self.state.lock();
         state.closure = closure;
         state.positions = Some(self.scopes(flow).map(|scope| scope.enter(Arc::<Self>::clone(self))));
@@ -118,9 +143,14 @@ impl HeldTask {
 
     /// Why it is not to run.
     pub(super) fn stop_reason(&self) -> Option<&Failure> {
-        let cancelled = || self.flow.as_ref().is_some_and(|flow| flow.is_cancelled());
+        let cancelled =
+            || self.flow.as_ref().is_some_and(|flow| flow.is_cancelled()) && !self.terms.is_kept();
         let cancel = || self.stopped.get_or_init(|| Failure::new(self.label, FlowState::cancellation()));
         self.stopped.get().or_else(|| cancelled().then(cancel))
+    }
+
+    fn has_expired(&self) -> bool {
+        self.stopped.get().is_some_and(|it| it.blame != Blame::Own && it.error.kind() == ErrorKind::Timeout)
     }
 
     /// Takes the job to work on, unless it is gone or is not to run. Then the task is ended.
@@ -133,6 +163,10 @@ impl HeldTask {
         let mut state = self.state.lock();
         // A checked task is held while it runs on the device, where cancelling does not reach.
         let issued = state.job.as_ref().and_then(|job| job.work.in_flight());
+        let has_begun = issued.is_some() || (state.job.is_none() && state.access.is_none());
+        if !has_begun && self.terms.has_expired() {
+            self.stopped.get_or_init(|| Failure::expired(self.label, Terms::expiry()));
+        }
         let reaches = |failure: &&Failure| issued.is_none() || failure.error.kind() != ErrorKind::Cancelled;
         let Some(failure) = self.stop_reason().filter(reaches) else { return Some(state) };
         let (job, access, holder) = (state.job.take(), state.access.take(), state.holder.take());
@@ -190,13 +224,28 @@ impl HeldTask {
         let closure = self.state.lock().closure.take();
         closure.into_iter().for_each(threads::discard);
         // Whoever has seen the outcome finds the task's room free.
-        self.flow.iter().for_each(|flow| flow.scheduler.admission.release(1));
+        if let Some(Scheduler { admission, deadlines, .. }) = self.flow.as_ref().map(|flow| &*flow.scheduler)
+        {
+            if self.exempt.load(Ordering::Relaxed) {
+                admission.end_exemption()
+            } else {
+                admission.release(1)
+            }
+            self.terms
+                .deadline
+                .into_iter()
+                .for_each(|it| deadlines.remove(it, std::ptr::from_ref(self).addr()));
+        }
         let mut state = self.state.lock();
         let mut due = [Vec::new(), Vec::new()];
         if let Some((flow, positions)) = self.flow.as_ref().zip(state.positions.take()) {
             // Before the future can resolve, so that its caller finds the failure latched.
-            let ([own, shard], asked) =
-                (self.scopes(flow), outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Cancelled));
+            let ([own, shard], asked) = (
+                self.scopes(flow),
+                outcome
+                    .as_ref()
+                    .is_err_and(|it| matches!(it.kind(), ErrorKind::Cancelled) || self.has_expired()),
+            );
             due = [
                 own.leave(positions[0], Some(&outcome), true),
                 shard.leave(positions[1], (!asked).then_some(&outcome), false),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::job::{Job, Work};
 use crate::device::Backend;
 use crate::order::{Site, Ticket, Tickets};
-use crate::reactor::Class;
+use crate::reactor::{Class, Cost};
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::{Origin, Scheduler, Target};
 use crate::schedule::residency::{Addresses, Gathering, Lack, Obstacle, Stop, check_readable};
@@ -141,7 +141,7 @@ fn on_device<C: Handle>(attempt: &mut Attempt<'_, '_>, job: &mut Job<C>) -> Resu
             Ending::Ordered(attempt.keep_order(uses)?)
         }
         Work::Follow(mark) => {
-            let lane = attempt.begin(Class::Compute(attempt.origin.priority))?;
+            let lane = attempt.begin(Class::Compute(attempt.origin.priority), Cost::OUTSIDE)?;
             // SAFETY: the job owns the event, and the stream lives as long as the engine.
             let waited = unsafe { attempt.engine.driver.wait(lane.stream(), mark.event) };
             waited.map(move |()| Ending::Ordered(lane.commit(None))).map_err(|error| attempt.failed(error))?

@@ -15,6 +15,7 @@
 mod check;
 mod credit;
 mod current;
+mod demands;
 mod fallback;
 mod flow;
 mod held;

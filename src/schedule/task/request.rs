@@ -45,9 +45,12 @@ impl AccessRequest {
         };
         let waited =
             scheduler.as_ref().map_or(Poll::Ready(Ok(())), |scheduler| wait.poll(&scheduler.timelines, cx));
-        // A task that has been stopped is ended by whoever stopped it.
-        let take =
-            |state: &mut State| state.access.take_if(|_| waited.is_ready() && task.stop_reason().is_none());
+        // A task that has been stopped is ended by whoever stopped it, and a late one by the watchdog.
+        let take = |state: &mut State| {
+            state
+                .access
+                .take_if(|_| waited.is_ready() && task.stop_reason().is_none() && !task.terms.has_expired())
+        };
         let (access, _) = *ready!(task.poll_holder(cx, take))?;
         self.over = true;
         Poll::Ready(match ready!(waited) {

@@ -13,10 +13,12 @@ use crate::backend::Priority;
 use crate::code::KernelRef;
 use crate::error::{Error, ErrorKind};
 use crate::label::Label;
+use crate::order::Ticket;
+use crate::reactor::Full;
 use crate::schedule::array::{Use, Uses};
 use crate::schedule::engine::Scheduler;
 use crate::schedule::residency::{Addresses, Evictor, Gathering, Obstacle, Staged, Stop};
-use crate::schedule::wait::{Activity, Failure, ReadyList, WaitList, Waiter};
+use crate::schedule::wait::{Activity, Failure, Line, ReadyList, WaitList, Waiter};
 use crate::schedule::work::{Ending, HostAccess, OpenStream, run_on_host};
 use crate::threads;
 
@@ -34,6 +36,12 @@ impl Waiter for HeldTask {
             let issued = issue::step(&self.origin(), job, &mut Gathering::default(), ready);
             issued.map_or_else(|step| step, |ticket| Step::Done(Ending::Ran(ticket)))
         });
+    }
+
+    fn retry(self: Arc<Self>, ready: &mut ReadyList) {
+        if self.paced.swap(false, Ordering::SeqCst) {
+            self.run(ready);
+        }
     }
 
     fn dispatch(self: Arc<Self>) -> Option<Arc<dyn Waiter>> {
@@ -113,21 +121,40 @@ impl HeldTask {
                 threads::wake(holder);
             }
             Step::Blocked(Obstacle::Ticket(ticket)) => {
-                let (task, mut state) = (Arc::downgrade(self), self.state.lock());
-                let dispatch = move || drop(task.upgrade().and_then(Waiter::dispatch));
-                // Under the lock, so that it does not take the place of a later one.
-                state.watch =
-                    self.origin().scheduler.map(|scheduler| scheduler.timelines.watch(ticket, dispatch));
-                state.job = Some(job);
+                self.wait_for_ticket(job, ticket, false, |task| drop(task.dispatch()))
+            }
+            Step::Blocked(Obstacle::Lane(engine, Full::Behind(ticket))) => {
+                let dispatcher = Arc::clone(&engine.dispatcher);
+                self.wait_for_ticket(job, ticket, true, move |task| dispatcher.retry(task));
             }
             step => {
                 self.state.lock().job = Some(job);
                 Arc::clone(self).wait(step, ready);
             }
         }
-        if self.stop_reason().is_some() {
+        if self.has_new_demands.load(Ordering::SeqCst) {
+            self.pass_on_demands(ready);
+        }
+        if self.stop_reason().is_some() || self.terms.has_expired() {
             self.end_if_stopped(ready);
         }
+    }
+
+    /// Takes the job back, and has a reactor call `then` when the ticket is complete.
+    fn wait_for_ticket(
+        self: &Arc<Self>,
+        job: Job,
+        ticket: Ticket,
+        paced: bool,
+        then: impl FnOnce(Arc<Self>) + Send + 'static,
+    ) {
+        let (task, mut state) = (Arc::downgrade(self), self.state.lock());
+        let scheduler =
+            self.origin().scheduler.or_else(|| job.uses.iter().find_map(|used| used.view.owner()));
+        self.paced.store(paced, Ordering::SeqCst);
+        // Under the lock, so that it does not take the place of a later one.
+        state.watch = scheduler.map(|it| it.timelines.watch(ticket, move || _ = task.upgrade().map(then)));
+        state.job = Some(job);
     }
 
     fn wait(self: Arc<Self>, step: Step, ready: &mut ReadyList) {
@@ -151,7 +178,15 @@ impl HeldTask {
                 Some(waiting) => waiting.push(weak()),
                 None => ready.push(self),
             },
-            (Step::Blocked(Obstacle::Lane(engine, full)), _) => engine.dispatcher.park(full, weak()),
+            (Step::Blocked(Obstacle::Lane(engine, full)), _) => {
+                let line = match full {
+                    Full::Quiet(since) => Line::Quiet(since),
+                    Full::Lent => Line::Loan,
+                    Full::Behind(_) | Full::Busy => Line::Device,
+                };
+                self.paced.store(true, Ordering::SeqCst);
+                engine.dispatcher.park(line, (weak(), self.priority), ready.first_in_line);
+            }
             (Step::Blocked(Obstacle::Fence(latch)), _) => latch.hold(self, ready),
             (Step::Blocked(Obstacle::Dispatcher), Some(_)) => drop(self.dispatch()),
             (Step::Blocked(Obstacle::Room(device)), Some(scheduler)) => {
@@ -234,7 +269,7 @@ fn on_worker(scheduler: &Arc<Scheduler>, work: impl FnOnce(&Scheduler, &mut Read
     scheduler.workers.run(move || {
         let mut ready = ReadyList::default();
         work(&owner, &mut ready);
-        ready.finish();
+        owner.workers.lastly(|| ready.finish());
     });
 }
 

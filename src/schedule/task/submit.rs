@@ -15,9 +15,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
 use crate::order::Ticket;
 use crate::schedule::array::{ArrayView, Recorded, Uses};
-use crate::schedule::engine::{Origin, Scheduler};
+use crate::schedule::engine::{Origin, Scheduler, Terms};
 use crate::schedule::replay::Recorder;
-use crate::schedule::residency::Gathering;
+use crate::schedule::residency::{Gathering, Obstacle};
 use crate::schedule::wait::{Outcome, ReadyList};
 use crate::schedule::work::Ending;
 
@@ -96,7 +96,12 @@ fn hold(
             Some(Closure(Some(closure), scheduler.settings.executor().ok()?))
         });
     let executor = closure.as_ref().map(|closure| closure.1.clone());
-    task.enter(closure);
+    let paced = matches!(step, Step::Blocked(Obstacle::Lane(..)));
+    let for_device = !job.work.is_access() && !task.target.on_host && (paced || matches!(step, Step::Turn));
+    task.enter(closure, for_device.then_some(paced));
+    if task.flow.is_some() {
+        task.own_turns(&mut job);
+    }
     task.proceed(job, step, ready);
     if let Some(executor) = executor {
         executor.spawn(AccessRequest::new(Arc::clone(&task)).run_closure());
@@ -111,7 +116,13 @@ pub(crate) fn request(label: Label, uses: &Uses) -> Result<AccessRequest> {
         return Err(Error::new(ErrorKind::Unsupported, why).in_task(label, "was refused"));
     }
     uses.0.iter().filter_map(|used| used.view.owner()).try_for_each(|scheduler| scheduler.check_process())?;
-    let origin = Origin { scheduler: None, label, target: Default::default(), priority: Default::default() };
+    let origin = Origin {
+        scheduler: None,
+        label,
+        target: Default::default(),
+        priority: Default::default(),
+        terms: Terms::none(),
+    };
     submit(None, None, &origin, &mut Job::new(uses.borrowed(), Work::Host(None)))?.into_request()
 }
 

@@ -22,7 +22,7 @@ fn an_open_stream_task_is_closed_on_any_thread_or_fails_when_dropped() {
                 HeldTask::new(Some(flow.state()), &origin),
                 Job::new(UseList::new(), Work::Op(Op::Stream(op))),
             );
-            task.enter(None);
+            task.enter(None, None);
             let Err(Step::Stream(stream)) = step(&origin, &mut job, &mut Gathering::default(), ready) else {
                 panic!("it got no lane");
             };

@@ -7,6 +7,9 @@ use tokio::sync::{Mutex, Notify};
 
 use crate::error::{Error, ErrorKind, Result};
 
+/// The lanes for which tasks go uncounted.
+const LANES: usize = 8;
+
 pub(crate) struct Admission {
     limit: usize,
     /// Held tasks plus reserved room. A task that is issued at once only reads it.
@@ -16,12 +19,24 @@ pub(crate) struct Admission {
     freed: Notify,
     /// The level of `taken` at or below which the reservation being served fits, plus one.
     wanted: AtomicUsize,
+    /// How many tasks a lane would take without pacing.
+    depth: usize,
+    /// The tasks that only pacing holds, and how many of those that came were not behind another.
+    paced: crate::threads::Mutex<(usize, usize)>,
 }
 
 impl Admission {
-    pub fn new(limit: usize) -> Self {
+    pub fn new(limit: usize, depth: usize) -> Self {
         let (line, freed) = (Mutex::new(()), Notify::new());
-        Self { limit, taken: CachePadded::default(), line, freed, wanted: AtomicUsize::new(0) }
+        Self {
+            limit,
+            taken: CachePadded::default(),
+            line,
+            freed,
+            wanted: AtomicUsize::new(0),
+            depth,
+            paced: Default::default(),
+        }
     }
 
     #[inline(always)]
@@ -39,6 +54,22 @@ impl Admission {
                 self.limit
             ),
         ))
+    }
+
+    /// Lets a task go uncounted that would be on a lane without pacing: one that pacing `holds`, or one that waits for
+    /// its turn while others are so held. Says whether it has.
+    pub fn exempt(&self, holds: bool) -> bool {
+        let (tasks, lanes) = &mut *self.paced.lock();
+        *lanes = (*lanes + usize::from(holds)).min(LANES);
+        let exempt = *tasks < *lanes * self.depth;
+        *tasks += usize::from(exempt);
+        exempt
+    }
+
+    pub fn end_exemption(&self) {
+        let (tasks, lanes) = &mut *self.paced.lock();
+        *tasks -= 1;
+        *lanes = (*tasks).min(1) * *lanes;
     }
 
     /// Takes room even if that passes the limit.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::latch::Latch;
+use super::ready::Waiter;
 use super::scope::Scope;
 use crate::error::{Error, Result};
 use crate::order::{Ticket, Tickets};
@@ -56,6 +57,12 @@ impl Barrier {
             failure = failure.or_else(|| state.failure.clone());
         }
         Ok((tickets, failure))
+    }
+
+    /// The tasks that it covers and that are still held.
+    pub(in crate::schedule) fn held_tasks(&self) -> Vec<Arc<dyn Waiter>> {
+        let spans = self.latch.iter().flat_map(|latch| latch.0.lock().scopes.clone());
+        spans.flat_map(|span| span.held_tasks()).collect()
     }
 
     /// `may_wait` can refuse to wait for the latch.

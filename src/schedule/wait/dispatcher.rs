@@ -3,15 +3,18 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle, Thread};
+use std::time::Duration;
 
 use super::ready::{ReadyList, WaitList, Waiter};
 use crate::backend::Priority;
 use crate::error::Result;
-use crate::reactor::{Class, Full, LANES, Timeline};
+use crate::reactor::{Class, Timeline};
 use crate::threads::{Mutex, rank};
 use crate::{exit, threads};
 
 const BY_URGENCY: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
+/// How often a line is tried without news, as work that overruns its forecast stops counting.
+const RETRY: Duration = Duration::from_millis(2);
 
 pub(crate) struct Dispatcher {
     state: Mutex<State, { rank::DISPATCHER }>,
@@ -19,33 +22,70 @@ pub(crate) struct Dispatcher {
     timeline: Arc<Timeline>,
 }
 
+/// What a task waits for at its engine.
+#[derive(Clone, Copy)]
+pub(crate) enum Line {
+    /// Room on the device, which is given in turn.
+    Device,
+    /// An opening after this one, at which a quiet moment ends or lets more through.
+    Quiet(u64),
+
+    /// A lane that another stream task gives back.
+    Loan,
+}
+
+/// Why a task is run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Why {
+    Ready,
+    /// What it was paced for may have come.
+    Room,
+    FirstInLine,
+}
+
+#[derive(Default)]
 struct State {
     /// By priority.
-    ready: [VecDeque<Arc<dyn Waiter>>; 3],
-    /// The stream tasks that wait for another to give its lane back, by priority.
-    borrowers: [WaitList; 3],
-    /// The tasks that wait for room, by lane.
-    parked: [WaitList; LANES],
-    /// The lanes whose draining the reactor will announce.
-    watched: [bool; LANES],
+    queues: [Queues; 3],
+    /// How often there may have been more room.
+    news: u64,
     stopped: bool,
+}
+
+#[derive(Default)]
+struct Queues {
+    ready: VecDeque<(Arc<dyn Waiter>, Why)>,
+    device: WaitList,
+    /// Each with the opening that it last saw.
+    quiet: VecDeque<(u64, Weak<dyn Waiter>)>,
+    loan: WaitList,
+    /// The news at which the first in line for the device was last tried, and whether it found no room then.
+    tried: u64,
+    refused: bool,
 }
 
 impl Dispatcher {
     pub fn new(timeline: Arc<Timeline>) -> Arc<Self> {
-        let ((ready, borrowers), parked) = (Default::default(), std::array::from_fn(|_| WaitList::default()));
-        let state = Mutex::new(State { ready, borrowers, parked, watched: [false; LANES], stopped: false });
-        Arc::new(Self { state, thread: OnceLock::new(), timeline })
+        let dispatcher = Arc::new(Self { state: Mutex::default(), thread: OnceLock::new(), timeline });
+        let weak = Arc::downgrade(&dispatcher);
+        dispatcher.timeline.on_room(move || drop(weak.upgrade().inspect(|it| it.tell(State::make_room))));
+        dispatcher
     }
 
     pub fn start(self: &Arc<Self>, index: usize) -> Result<JoinHandle<()>> {
         let dispatcher = Arc::clone(self);
         let handle = threads::spawn(format!("cutask-issue{index}"), move || {
-            while let Some(task) = dispatcher.next() {
+            while let Some((task, why)) = dispatcher.next() {
                 let _alive = exit::guard();
                 threads::contain(|| {
                     let mut ready = ReadyList::for_dispatcher();
-                    task.run(&mut ready);
+                    ready.first_in_line = why == Why::FirstInLine;
+                    if why == Why::Ready {
+                        task.run(&mut ready)
+                    } else {
+                        task.retry(&mut ready)
+                    }
+                    ready.first_in_line = false;
                     // Back through the queues, where more urgent work may have arrived.
                     ready.dispatch();
                 });
@@ -60,23 +100,34 @@ impl Dispatcher {
     }
 
     pub fn push(&self, task: Arc<dyn Waiter>) {
-        self.tell(|state| state.ready[task.priority() as usize].push_back(task));
+        self.tell(|state| state.queues[task.priority() as usize].ready.push_back((task, Why::Ready)));
     }
 
-    /// Runs `task` again when there is room.
-    pub fn park(&self, full: Full, task: Weak<dyn Waiter>) {
-        self.tell(|state| match full {
-            Full::Lent(class) => state.borrowers[class.priority() as usize].push(task),
-            Full::Lane(lane) => {
-                state.parked[lane].push(task);
-                self.timeline.reserve(lane, true);
+    /// Tries a task again that has been paced.
+    pub fn retry(&self, task: Arc<dyn Waiter>) {
+        self.tell(|state| state.queues[task.priority() as usize].ready.push_back((task, Why::Room)));
+    }
+
+    /// Runs `task` again when there may be room. One that was `first` in line for the device stays so.
+    pub fn park(&self, line: Line, (task, priority): (Weak<dyn Waiter>, Priority), first: bool) {
+        self.tell(|state| {
+            let queues = &mut state.queues[priority as usize];
+            match line {
+                Line::Device if first => {
+                    queues.refused = true;
+                    queues.device.push_front(task);
+                }
+                Line::Device => queues.device.push(task),
+                Line::Quiet(since) => queues.quiet.push_back((since, task)),
+                Line::Loan => queues.loan.push(task),
             }
+            self.timeline.set_in_line(priority, !queues.device.is_empty());
         });
     }
 
     /// A stream task has given its lane back.
     pub fn lane_returned(&self) {
-        if !self.state.lock().borrowers.iter().all(WaitList::is_empty) {
+        if !self.state.lock().queues.iter().all(|queues| queues.loan.is_empty()) {
             self.tell(|_| {});
         }
     }
@@ -86,47 +137,47 @@ impl Dispatcher {
         self.thread.get().into_iter().for_each(Thread::unpark);
     }
 
-    fn next(self: &Arc<Self>) -> Option<Arc<dyn Waiter>> {
+    fn next(&self) -> Option<(Arc<dyn Waiter>, Why)> {
         loop {
             let mut state = self.state.lock();
             if state.stopped {
                 return None;
             }
-            if let Some(task) = BY_URGENCY.into_iter().find_map(|priority| self.next_of(&mut state, priority))
+            if let Some(next) = BY_URGENCY.into_iter().find_map(|priority| self.next_of(&mut state, priority))
             {
-                return Some(task);
+                return Some(next);
             }
+            let in_line = state.queues.iter().any(|queues| !queues.device.is_empty());
             drop(state);
-            thread::park();
+            if in_line {
+                thread::park_timeout(RETRY);
+                self.state.lock().make_room();
+            } else {
+                thread::park();
+            }
         }
     }
 
-    fn next_of(self: &Arc<Self>, state: &mut State, priority: Priority) -> Option<Arc<dyn Waiter>> {
-        let mut lanes =
-            Class::ALL.into_iter().filter(|class| class.priority() == priority).flat_map(Class::lanes);
-        lanes.find_map(|lane| self.unpark(state, lane)).or_else(|| {
-            let borrowers = &mut state.borrowers[priority as usize];
-            let may_borrow = !borrowers.is_empty() && !self.timeline.is_all_lent(Class::Lent(priority));
-            may_borrow
-                .then(|| borrowers.pop())
-                .flatten()
-                .or_else(|| state.ready[priority as usize].pop_front())
-        })
+    fn next_of(&self, state: &mut State, priority: Priority) -> Option<(Arc<dyn Waiter>, Why)> {
+        let (news, queues) = (state.news, &mut state.queues[priority as usize]);
+        if !queues.refused || queues.tried != news {
+            (queues.tried, queues.refused) = (news, false);
+            match queues.device.pop() {
+                Some(task) => return Some((task, Why::FirstInLine)),
+                None => self.timeline.set_in_line(priority, false),
+            }
+        }
+        let opened = |(since, _): &mut (u64, _)| *since != self.timeline.family.openings();
+        let quiet =
+            std::iter::from_fn(|| queues.quiet.pop_front_if(opened)).find_map(|(_, task)| task.upgrade());
+        let may_borrow = || !self.timeline.is_all_lent(Class::Lent(priority));
+        let borrower = || (!queues.loan.is_empty() && may_borrow()).then(|| queues.loan.pop()).flatten();
+        quiet.or_else(borrower).map(|task| (task, Why::Room)).or_else(|| queues.ready.pop_front())
     }
+}
 
-    fn unpark(self: &Arc<Self>, state: &mut State, lane: usize) -> Option<Arc<dyn Waiter>> {
-        if state.parked[lane].is_empty() || state.watched[lane] {
-            return None;
-        }
-        let dispatcher = Arc::downgrade(self);
-        let announce =
-            move || drop(dispatcher.upgrade().inspect(|it| it.tell(|state| state.watched[lane] = false)));
-        state.watched[lane] = self.timeline.when_drained(lane, announce);
-        if state.watched[lane] {
-            return None;
-        }
-        let task = state.parked[lane].pop();
-        self.timeline.reserve(lane, !state.parked[lane].is_empty());
-        task
+impl State {
+    fn make_room(&mut self) {
+        self.news += 1;
     }
 }

@@ -21,6 +21,7 @@ pub(crate) struct Failure {
 pub(crate) enum Blame {
     Own,
     Cancelled,
+    Expired,
     /// It passes on the failure of an input.
     Input,
 }
@@ -31,6 +32,12 @@ impl Failure {
         let cancelled = cause.kind() == ErrorKind::Cancelled;
         let error = cause.in_task(label, if cancelled { "was cancelled" } else { "failed" });
         Self { cause: error.clone(), error, blame: if cancelled { Blame::Cancelled } else { Blame::Own } }
+    }
+
+    /// The end that the task's own deadline asks for.
+    #[cold]
+    pub fn expired(label: Label, cause: Error) -> Self {
+        Self { blame: Blame::Expired, ..Self::new(label, cause) }
     }
 
     #[cold]
@@ -46,7 +53,7 @@ impl Failure {
         if let Some(why) =
             self.error.inner_cause().filter(|_| !outputs.is_empty() && self.blame != Blame::Input)
         {
-            let what = if self.blame == Blame::Own { "was stopped" } else { "was cancelled" };
+            let what = if self.blame == Blame::Cancelled { "was cancelled" } else { "was stopped" };
             self.error =
                 why.in_task(label, &format!("{what}, which leaves {} unfinished", outputs.join(", ")));
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::ready::{ReadyList, WaitList, Waiter};
+use super::scope::Span;
 use crate::error::Error;
 use crate::order::Tickets;
 use crate::threads::{self, Mutex, rank};
@@ -14,8 +15,8 @@ pub(crate) struct Latch(pub(super) Mutex<State, { rank::LATCH }>);
 
 #[derive(Default)]
 pub(super) struct State {
-    /// The scopes that it waits for, each with the fence's position there.
-    pub scopes: Vec<(usize, u64)>,
+    /// What it waits for of each scope.
+    pub scopes: Vec<Span>,
     delivered: usize,
     pub tickets: Tickets,
     pub failure: Option<Error>,
@@ -39,7 +40,7 @@ impl Latch {
 
     /// Whether it waits for the task at `position` of the scope with this id.
     pub fn covers(&self, scope: usize, position: u64) -> bool {
-        self.0.lock().scopes.iter().any(|&(ours, end)| ours == scope && position < end)
+        self.0.lock().scopes.iter().any(|span| span.has(scope, position))
     }
 
     /// Takes one scope's share.

@@ -22,6 +22,10 @@ impl<T: ?Sized> WeakList<T> {
         self.0.push_back(member);
     }
 
+    pub fn push_front(&mut self, member: Weak<T>) {
+        self.0.push_front(member);
+    }
+
     pub fn pop(&mut self) -> Option<Arc<T>> {
         std::iter::from_fn(|| self.0.pop_front()).find_map(|member| member.upgrade())
     }

@@ -14,7 +14,7 @@ mod tests;
 
 pub(super) use admission::Admission;
 pub(crate) use barrier::Barrier;
-pub(super) use dispatcher::Dispatcher;
+pub(super) use dispatcher::{Dispatcher, Line};
 pub(crate) use failure::Outcome;
 pub(super) use failure::{Blame, Failure};
 pub(super) use latch::Latch;

@@ -20,6 +20,8 @@ pub(crate) trait Waiter: Any + Send + Sync {
 
     /// Takes it as far as it can go.
     fn run(self: Arc<Self>, ready: &mut ReadyList);
+    /// The same if pacing still holds it.
+    fn retry(self: Arc<Self>, ready: &mut ReadyList);
     /// Has its dispatcher run it. A guard has none, and comes back.
     fn dispatch(self: Arc<Self>) -> Option<Arc<dyn Waiter>>;
     /// Makes it ready after what it waited for has ended, perhaps badly.
@@ -52,8 +54,10 @@ pub(crate) fn stop_all(tasks: Vec<Arc<dyn Waiter>>, stop: impl Fn(&dyn Waiter)) 
 pub(crate) struct ReadyList {
     /// Boxed, as most launches leave it empty.
     lists: Option<Box<Lists>>,
-    /// The thread is a dispatcher, which serves reserved lanes and may take its time.
+    /// The thread is a dispatcher, which may take its time.
     pub on_dispatcher: bool,
+    /// The task that it is running has stood in line for the device.
+    pub first_in_line: bool,
 }
 
 #[derive(Default)]

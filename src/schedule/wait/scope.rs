@@ -11,7 +11,23 @@ use crate::order::{Ticket, Tickets};
 use crate::threads::{SpinLock, rank};
 
 #[derive(Default)]
-pub(crate) struct Scope(SpinLock<State, { rank::SCOPE }>);
+pub(crate) struct Scope(Arc<SpinLock<State, { rank::SCOPE }>>);
+
+/// The tasks of a scope before a position.
+#[derive(Clone)]
+pub(super) struct Span(Weak<SpinLock<State, { rank::SCOPE }>>, u64);
+
+impl Span {
+    pub fn has(&self, scope: usize, position: u64) -> bool {
+        self.0.as_ptr().addr() == scope && position < self.1
+    }
+
+    pub fn held_tasks(&self) -> Vec<Arc<dyn Waiter>> {
+        self.0.upgrade().map_or_else(Vec::new, |scope| {
+            scope.lock().held.range(..self.1).map(|(_, task)| Arc::clone(task)).collect()
+        })
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -60,7 +76,7 @@ impl Results {
 
 impl Scope {
     pub fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
+        Arc::as_ptr(&self.0).addr()
     }
 
     pub fn tasks(&self) -> Vec<Arc<dyn Waiter>> {
@@ -134,7 +150,7 @@ impl Scope {
             return kept.map(|(_, error)| error);
         }
         let latch = latch.get_or_insert_default();
-        latch.0.lock().scopes.push((self.id(), state.next));
+        latch.0.lock().scopes.push(Span(Arc::downgrade(&self.0), state.next));
         let (position, results) = (state.next, Results::default());
         state.fences.push_back(Due { position, results, kept, latch: Arc::downgrade(latch) });
         // Before the list has to grow, the fences that have been dropped hand what they know to the next.

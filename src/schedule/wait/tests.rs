@@ -17,6 +17,7 @@ impl Waiter for Inert {
         Priority::Normal
     }
     fn run(self: Arc<Self>, _: &mut ReadyList) {}
+    fn retry(self: Arc<Self>, _: &mut ReadyList) {}
     fn dispatch(self: Arc<Self>) -> Option<Arc<dyn Waiter>> {
         None
     }

@@ -7,7 +7,7 @@ use crate::backend::Address;
 use crate::code::KernelRef;
 use crate::error::Error;
 use crate::order::{Site, Ticket, Tickets};
-use crate::reactor::{Class, LaneGuard, LaneRequest};
+use crate::reactor::{Class, Cost, LaneGuard, LaneRequest};
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::{Engine, Loaded, Origin, Scheduler};
 use crate::schedule::residency::{Gathering, Obstacle, Stop};
@@ -89,20 +89,25 @@ impl<'a> Attempt<'a, '_> {
     /// A ticket that comes after all that conflicts with the uses.
     pub fn keep_order<C: Handle>(&mut self, uses: &mut [Use<C>]) -> Result<Ticket, Stop> {
         self.gather_at(None, uses, &mut [])?;
-        let lane = self.claim(Class::Compute(self.origin.priority), false)?;
+        let lane = self.claim(Class::Compute(self.origin.priority), Cost::NOTHING, false)?;
         lane.keep_order(&self.scheduler.timelines, &self.data.needs.waits).map_err(|error| self.failed(error))
     }
 
+    /// The cost of `what` from the task's call site, whose grids are not known.
+    pub fn cost_of(&self, what: usize) -> Cost {
+        self.engine.timeline.cost_of(what, self.origin.label.site.id())
+    }
+
     /// A lane that waits for all that the task needs.
-    pub fn begin(&self, class: Class) -> Result<LaneGuard<'a>, Stop> {
-        let mut lane = self.claim(class, false)?;
+    pub fn begin(&self, class: Class, cost: Cost) -> Result<LaneGuard<'a>, Stop> {
+        let mut lane = self.claim(class, cost, false)?;
         let begun = lane.begin(&self.scheduler.timelines, &self.data.needs.waits);
         begun.map(|()| lane).map_err(|error| self.failed(error))
     }
 
     /// `tiny` work is over within microseconds.
     #[inline(always)]
-    pub fn claim(&self, class: Class, tiny: bool) -> Result<LaneGuard<'a>, Stop> {
+    pub fn claim(&self, class: Class, cost: Cost, tiny: bool) -> Result<LaneGuard<'a>, Stop> {
         let (timelines, needs, label) = (&self.scheduler.timelines, &self.data.needs, self.origin.label);
         self.engine
             .timeline
@@ -110,8 +115,16 @@ impl<'a> Attempt<'a, '_> {
             .and_then(|()| timelines.ready(&needs.waits))
             .map_err(|fault| Stop::failed(label, fault))?;
         let tiny = tiny && timelines.are_complete(&needs.waits);
-        let request =
-            LaneRequest { class, needs, label: Some(label), tiny, on_dispatcher: self.ready.on_dispatcher };
+        let request = LaneRequest {
+            timelines,
+            class,
+            needs,
+            label: Some(label),
+            cost,
+            tiny,
+            urgent: self.origin.terms.is_urgent(),
+            first_in_line: self.ready.first_in_line,
+        };
         self.engine
             .timeline
             .claim(&request)

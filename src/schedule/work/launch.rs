@@ -26,7 +26,7 @@ pub(crate) fn launch<C: Handle>(
     }
     let lane = loop {
         attempt.gather(uses, &mut op.words)?;
-        if let Some(lane) = claim(attempt, op, uses)? {
+        if let Some(lane) = claim(attempt, op, &geometry, uses)? {
             break lane;
         }
     };
@@ -54,7 +54,7 @@ fn launch_in_steps<C: Handle>(
         attempt.gather(uses, &mut op.words)?;
         let last_user = module.map(|module| module.last_symbol_user.lock());
         attempt.data.needs.waits.extend(last_user.as_deref().copied().flatten());
-        if let Some(lane) = claim(attempt, op, uses)? {
+        if let Some(lane) = claim(attempt, op, &geometry, uses)? {
             break (lane, last_user);
         }
     };
@@ -78,9 +78,12 @@ fn launch_in_steps<C: Handle>(
 fn claim<'a, C: Handle>(
     attempt: &mut Attempt<'a, '_>,
     op: &KernelOp,
+    geometry: &Geometry,
     uses: &mut [Use<C>],
 ) -> Result<Option<LaneGuard<'a>>, Stop> {
-    let lane = attempt.claim(Class::Compute(attempt.origin.priority), op.grid.is_tiny())?;
+    let cost =
+        attempt.engine.timeline.cost_of_launch(op.kernel.address(), attempt.origin.label.site.id(), geometry);
+    let lane = attempt.claim(Class::Compute(attempt.origin.priority), cost, op.grid.is_tiny())?;
     if !attempt.data.untracked || stays_published(attempt.origin.target.device, uses, &op.words) {
         return Ok(Some(lane));
     }

@@ -30,7 +30,9 @@ impl OpenStream {
     pub fn open<C: Handle>(attempt: &mut Attempt<'_, '_>, uses: &mut [Use<C>]) -> Result<Self, Stop> {
         let (origin, mut addresses) = (attempt.origin, Addresses::from_elem(0, uses.len()));
         attempt.gather(uses, &mut addresses)?;
-        let loan = attempt.begin(Class::Lent(origin.priority))?.lend(&attempt.engine.timeline);
+        let loan = attempt
+            .begin(Class::Lent(origin.priority), attempt.cost_of(origin.label.name.as_ptr().addr()))?
+            .lend(&attempt.engine.timeline);
         let (label, target, scheduler) = (origin.label, origin.target, Arc::clone(attempt.scheduler));
         Ok(Self { loan, addresses, scratch: Vec::new(), label, target, scheduler })
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use self::device::{Phase, Puppet};
-use self::reactor::{Class, Depth, Haste, LaneGuard, LaneRequest, Timeline, Timelines, Wait, Waiting};
+use self::reactor::{Class, Cost, Depth, Haste, LaneGuard, LaneRequest, Timeline, Timelines, Wait, Waiting};
 use crate::order::{Needs, Tickets};
 use crate::{ErrorKind, Priority};
 
@@ -25,7 +25,16 @@ impl Rig {
     fn claim(&self) -> LaneGuard<'_> {
         let (class, needs) = (Class::Compute(Priority::High), &Needs::default());
         self.timeline
-            .claim(&LaneRequest { class, needs, label: None, tiny: false, on_dispatcher: false })
+            .claim(&LaneRequest {
+                class,
+                needs,
+                timelines: &self.timelines,
+                label: None,
+                cost: Cost::NOTHING,
+                tiny: false,
+                urgent: false,
+                first_in_line: false,
+            })
             .ok()
             .unwrap()
     }
@@ -46,8 +55,15 @@ fn model<After: FnOnce() + 'static>(phase: Phase, body: fn(&Rig) -> After) {
         let main = sync::spawn(String::new(), move || {
             let (device, timelines) = (Arc::new(Puppet::new(phase)), Timelines::default());
             let timeline = Arc::new(
-                Timeline::new(device.clone(), 0, Waiting::Balanced, Depth::DEFAULT, Box::new(|_| {}))
-                    .unwrap(),
+                Timeline::new(
+                    device.clone(),
+                    0,
+                    Waiting::Balanced,
+                    Depth::DEFAULT,
+                    Arc::default(),
+                    Box::new(|_| {}),
+                )
+                .unwrap(),
             );
             timelines.push(Arc::clone(&timeline));
             let (reactor, rig) = (timeline.start(0).unwrap(), Rig { device, timeline, timelines });
