@@ -11,7 +11,7 @@ use super::ticket::{Ticket, Tickets};
 use super::tree::{RegionTree, Summarize};
 
 /// Complete work is looked for when this many regions have been added to twice as many as were left last time.
-const SWEEP: usize = 16;
+const SWEEP: usize = 8;
 
 /// Whether a ticket is known to be complete.
 pub(crate) type IsComplete<'a> = &'a dyn Fn(Ticket) -> bool;
@@ -175,10 +175,10 @@ impl History {
     ) -> bool {
         let Some(Parts { tree, swept }) = self.parts.as_deref_mut() else { return false };
         if tree.len() >= 2 * *swept + SWEEP {
-            for (part, mut activity) in tree.drain() {
+            tree.retain(|activity| {
                 activity.forget_complete(is_complete);
-                (!activity.is_empty()).then(|| tree.insert(&part, activity));
-            }
+                !activity.is_empty()
+            });
             *swept = tree.len();
         }
         let (mut filling, mut over) = (false, SmallVec::<[Region; 4]>::new());

@@ -60,16 +60,20 @@ impl Region {
     }
 
     /// Two regions with gaps have the same pitch. The one region of an empty array overlaps itself.
+    #[inline]
     pub fn overlaps(&self, other: &Self) -> bool {
-        if self == other {
-            return true;
+        if meet(&self.extent(), &other.extent()) {
+            self.overlaps_within(other)
+        } else {
+            self.width == 0 && self == other
         }
-        if !meet(&self.extent(), &other.extent()) {
-            return false;
-        }
+    }
+
+    /// The same, where their extents meet.
+    fn overlaps_within(&self, other: &Self) -> bool {
         match (self.is_flat(), other.is_flat()) {
             (true, true) => true,
-            (true, false) => other.overlaps(self),
+            (true, false) => other.overlaps_within(self),
             (false, true) => {
                 let passed =
                     other.start.checked_sub(self.start + self.width).map_or(0, |gap| gap / self.pitch + 1);

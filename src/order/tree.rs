@@ -2,7 +2,7 @@
 //!
 //! It is a treap whose nodes know the bounding rectangle and a summary of their subtrees. Regions are sorted by
 //! the magnitude of their height and width, and then along a Z curve, so that rows, columns and tiles each get
-//! tight rectangles.
+//! tight rectangles. Its first few entries lie in a plain list, which is quicker to scan than a tree is to keep.
 
 use std::cmp::Ordering;
 use std::hash::BuildHasher;
@@ -10,6 +10,8 @@ use std::hash::BuildHasher;
 use smallvec::SmallVec;
 
 use super::region::{Rectangle, Region, UNTILED};
+
+const FEW: usize = 24;
 
 /// A value whose subtrees a search can skip.
 pub(crate) trait Summarize {
@@ -31,7 +33,10 @@ impl<V> Summarize for Plain<V> {
 }
 
 pub(crate) struct RegionTree<V: Summarize> {
+    /// Empty while there is a root.
+    few: Vec<(Region, V)>,
     root: Link<V>,
+    /// The entries under the root.
     len: usize,
     /// That of the array's tiles, once the tree has met one.
     pitch: usize,
@@ -74,13 +79,13 @@ impl Key {
 
 impl<V: Summarize> Default for RegionTree<V> {
     fn default() -> Self {
-        Self { root: None, len: 0, pitch: UNTILED }
+        Self { few: Vec::new(), root: None, len: 0, pitch: UNTILED }
     }
 }
 
 impl<V: Summarize> RegionTree<V> {
     pub fn len(&self) -> usize {
-        self.len
+        self.few.len() + self.len
     }
 
     pub fn pitch(&self) -> usize {
@@ -89,11 +94,35 @@ impl<V: Summarize> RegionTree<V> {
 
     /// That of all values, if there are any.
     pub fn summary(&self) -> Option<V::Summary> {
-        self.root.as_ref().map(|root| root.summary)
+        let few = self.few.iter().map(|(_, value)| value.summary());
+        few.chain(self.root.as_ref().map(|root| root.summary)).reduce(V::combine)
     }
 
     /// Lets `change` add, alter or remove the value of exactly this region.
     pub fn edit<R>(&mut self, region: &Region, change: impl FnOnce(&mut Option<V>) -> R) -> R {
+        self.note_pitch(region);
+        if self.root.is_some() {
+            return self.edit_tree(region, change);
+        }
+        let mut slot =
+            self.few.iter().rposition(|(known, _)| known == region).map(|at| self.few.swap_remove(at).1);
+        let result = change(&mut slot);
+        self.few.extend(slot.map(|value| (*region, value)));
+        if self.few.len() > FEW {
+            self.plant();
+        }
+        result
+    }
+
+    #[cold]
+    fn plant(&mut self) {
+        for (region, value) in std::mem::take(&mut self.few) {
+            self.edit_tree(&region, |slot| *slot = Some(value));
+        }
+    }
+
+    #[inline(never)]
+    fn edit_tree<R>(&mut self, region: &Region, change: impl FnOnce(&mut Option<V>) -> R) -> R {
         let (key, len) = (self.key(region), &mut self.len);
         edit(&mut self.root, &key, |slot| {
             *len -= usize::from(slot.is_some());
@@ -127,14 +156,21 @@ impl<V: Summarize> RegionTree<V> {
         region: &Region,
         score: S,
     ) -> impl Iterator<Item = (Region, &V)> + use<'_, V, S> {
-        let Key { region, rectangle, .. } = self.key(region);
+        self.note_pitch(region);
+        let (region, mut few) = (*region, self.few.iter());
+        let rectangle = self.root.as_ref().map(|_| region.bounds(self.pitch));
         let mut stack = SmallVec::<[&Node<V>; 24]>::new();
         self.root.iter().for_each(|root| stack.push(root));
         std::iter::from_fn(move || {
+            let Some(rectangle) = &rectangle else {
+                let found =
+                    few.find(|(known, value)| known.overlaps(&region) && score(value.summary()).is_some());
+                return found.map(|(known, value)| (*known, value));
+            };
             loop {
                 let node = stack.pop()?;
                 count_visit();
-                if !node.bounds.meets(&rectangle) || score(node.summary).is_none() {
+                if !node.bounds.meets(rectangle) || score(node.summary).is_none() {
                     continue;
                 }
                 let [left, right] = node.children.each_ref().map(Option::as_deref);
@@ -142,7 +178,7 @@ impl<V: Summarize> RegionTree<V> {
                 for child in if of(right) > of(left) { [left, right] } else { [right, left] } {
                     child.into_iter().for_each(|child| stack.push(child));
                 }
-                let overlaps = node.key.rectangle.meets(&rectangle) && node.key.region.overlaps(&region);
+                let overlaps = node.key.rectangle.meets(rectangle) && node.key.region.overlaps(&region);
                 if let Some(value) =
                     node.value.as_ref().filter(|it| overlaps && score(it.summary()).is_some())
                 {
@@ -156,19 +192,33 @@ impl<V: Summarize> RegionTree<V> {
     pub fn drain(&mut self) -> impl Iterator<Item = (Region, V)> + use<V> {
         let mut stack = Vec::from_iter(self.root.take());
         self.len = 0;
-        std::iter::from_fn(move || {
+        std::mem::take(&mut self.few).into_iter().chain(std::iter::from_fn(move || {
             let Node { key, value, children, .. } = *stack.pop()?;
             stack.extend(children.into_iter().flatten());
             Some((key.region, value?))
-        })
+        }))
+    }
+
+    /// Keeps the entries for which `stays` says so.
+    pub fn retain(&mut self, mut stays: impl FnMut(&mut V) -> bool) {
+        if self.root.is_none() {
+            return self.few.retain_mut(|(_, value)| stays(value));
+        }
+        for (region, mut value) in self.drain() {
+            stays(&mut value).then(|| self.insert(&region, value));
+        }
     }
 
     /// The first tile tells where rows end, which moves all entries.
-    fn key(&mut self, region: &Region) -> Key {
+    #[inline]
+    fn note_pitch(&mut self, region: &Region) {
         if !region.is_flat() && self.pitch != region.pitch {
             self.pitch = region.pitch;
-            self.drain().for_each(|(region, value)| self.insert(&region, value));
+            self.retain(|_| true);
         }
+    }
+
+    fn key(&self, region: &Region) -> Key {
         let rectangle @ Rectangle { top, bottom, left, right } = region.bounds(self.pitch);
         Key {
             region: *region,

@@ -8,10 +8,11 @@
 //! later readers fail at once, and later overwriters wait for it.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use smallvec::SmallVec;
+use foldhash::HashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::mode::Share;
 use super::region::{Region, UNTILED};
@@ -20,6 +21,8 @@ use crate::error::Error;
 
 /// This many turns are kept in a plain list.
 const FEW: usize = 6;
+
+type Numbers = SmallVec<[u64; 8]>;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Turn {
@@ -49,7 +52,7 @@ pub(crate) struct Turns<W> {
 struct More<W> {
     /// The turns that are not among the few.
     lines: Vec<(Share, RegionTree<Line>)>,
-    waiting: BTreeMap<u64, Waiting<W>>,
+    waiting: HashMap<u64, Waiting<W>>,
     /// The number of each watched turn, with that of each watcher.
     watchers: BTreeSet<(u64, u64)>,
 }
@@ -145,22 +148,22 @@ impl<W: Clone> Turns<W> {
     pub fn leave(&mut self, turn: &Turn, tell: &mut dyn FnMut(Event<W>)) {
         self.remove(turn);
         if self.more.is_some() {
-            self.look_again(VecDeque::from([turn.number]), tell);
+            self.look_again(smallvec![turn.number], tell);
         }
     }
 
     /// Puts a mark in the place of a writer's turn.
     pub fn leave_mark(&mut self, turn: &Turn, cause: &Error, tell: &mut dyn FnMut(Event<W>)) {
         self.remove(turn);
-        let (mut mark, mut gone) = (Turn { share: Share::Mark, ..*turn }, VecDeque::new());
+        let (mut mark, mut gone) = (Turn { share: Share::Mark, ..*turn }, Numbers::new());
         while let Some((earlier, both)) = self.mergeable(&mark, cause) {
             if let Some(Who::Mark(cause)) = self.remove(&earlier) {
                 tell(Event::Merged(cause));
             }
             mark.region = both;
-            gone.push_back(earlier.number);
+            gone.push(earlier.number);
         }
-        gone.push_back(turn.number);
+        gone.push(turn.number);
         match self.blocker(&mark) {
             Some(watched) => {
                 self.add(mark);
@@ -249,11 +252,13 @@ impl<W: Clone> Turns<W> {
     }
 
     /// Has the watchers of the turns that are `gone` find another, or be granted.
-    fn look_again(&mut self, mut gone: VecDeque<u64>, tell: &mut dyn FnMut(Event<W>)) {
-        while let Some(number) = gone.pop_front() {
+    fn look_again(&mut self, mut gone: Numbers, tell: &mut dyn FnMut(Event<W>)) {
+        let mut next = 0;
+        while let Some(&number) = gone.get(next) {
+            next += 1;
             let Some(more) = &mut self.more else { return };
             let watchers = more.watchers.extract_if((number, 0)..(number + 1, 0), |_| true);
-            for watcher in watchers.map(|(_, watcher)| watcher).collect::<SmallVec<[_; 8]>>() {
+            for watcher in watchers.map(|(_, watcher)| watcher).collect::<Numbers>() {
                 let Some(Waiting { turn, who, .. }) = self.more().waiting.remove(&watcher) else { continue };
                 match (self.next_to_watch(&turn, number), who) {
                     (Some(watched), who) => self.watch(Waiting { turn, watched, who }, tell),
@@ -261,7 +266,7 @@ impl<W: Clone> Turns<W> {
                     (None, Who::Mark(cause)) => {
                         self.remove(&turn);
                         tell(Event::Marked(turn.region, cause));
-                        gone.push_back(turn.number);
+                        gone.push(turn.number);
                     }
                 }
             }
@@ -283,7 +288,7 @@ impl<W: Clone> Turns<W> {
 
     fn more(&mut self) -> &mut More<W> {
         let new =
-            || Box::new(More { lines: Vec::new(), waiting: BTreeMap::new(), watchers: BTreeSet::new() });
+            || Box::new(More { lines: Vec::new(), waiting: HashMap::default(), watchers: BTreeSet::new() });
         self.more.get_or_insert_with(new)
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{self, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -157,6 +158,7 @@ pub(super) struct Lane {
     pub class: Class,
     /// Its number among those of its class.
     position: usize,
+    title: OnceLock<Arc<str>>,
     /// It is the last of its priority, and is kept for short work.
     pub only_short: bool,
     ring: Box<[Entry; RING]>,
@@ -193,6 +195,7 @@ impl Lane {
             class,
             stream,
             position,
+            title: OnceLock::new(),
             only_short: false,
             ring: Box::new(std::array::from_fn(|_| Entry::default())),
             tail: Mutex::new(Tail {
@@ -220,7 +223,11 @@ impl Lane {
         }
     }
 
-    pub fn title(&self) -> String {
+    pub fn title(&self) -> Arc<str> {
+        Arc::clone(self.title.get_or_init(|| self.describe().into()))
+    }
+
+    fn describe(&self) -> String {
         let kind = match self.class {
             Class::Compute(Priority::Normal) => "compute".into(),
             Class::Compute(priority) => format!("{priority:?} priority"),

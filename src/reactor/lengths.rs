@@ -146,10 +146,15 @@ impl Timeline {
             let (head, issued) = (lane.entry(completed + 1), lane.entry(completed + 1).issued.load(Relaxed));
             let since = *seen.since.get_or_insert(if issued > 0 { issued } else { looked });
             (running, seen.looked) = (looked.saturating_sub(since), looked.max(seen.looked));
-            self.lengths.bound(head.kind.load(Relaxed), lane.own_part(completed + 1, running), None);
+            self.lengths.bound(
+                head.kind.load(Relaxed),
+                self.uncrowded(lane.own_part(completed + 1, running)),
+                None,
+            );
         }
-        if (moved || looked.is_some()) && lane.stalled.load(Relaxed) != (running > STALL) {
-            lane.stalled.store(running > STALL, Relaxed);
+        let stalled = self.uncrowded(running) > STALL;
+        if (moved || looked.is_some()) && lane.stalled.load(Relaxed) != stalled {
+            lane.stalled.store(stalled, Relaxed);
         }
     }
 
@@ -159,7 +164,9 @@ impl Timeline {
         if !lane.remembers(seen.completed) {
             return;
         }
-        let least = seen.since.map_or(0, |since| lane.own_part(first, seen.looked.saturating_sub(since)));
+        let least = seen
+            .since
+            .map_or(0, |since| self.uncrowded(lane.own_part(first, seen.looked.saturating_sub(since))));
         let most = now.saturating_sub(seen.earliest.max(issued));
         self.lengths.bound(lane.entry(first).kind.load(Relaxed), least, Some(most));
 

@@ -3,10 +3,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::lane::{Lane, RING};
+use super::Timeline;
+use super::lane::{Lane, NUMBERS, RING};
 use super::lengths::{Cost, Micros, UNKNOWN, WHOLE};
 use super::policy::{Full, LaneRequest};
-use super::{Timeline, Timelines};
 use crate::backend::Priority;
 use crate::order::Ticket;
 
@@ -130,6 +130,12 @@ pub(super) struct Paced {
     pub delay: Backlog,
 }
 
+/// The share of the device that this work asks for at once. A lane runs one piece at a time.
+fn shares<'a>(work: impl Iterator<Item = &'a Heavy>) -> u64 {
+    let mut seen = [false; NUMBERS];
+    work.filter(|it| !std::mem::replace(&mut seen[it.ticket.lane() % NUMBERS], true)).map(|it| it.share).sum()
+}
+
 impl Paced {
     pub const NOTHING: Self = Self { cost: Cost::NOTHING, delay: Backlog { wait: 0, long: 0 } };
 }
@@ -176,6 +182,15 @@ impl Timeline {
         (cost.length * share >= LIGHT * WHOLE && known()).then_some(share)
     }
 
+    /// Whether it is heavy, and work that is as urgent asks for the whole device twice over.
+    pub(super) fn is_crowded_for(&self, request: &LaneRequest<'_>) -> bool {
+        let as_urgent = |it: &&Heavy| it.priority >= request.class.priority();
+        self.heaviness(&request.cost).is_some() && !request.urgent && {
+            let now = self.micros();
+            shares(self.heavy.lock().iter().filter(as_urgent).filter(|it| self.counts(it, now))) >= 2 * WHOLE
+        }
+    }
+
     /// Checks that the device is not full of work that is as urgent, and that none such stands in line.
     #[inline(always)]
     pub(super) fn check_load(&self, request: &LaneRequest<'_>) -> Result<(), Full> {
@@ -186,23 +201,25 @@ impl Timeline {
     fn check_heavy(&self, request: &LaneRequest<'_>) -> Result<(), Full> {
         let priority = request.class.priority();
         let passes = || !request.first_in_line && self.in_line[priority as usize].load(Relaxed);
-        let full = || self.is_full(request.timelines, priority);
+        let full = || self.is_full(priority);
         if self.heaviness(&request.cost).is_some() && (passes() || full()) { Err(Full::Busy) } else { Ok(()) }
     }
 
-    fn is_full(&self, timelines: &Timelines, priority: Priority) -> bool {
+    fn counts(&self, work: &Heavy, now: Micros) -> bool {
+        now < work.overdue && self.lane(work.ticket.lane() % NUMBERS).completed() < work.ticket.sequence()
+    }
+
+    fn is_full(&self, priority: Priority) -> bool {
         let (now, mut heavy) = (self.micros(), self.heavy.lock());
-        heavy.retain(|it| now < it.overdue && !timelines.is_complete(it.ticket));
-        let (mut lanes, mut shares, mut weights, mut heaviest) = (Vec::new(), 0, 0, 0);
-        for it in heavy.iter().filter(|it| it.priority >= priority) {
-            (weights, heaviest) = (weights + it.weight, it.weight.max(heaviest));
-            // A lane runs one piece at a time.
-            if shares < WHOLE && !lanes.contains(&it.ticket.lane()) {
-                lanes.push(it.ticket.lane());
-                shares += it.share;
-            }
-        }
-        shares >= WHOLE && weights - heaviest >= HORIZON
+        heavy.retain(|it| self.counts(it, now));
+        let as_urgent = || heavy.iter().filter(|it| it.priority >= priority);
+        let weights = || as_urgent().map(|it| it.weight);
+        shares(as_urgent()) >= WHOLE && weights().sum::<Micros>() - weights().max().unwrap_or(0) >= HORIZON
+    }
+
+    /// How much of a time at the head of a lane is the work's own, and not that of others on a crowded device.
+    pub(super) fn uncrowded(&self, time: Micros) -> Micros {
+        time * WHOLE / self.crowd.load(Relaxed).max(WHOLE)
     }
 
     /// Notes the work with this sequence number, which the caller has put on the lane.
@@ -233,7 +250,7 @@ impl Timeline {
         if let Some(share) = self.heaviness(&cost) {
             let (ticket, weight, mut heavy) =
                 (Ticket::new(lane.number, sequence), cost.length * share / WHOLE, self.heavy.lock());
-            heavy.retain(|it| now < it.overdue);
+            heavy.retain(|it| self.counts(it, now));
             let ahead = heavy
                 .iter()
                 .map(|it| it.weight)
@@ -241,6 +258,7 @@ impl Timeline {
                 .max(lane.between(lane.completed(), sequence));
             let overdue = now + 2 * (ahead + cost.length) + OVERDUE;
             heavy.push(Heavy { ticket, priority: lane.class.priority(), share, weight, overdue });
+            self.crowd.store(shares(heavy.iter()), Relaxed);
         }
     }
 }

@@ -181,13 +181,19 @@ impl Timeline {
         let is_idle = |lane: &Lane| !lane.tail.is_locked() && self.check(lane, lane.issued()).unwrap_or(true);
         let try_take = |lane| self.confirm(lane, Lane::try_hold(lane)?, request);
         let take = |lane| self.confirm(lane, Lane::hold(lane), request);
-        // Work that could start now is worth another stream.
-        let overlaps =
-            matches!(class, Class::Compute(_)) && request.timelines.are_complete(&request.needs.waits);
+        // Work that could start now is worth another stream. On a crowded device it would only get ahead of earlier work.
+        let crowded = self.is_crowded_for(request);
+        let overlaps = matches!(class, Class::Compute(_))
+            && request.timelines.are_complete(&request.needs.waits)
+            && !crowded;
         let is_soon = |lane: &&Lane| if overlaps { backlog(lane) <= TIMED } else { !lane.is_slow() };
 
-        (first().filter(|lane| !lane.is_slow() && is_idle(lane)).find_map(try_take))
-            .or_else(|| first().filter(is_soon).find_map(try_take))
+        let usual = (first().filter(|lane| !lane.is_slow() && is_idle(lane)).find_map(try_take))
+            .or_else(|| first().filter(is_soon).find_map(try_take));
+        if crowded {
+            return usual.ok_or(Full::Busy);
+        }
+        usual
             .or_else(|| added().filter(|lane| lane.in_flight() == 0).find_map(try_take))
             .or_else(|| all().filter(|lane| is_idle(lane)).find_map(try_take))
             .or_else(|| all().filter(is_soon).find_map(take))

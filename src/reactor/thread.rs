@@ -209,6 +209,9 @@ impl<'a> Reactor<'a> {
                 self.note_due(lane, now);
             }
         }
+        if moved && timeline.crowd.load(Ordering::Relaxed) > 0 && timeline.in_flight() == 0 {
+            timeline.crowd.store(0, Ordering::Relaxed);
+        }
         if has_line && moved {
             timeline.announce_room();
         }

@@ -41,6 +41,8 @@ pub(crate) struct Timeline {
     pub(super) processors: u32,
     /// The work in flight that counts in the device's load.
     pub(super) heavy: crate::threads::Mutex<Vec<Heavy>>,
+    /// The shares of the device that this work last asked for at once.
+    pub(super) crowd: std::sync::atomic::AtomicU64,
     /// By priority, whether tasks stand in line for the device.
     pub(super) in_line: [std::sync::atomic::AtomicBool; 3],
     /// Told when there may be room for them. It does not block.
@@ -84,6 +86,7 @@ impl Timeline {
             processors: driver.device().processors,
             heavy: Default::default(),
             in_line: Default::default(),
+            crowd: Default::default(),
             on_room: OnceLock::new(),
             epoch: sync::now(),
             first_lane: index * NUMBERS,

@@ -103,3 +103,32 @@ fn prepared_kernels_of_one_module_are_loaded_once() {
         Ok(())
     });
 }
+
+#[test]
+fn no_call_that_can_wait_for_a_kernel_is_made_by_a_submitter() {
+    let spy = Spy::default();
+    test_with(spy.watch(Runtime::builder()), async |runtime, flow| {
+        spy.take();
+        let slices = runtime.split(0, 2, 8).await?;
+        for len in [1, 100_000, 100_000, 1 << 20, 1 << 20] {
+            let (x, pinned, total) =
+                (Data::from(vec![1; len]), runtime.pinned::<u32>(len)?, Data::unwritten(1)?);
+            increment(&flow.on(slices.groups()[1].clone()), &x)?;
+            flow.replay(&flow.record(|flow| flow.repeat(2, |flow| increment(flow, &x))).await?)?;
+            flow.copy(&x, &pinned)?;
+            flow.sum(&x, &total)?;
+            assert_eq!([contents(&x).await?[0], contents(&pinned).await?[0]], [4, 4]);
+        }
+        runtime.shutdown().await?;
+        let can_wait = |call: &Call| {
+            use Resource::{Graph, Module, Pinned, Stream};
+            matches!(call, Call::Made(Graph | Module | Pinned | Stream, _) | Call::Released(..))
+        };
+        let threads =
+            Vec::from_iter(spy.journal().into_iter().filter(|it| can_wait(&it.call)).map(|it| it.thread));
+        let is_helper =
+            |name: &String| ["worker", "cleaner", "copier"].iter().any(|it| *name == format!("cutask-{it}"));
+        assert!(threads.len() > 10 && threads.iter().all(is_helper), "{threads:?}");
+        Ok(())
+    });
+}

@@ -66,6 +66,11 @@ impl Tracer {
         Ok((timeline.is_some() || graph.is_some()).then(|| Arc::new(Self { tasks, joins, graph, timeline })))
     }
 
+    /// Whether it needs the names of data and places.
+    pub fn has_graph(&self) -> bool {
+        self.graph.is_some()
+    }
+
     /// Notes an empty node that comes after `members`, and returns its id.
     pub fn join(&self, members: &[usize]) -> usize {
         let serial = self.joins.fetch_add(1, Ordering::Relaxed) % (usize::MAX >> JOIN) + 1;

@@ -55,7 +55,7 @@ pub(crate) struct Stamp(Event, Arc<dyn Driver>);
 /// What one ticket stands for.
 pub(crate) struct Work {
     pub ticket: Ticket,
-    pub lane: String,
+    pub lane: Arc<str>,
     pub start: Stamp,
     pub end: Stamp,
     pub waits: Tickets,

@@ -63,7 +63,12 @@ impl Writer {
     pub fn run(mut self, entries: &mpsc::Receiver<Entry>, backlog: &AtomicUsize) {
         self.name("process", HOST, 0, "host");
         loop {
-            let next = entries.try_recv().or_else(|_| {
+            // Waking it for each entry would cost the submitter more than its launch.
+            let after_a_pause = |_| {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+                entries.try_recv()
+            };
+            let next = entries.try_recv().or_else(after_a_pause).or_else(|_| {
                 self.events.flush();
                 entries.recv()
             });

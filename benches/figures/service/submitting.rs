@@ -1,6 +1,6 @@
 //! What other kinds of task cost, over bare launches.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::sys;
 use cutask::{BoxError, Data, Flow, Grid, Runtime, SpanMut, StreamContext};
@@ -20,7 +20,14 @@ pub async fn run(bench: &mut Bench) -> Result {
     compare(bench, "service.stream_task", Pattern::Chain, |bump| stream_tasks(&flow, bump, false)).await?;
     compare(bench, "service.stream_inline", Pattern::Chain, |bump| stream_tasks(&flow, bump, true)).await?;
     compare(bench, "service.parts", Pattern::Chain, |_| rows(&flow)).await?;
-    compare(bench, "service.traced", Pattern::Stencil, |_| traced()).await
+    if bench.wants("service.traced") {
+        let folder = tempfile::tempdir()?;
+        let runtime = Runtime::builder().trace(Some(folder.path().join("timeline.json"))).build().await?;
+        kernels::prepare(&runtime).await?;
+        compare(bench, "service.traced", Pattern::Stencil, |_| traced(&runtime)).await?;
+        runtime.shutdown().await?;
+    }
+    Ok(())
 }
 
 /// `ours` is given the handle of `bump`.
@@ -90,14 +97,9 @@ async fn rows(flow: &Flow) -> Result<f64> {
         .map(|()| time)
 }
 
-async fn traced() -> Result<f64> {
-    let folder = tempfile::tempdir()?;
-    let runtime = Runtime::builder().trace(Some(folder.path().join("timeline.json"))).build().await?;
-    kernels::prepare(&runtime).await?;
-    let (flow, steps) = (runtime.flow(), Pattern::Stencil.tasks(TASKS / pattern::COLUMNS));
-    // The first pass makes the runtime's events.
-    tasks::ours(&flow, &steps, 0).await?;
-    let time = tasks::ours(&flow, &steps, 0).await?;
-    runtime.shutdown().await?;
+async fn traced(runtime: &Runtime) -> Result<f64> {
+    let time = tasks::ours(&runtime.flow(), &Pattern::Stencil.tasks(TASKS / pattern::COLUMNS), 0).await?;
+    // The writer's calls would slow the baseline's.
+    tokio::time::sleep(Duration::from_millis(200)).await;
     Ok(time)
 }

@@ -21,6 +21,9 @@ use crate::backend::{
 use crate::device::{Device, Feature};
 use crate::error::{Error, ErrorKind, Result};
 
+/// How many stamps are kept for use again, as making one costs more than a launch.
+const SPARE_STAMPS: usize = 1 << 16;
+
 pub(super) struct Cuda {
     device: Device,
     /// Stream priorities, of which the lower number is the more urgent.
@@ -30,6 +33,7 @@ pub(super) struct Cuda {
     pinning: Pinning,
     /// The module and kernel that decide conditional nodes, once a graph has needed them.
     control: Mutex<Option<(Library, usize)>>,
+    stamps: Mutex<Vec<Event>>,
     context: Context,
 }
 
@@ -47,7 +51,16 @@ impl Cuda {
         };
         drop(current);
         let (pinning, control) = (Pinning::new(api, handle), Mutex::default());
-        let cuda = Self { device, least_priority, greatest_priority, allocator, pinning, control, context };
+        let cuda = Self {
+            device,
+            least_priority,
+            greatest_priority,
+            allocator,
+            pinning,
+            control,
+            stamps: Mutex::default(),
+            context,
+        };
         // A pool's first allocation takes milliseconds, which no task should wait for.
         let first = cuda.allocate(1)?;
         // SAFETY: nobody has seen the memory.
@@ -63,6 +76,7 @@ impl Cuda {
             allocator: Allocator::Plain,
             pinning: Pinning::default(),
             control,
+            stamps: Mutex::default(),
             context,
             ..*self
         })
@@ -103,6 +117,10 @@ impl Drop for Cuda {
         if let Some((library, _)) = self.control.get_mut().take() {
             // SAFETY: every graph has been destroyed.
             unsafe { self.unload(library) };
+        }
+        for stamp in mem::take(self.stamps.get_mut()) {
+            // SAFETY: a spare stamp is an event that nobody has.
+            unsafe { self.destroy_event(stamp) };
         }
         if let Ok(current) = self.context.enter_relaxed() {
             mem::replace(&mut self.allocator, Allocator::Plain).destroy(&current);
@@ -247,10 +265,13 @@ impl Driver for Cuda {
     }
 
     unsafe fn stamp(&self, stream: Stream) -> Result<Event> {
-        let (current, mut event) = (self.context.enter_relaxed()?, ptr::null_mut());
+        let (current, spare) = (self.context.enter()?, self.stamps.lock().pop());
+        let mut event = spare.map_or(ptr::null_mut(), |spare| spare.0 as CUevent);
         // SAFETY: the pointer is to a local, and the caller vouches for the stream.
         unsafe {
-            current.api.cuEventCreate(&mut event, 0)?;
+            if spare.is_none() {
+                self.context.enter_relaxed()?.api.cuEventCreate(&mut event, 0)?;
+            }
             current
                 .api
                 .cuEventRecord(event, stream.0 as CUstream)
@@ -270,6 +291,11 @@ impl Driver for Cuda {
     }
 
     unsafe fn destroy_stamp(&self, stamp: Event) {
+        let mut spares = self.stamps.lock();
+        if spares.len() < SPARE_STAMPS {
+            return spares.push(stamp);
+        }
+        drop(spares);
         // SAFETY: a stamp is an event.
         unsafe { self.destroy_event(stamp) }
     }

@@ -54,7 +54,8 @@ pub(crate) struct Scheduler {
     pub deadlines: Arc<Deadlines>,
     pub first_gpu_error: OnceLock<Error>,
     pub quarantine: Arc<Quarantine>,
-    pub(super) returns: Returns,
+    pub(super) returns: Returns<Buffer>,
+    pub(super) closures: Returns<Box<dyn Send>>,
     pub running: Mutex<WeakList<dyn Running>>,
     pub(super) watchdog: mpsc::Sender<()>,
     pub cleaner: Cleaner,
@@ -159,6 +160,7 @@ impl Scheduler {
         }
         self.trim_pinned(Need::Whenever);
         self.returns.trim();
+        self.closures.trim();
         self.running.lock().trim();
     }
 
@@ -214,6 +216,13 @@ impl Scheduler {
     pub fn retire_block(&self, ticket: Ticket, buffer: Buffer) {
         if let Some(buffer) = self.returns.add(ticket, buffer, &self.timelines, &self.quarantine) {
             self.retire(Tickets::from_iter([ticket]), buffer, true);
+        }
+    }
+
+    /// Like [`retire`](Self::retire), for the closure of a stream task.
+    pub fn retire_closure(&self, ticket: Ticket, closure: Box<dyn Send>) {
+        if let Some(closure) = self.closures.add(ticket, closure, &self.timelines, &self.quarantine) {
+            self.retire(Tickets::from_iter([ticket]), closure, false);
         }
     }
 

@@ -9,6 +9,7 @@ use super::engine::{Engine, Engines, Purpose};
 use super::library::Library;
 use super::quarantine::Quarantine;
 use super::release::{Release, Resources};
+use super::returns::Returns;
 use super::scheduler::Scheduler;
 use super::settings::Settings;
 use super::watchdog;
@@ -70,7 +71,8 @@ pub(crate) fn start(
         deadlines: Arc::default(),
         first_gpu_error: OnceLock::new(),
         quarantine,
-        returns: Default::default(),
+        returns: Returns::new(None),
+        closures: Returns::new(Some(&cleaner)),
         running: Mutex::default(),
         watchdog,
         cleaner: cleaner.clone(),

@@ -13,6 +13,9 @@ use crate::reactor::{Class, Cost, Haste, LaneRequest};
 use crate::schedule::wait::ReadyList;
 use crate::threads::Mutex;
 
+/// An upload up to this size goes through one pinned block, if one is at hand, so that no thread waits for the device.
+const ONE_BLOCK: usize = 8 << 20;
+
 type Then = Box<dyn FnOnce(Option<Error>, &mut ReadyList) + Send>;
 
 pub(crate) struct Staged {
@@ -24,6 +27,10 @@ pub(crate) struct Staged {
     running: AtomicUsize,
     error: OnceLock<Error>,
     then: Mutex<Option<Then>>,
+    /// The address of that block.
+    block: Option<Address>,
+    /// The block, and the last copy out of it.
+    uploading: Mutex<(Option<Buffer>, Option<Ticket>)>,
 }
 
 /// Some whole rows of the region or a stretch of one, and its offset there.
@@ -35,6 +42,12 @@ struct Slot {
     moving: Option<(Ticket, Chunk)>,
 }
 
+impl Fill {
+    fn goes_in_one_block(&self) -> bool {
+        matches!(self.from, Some((Route::Up, _))) && self.region.is_flat() && self.region.bytes() <= ONE_BLOCK
+    }
+}
+
 impl Staged {
     /// Copies, ends the fill, and calls `then` with any error.
     pub fn start(mut fill: Fill, then: impl FnOnce(Option<Error>, &mut ReadyList) + Send + 'static) {
@@ -43,7 +56,10 @@ impl Staged {
         let threads = bytes.div_ceil(chunk).min(scheduler.copiers.limit());
         let waits = std::mem::take(&mut fill.needs.waits);
         let (next, running, then) = (AtomicUsize::new(0), AtomicUsize::new(threads), Box::new(then) as Then);
+        let block = fill.goes_in_one_block().then(|| scheduler.pinned.try_take(bytes)).flatten();
         let staged = Arc::new(Self {
+            block: block.as_ref().map(Buffer::address),
+            uploading: Mutex::new((block, None)),
             fill,
             chunk,
             next,
@@ -72,11 +88,17 @@ impl Staged {
             return;
         }
         let (mut ready, then) = (ReadyList::default(), self.then.lock().take());
-        self.fill.end(self.error.get().is_none().then_some(None), &mut ready);
+        let (block, last) = std::mem::take(&mut *self.uploading.lock());
+        block.into_iter().for_each(|block| scheduler.retire(last.into_iter().collect(), block, true));
+        last.into_iter().filter(|_| self.error.get().is_some()).for_each(|ticket| self.note_use(ticket));
+        self.fill.end(self.error.get().is_none().then_some(last), &mut ready);
         then.into_iter().for_each(|then| then(self.error.get().cloned(), &mut ready));
         ready.finish();
         let (bytes, down) = (self.fill.region.bytes(), matches!(self.fill.from, Some((Route::Down, _))));
-        if if down { bytes <= SMALL || bytes == self.fill.view.size } else { bytes <= INLINE } {
+        let whole = bytes == self.fill.view.size;
+        let could =
+            if down { bytes <= SMALL || whole } else { bytes <= INLINE || self.fill.goes_in_one_block() };
+        if could && self.block.is_none() {
             // It has come this way only because no pinned block was at hand.
             scheduler.pinned.stock(bytes);
         }
@@ -106,9 +128,17 @@ impl Staged {
     }
 
     fn send(&self, slot: &mut Option<Slot>, (at, rows): Chunk) -> Result<()> {
-        let Fill { ref scheduler, device, to, from: Some((route, from)), .. } = self.fill else {
+        let Fill { ref scheduler, to, from: Some((route, from)), .. } = self.fill else {
             return Ok(());
         };
+        if let Some(block) = self.block {
+            // SAFETY: no other thread has this part of the block, and no writer has its turn on the data.
+            unsafe { rows.copy(block + at, from + at) };
+            let (ticket, mut uploading) =
+                (self.enqueue(Class::Upload, (to + at, block + at), rows)?, self.uploading.lock());
+            uploading.1 = uploading.1.max(Some(ticket));
+            return Ok(());
+        }
         let slot = match slot {
             Some(slot) => slot,
             None => slot.insert(Slot { buffer: scheduler.pinned.take_staging()?, moving: None }),
@@ -124,6 +154,14 @@ impl Staged {
         } else {
             (Class::Download, staging, from + at, packing)
         };
+        slot.moving = Some((self.enqueue(class, (to, from), moved)?, (at, unpacking)));
+        Ok(())
+    }
+
+    /// Puts one chunk's copy on a lane. The threads bound how many are in flight, so they are not paced.
+    fn enqueue(&self, class: Class, (to, from): (Address, Address), rows: Rows) -> Result<Ticket> {
+        let (Fill { scheduler, device, .. }, route) =
+            (&self.fill, if class == Class::Upload { Route::Up } else { Route::Down });
         let request = LaneRequest {
             timelines: &scheduler.timelines,
             class,
@@ -135,26 +173,26 @@ impl Staged {
             first_in_line: false,
         };
         loop {
-            // SAFETY: no other thread has this chunk, and `land` waits for the copy.
-            let copy = |driver: &dyn Driver, stream| unsafe { driver.copy(stream, route, to, from, moved) };
-            if let Ok(ticket) = fill::enqueue(scheduler, device, &request, (Some(route), rows), copy)? {
-                slot.moving = Some((ticket, (at, unpacking)));
-                return Ok(());
+            // SAFETY: no other thread has this chunk, and its memory is kept until the ticket is complete.
+            let copy = |driver: &dyn Driver, stream| unsafe { driver.copy(stream, route, to, from, rows) };
+            if let Ok(ticket) = fill::enqueue(scheduler, *device, &request, (Some(route), rows), copy)? {
+                return Ok(ticket);
             }
             std::thread::sleep(Duration::from_micros(200));
         }
+    }
+
+    /// After an error a chunk may still be moving, so the data's memory must not be reused.
+    fn note_use(&self, ticket: Ticket) {
+        let Fill { view, region, .. } = &self.fill;
+        view.state.lock().history.edit(region, |activity| activity.record(Mode::Read, Some(ticket)));
     }
 
     /// Waits for the slot's chunk, and takes it out if it came down.
     fn land(&self, slot: &mut Slot) -> Result<()> {
         let (Some((ticket, (at, rows))), fill) = (slot.moving, &self.fill) else { return Ok(()) };
         if let Err(fault) = fill.scheduler.timelines.block_on(ticket) {
-            // The chunk may still be moving, so the data's memory must not be reused either.
-            fill.view
-                .state
-                .lock()
-                .history
-                .edit(&fill.region, |activity| activity.record(Mode::Read, Some(ticket)));
+            self.note_use(ticket);
             return Err(fault);
         }
         slot.moving = None;

@@ -149,10 +149,14 @@ fn trace(
     for used @ Use { view, .. } in uses.clone() {
         let users = states[used.lock as usize].rare().users.get_or_insert_with(|| Users::new(view.size));
         users.follow(&view.region, share(used), &mut |members| tracer.join(members), |it| {
-            after.push((it, view.name()))
+            after.push((it, tracer.has_graph().then(|| view.name()).flatten()))
         });
     }
-    let traced = tracer.task(origin.label, origin.target.title().filter(|_| !on_host), after);
+    let traced = tracer.task(
+        origin.label,
+        (!on_host && tracer.has_graph()).then(|| origin.target.title()).flatten(),
+        after,
+    );
     for used in uses {
         states[used.lock as usize]
             .rare()

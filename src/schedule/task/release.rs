@@ -72,7 +72,10 @@ fn retire(origin: &Origin<'_>, work: Work, ticket: Option<Ticket>) {
     let (Some(scheduler), tickets) = (origin.scheduler, Tickets::from_iter(ticket)) else { return };
     match work {
         // The closure may own what its launches use.
-        Work::Op(Op::Stream(op)) => scheduler.retire(tickets, op.body, false),
+        Work::Op(Op::Stream(op)) => match ticket {
+            Some(ticket) => scheduler.retire_closure(ticket, Box::new(op.body)),
+            None => scheduler.retire(tickets, op.body, false),
+        },
         Work::Follow(event) => scheduler.retire(Tickets::default(), event, false),
         Work::Verdict(verdict, _) => {
             let quick = matches!(verdict, Verdict::Reports(_));

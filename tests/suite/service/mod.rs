@@ -6,10 +6,12 @@ mod chains;
 mod fake_reset;
 mod fallback;
 mod faults;
+mod gated_pacing;
 mod gpu_planted;
 mod hostile;
 mod slow;
 mod tenants;
+mod terms;
 
 use cutask::{Data, Flow, Grid, Result, Task};
 
