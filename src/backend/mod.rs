@@ -232,11 +232,9 @@ pub(crate) trait Driver: Send + Sync {
     /// The range stays allocated, and is otherwise unused, until it has been zeroed.
     unsafe fn zero(&self, stream: Stream, address: Address, rows: Rows) -> Result<()>;
 
-    /// The machine code for an image as [`load`](Self::load) takes it, if loading would first have to compile it. Blocks,
-    /// but holds up no other thread.
-    unsafe fn compile(&self, _image: &[u8]) -> Option<Vec<u8>> {
-        None
-    }
+    /// Has the driver compile an image as [`load`](Self::load) takes it into its cache, if it is PTX. Blocks, but holds up
+    /// no other thread.
+    unsafe fn compile(&self, _image: &[u8]) {}
     /// Loads the code that control nodes need, unless that has been done. Blocks until running kernels end.
     fn load_control(&self) -> Result<()> {
         Ok(())

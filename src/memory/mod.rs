@@ -43,6 +43,7 @@ enum Owner {
     Device { pool: Arc<DevicePool>, leaving: bool },
     Pinned(Arc<PinnedPool>),
     Staging(Arc<PinnedPool>),
+    Stock(Arc<PinnedPool>),
     Foreign(Box<dyn Any + Send + Sync>),
     Mapped { driver: Arc<dyn Driver>, _charges: Vec<Charge> },
 }
@@ -144,6 +145,7 @@ impl Drop for Buffer {
             Owner::Pinned(pool) => pool.give_back(self.address, self.capacity),
             // SAFETY: no work is using a buffer that is dropped.
             Owner::Mapped { driver, .. } => unsafe { driver.unmap(self.address, self.capacity) },
+            Owner::Stock(pool) => pool.give_back_stock(self.address, self.capacity),
             Owner::Staging(pool) => pool.give_back_staging(self.address),
         }
     }

@@ -36,7 +36,9 @@ struct State {
     uncut: Range<Address>,
     /// Outside the limit, so that ordinary data can always move. The copier threads bound them.
     staging: Vec<Address>,
-    /// The bytes that [`PinnedPool::stock`] has added, and the sizes that it has been asked for.
+    /// The unused blocks for ordinary data, the bytes of all such, and the sizes that have been missed. They are outside
+    /// the limit too, so that they never take the room of pinned data.
+    stock: FreeList,
     stocked: usize,
     asked: BTreeSet<usize>,
 }
@@ -89,6 +91,20 @@ impl PinnedPool {
         }
     }
 
+    /// A block with stale contents for ordinary data, if one is at hand.
+    pub fn try_borrow(self: &Arc<Self>, bytes: usize) -> Option<Buffer> {
+        if bytes <= SMALL {
+            return self.try_take(bytes);
+        }
+        let capacity = size_class(bytes);
+        let address = self.state.lock().stock.pop(capacity)?;
+        Some(Buffer { address, capacity, owner: Owner::Stock(Arc::clone(self)) })
+    }
+
+    pub(super) fn give_back_stock(&self, address: Address, capacity: usize) {
+        self.state.lock().stock.push(address, capacity);
+    }
+
     /// Adds a block for transfers of this size, from the second time that one was missed. Blocks.
     pub fn stock(&self, bytes: usize) {
         if bytes <= SMALL {
@@ -101,10 +117,10 @@ impl PinnedPool {
         }
         state.stocked += capacity;
         drop(state);
-        let (pinned, mut state) = (self.pin(capacity), self.state.lock());
+        let (pinned, mut state) = (self.driver.pin(capacity), self.state.lock());
         match pinned {
-            Ok(address) => state.free.push(address, capacity),
-            Err(_) => state.stocked = state.stocked.saturating_sub(capacity),
+            Ok(address) => state.stock.push(address, capacity),
+            Err(_) => state.stocked -= capacity,
         }
     }
 
@@ -216,7 +232,8 @@ impl PinnedPool {
         blocks.extend(unused);
         state.total -= blocks.iter().map(|&(_, size)| size).sum::<usize>();
         blocks.extend(state.staging.drain(..).map(|address| (address, CHUNK)));
-        state.stocked = state.stocked.min(state.total - state.slabs.len() * SLAB);
+        state.stocked -= state.stock.bytes;
+        blocks.extend(state.stock.shrink_to(0));
         drop(state);
         // SAFETY: a block is given back only when no work uses it, and has just left the pool.
         let unpin = |&(address, bytes): &_| unsafe { self.driver.unpin(address, bytes) };

@@ -105,14 +105,12 @@ impl Family {
                 self.0.admit(ALL);
             }
         }
-        if !self.waits {
-            return call();
-        }
+
         let (start, mut hold) = (Instant::now(), HOLD.start);
         loop {
             let quieting = self.quieting.lock();
             let reopen = Reopen(self);
-            if self.await_quiet(if need == Need::Soon { hold } else { Duration::ZERO }) {
+            if !self.waits || self.await_quiet(if need == Need::Soon { hold } else { Duration::ZERO }) {
                 return call();
             }
             drop((reopen, quieting));

@@ -69,7 +69,7 @@ pub const FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: c_uint = 1;
 pub const FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
 pub const FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED: c_uint = 14;
 
-pub const JIT_INPUT_PTX: c_uint = 1;
+pub const MODULE_LAZY_LOADING: c_uint = 2;
 pub const JIT_ERROR_LOG_BUFFER: c_uint = 5;
 pub const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: c_uint = 6;
 

@@ -202,13 +202,12 @@ entry_points! {
         fn cuGreenCtxCreate(green: *mut *mut c_void, description: *mut c_void, device: CUdevice, flags: c_uint);
         fn cuGreenCtxDestroy(green: *mut c_void);
         fn cuCtxFromGreenCtx(context: *mut CUcontext, green: *mut c_void);
-        fn cuLinkCreate_v2(count: c_uint, options: *mut c_uint, values: *mut *mut c_void, state: *mut *mut c_void);
-        fn cuLinkAddData_v2(
-            state: *mut c_void, kind: c_uint, data: *const c_void, bytes: usize, name: *const c_char,
-            count: c_uint, options: *mut c_uint, values: *mut *mut c_void
+        fn cuModuleGetLoadingMode(mode: *mut c_uint);
+        fn cuLibraryLoadData(
+            library: *mut *mut c_void, image: *const c_void, options: *mut c_uint, values: *mut *mut c_void, count: c_uint,
+            own_options: *mut c_uint, own_values: *mut *mut c_void, own_count: c_uint
         );
-        fn cuLinkComplete(state: *mut c_void, image: *mut *mut c_void, bytes: *mut usize);
-        fn cuLinkDestroy(state: *mut c_void);
+        fn cuLibraryUnload(library: *mut c_void);
         fn cuFuncLoad(function: CUfunction);
         fn cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize);
     }

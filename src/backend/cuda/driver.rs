@@ -367,9 +367,11 @@ impl Driver for Cuda {
         }?)
     }
 
-    unsafe fn compile(&self, image: &[u8]) -> Option<Vec<u8>> {
-        // SAFETY: the caller vouches for the image.
-        unsafe { module::compile(&self.context.enter_relaxed().ok()?, image) }
+    unsafe fn compile(&self, image: &[u8]) {
+        if let Ok(current) = self.context.enter_relaxed() {
+            // SAFETY: the caller vouches for the image.
+            unsafe { module::compile(&current, image) };
+        }
     }
 
     fn load_control(&self) -> Result<()> {

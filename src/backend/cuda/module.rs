@@ -24,35 +24,32 @@ fn is_ptx(image: &[u8]) -> bool {
     image.split_last().is_some_and(|(_, text)| !text.contains(&0))
 }
 
-/// The cubin for PTX. Whatever is wrong with an image is left to [`load`] to report.
+/// A library that no context has loaded is compiled without the lock that launches take, and [`load`] then finds the
+/// code in the driver's cache. The driver's linker would give slower, relocatable code. Whatever is wrong with an
+/// image is left to `load` to report.
 ///
 /// # Safety
 /// As for [`load`].
-pub unsafe fn compile(current: &Current<'_>, image: &[u8]) -> Option<Vec<u8>> {
-    is_ptx(image).then_some(())?;
-    let (api, mut state, mut cubin, mut bytes) = (current.api, ptr::null_mut(), ptr::null_mut(), 0);
-    let (text, (no_options, no_values)) = (image.as_ptr().cast(), (ptr::null_mut(), ptr::null_mut()));
-    // SAFETY: the caller vouches for the text, and the pointers are to locals. The cubin is copied before the state
-    // that owns it is destroyed.
+pub unsafe fn compile(current: &Current<'_>, image: &[u8]) -> Option<()> {
+    let (api, mut mode, mut library) = (current.api, 0, ptr::null_mut());
+    let (options, values) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: the caller vouches for the text, and the pointers are to locals.
     unsafe {
-        api.cuLinkCreate_v2(0, no_options, no_values, &mut state)?.ok()?;
-        let linked = api
-            .cuLinkAddData_v2(
-                state,
-                abi::JIT_INPUT_PTX,
-                text,
-                image.len(),
-                c"ptx".as_ptr(),
-                0,
-                no_options,
-                no_values,
-            )
-            .and_then(Result::ok)
-            .and_then(|()| api.cuLinkComplete(state, &mut cubin, &mut bytes)?.ok());
-        let cubin = linked.map(|()| std::slice::from_raw_parts(cubin.cast::<u8>(), bytes).to_vec());
-        api.cuLinkDestroy(state);
+        api.cuModuleGetLoadingMode(&mut mode)?
+            .ok()
+            .filter(|()| mode == abi::MODULE_LAZY_LOADING && is_ptx(image))?;
+        let compiled = api.cuLibraryLoadData(
+            &mut library,
+            image.as_ptr().cast(),
+            options,
+            values,
+            0,
+            options,
+            values,
+            0,
+        )?;
         FIRST_PTX.call_once(exit::arm);
-        cubin
+        compiled.ok().and_then(|()| api.cuLibraryUnload(library)?.ok())
     }
 }
 

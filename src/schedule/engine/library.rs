@@ -151,7 +151,7 @@ impl Library {
                     compile(module, capability)?;
                 }
                 declaration.check_code(device)?;
-                // Nothing has to be loaded, but tests ask for the wait.
+                // A twin is loaded by the same rules, though on the CPU every moment is quiet.
                 family.quietly(Need::Soon, || ());
                 Ok(Loaded {
                     code: Code::Twin(twin.clone().ok_or_else(|| declaration.no_code(device))?),
@@ -174,10 +174,10 @@ impl Library {
             return Ok(loaded);
         }
         // SAFETY: `compile::build` checked that the image is whole.
-        let compiled = unsafe { self.driver.compile(&image.bytes) };
+        unsafe { self.driver.compile(&image.bytes) };
         family.quietly(Need::Soon, || {
-            // SAFETY: the same, or the driver has made the image.
-            let library = unsafe { self.driver.load(compiled.as_deref().unwrap_or(&image.bytes)) }?;
+            // SAFETY: the same.
+            let library = unsafe { self.driver.load(&image.bytes) }?;
             let module = Arc::new(Module {
                 source,
                 library,

@@ -66,7 +66,7 @@ impl Fill {
         // A download lands straight in a pinned block that is at hand, which spares it threads and a second copy.
         if region.bytes() == view.size
             && target.buffer.is_pageable()
-            && let Some(pinned) = scheduler.pinned.try_take(view.size)
+            && let Some(pinned) = scheduler.pinned.try_borrow(view.size)
         {
             replaced = Some(std::mem::replace(&mut target.buffer, pinned));
         }
@@ -112,7 +112,7 @@ impl Fill {
         if self.pageable {
             let small = from.as_mut().filter(|(route, _)| *route == Route::Up && bytes <= INLINE);
             let Some(((_, address), buffer)) =
-                small.and_then(|from| Some((from, scheduler.pinned.try_take(bytes)?)))
+                small.and_then(|from| Some((from, scheduler.pinned.try_borrow(bytes)?)))
             else {
                 return Ok(Some(Later::Staged(Box::new(self))));
             };

@@ -23,7 +23,9 @@ pub(super) fn provide(
         view.bytes == view.size && !state.contents.any(&view.region, |it| it.is_zeros() || it.is_empty());
     let clear = !(mode.reads() && copied);
     let quick = view.owner().filter(|_| view.size <= SMALL || !clear);
-    let pinned = quick.and_then(|scheduler| scheduler.pinned.try_take(view.size));
+    let pinned = quick.and_then(|it| {
+        if view.pinned { it.pinned.try_take(view.size) } else { it.pinned.try_borrow(view.size) }
+    });
     if let (None, true, Some(scheduler)) = (&pinned, view.pinned, view.owner()) {
         state.rare().pinning = true;
         let view = Arc::clone(view);

@@ -56,7 +56,7 @@ impl Staged {
         let threads = bytes.div_ceil(chunk).min(scheduler.copiers.limit());
         let waits = std::mem::take(&mut fill.needs.waits);
         let (next, running, then) = (AtomicUsize::new(0), AtomicUsize::new(threads), Box::new(then) as Then);
-        let block = fill.goes_in_one_block().then(|| scheduler.pinned.try_take(bytes)).flatten();
+        let block = fill.goes_in_one_block().then(|| scheduler.pinned.try_borrow(bytes)).flatten();
         let staged = Arc::new(Self {
             block: block.as_ref().map(Buffer::address),
             uploading: Mutex::new((block, None)),

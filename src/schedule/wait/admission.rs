@@ -69,7 +69,9 @@ impl Admission {
     pub fn end_exemption(&self) {
         let (tasks, lanes) = &mut *self.paced.lock();
         *tasks -= 1;
-        *lanes = (*tasks).min(1) * *lanes;
+        if *tasks == 0 {
+            *lanes = 0;
+        }
     }
 
     /// Takes room even if that passes the limit.
