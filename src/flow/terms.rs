@@ -38,6 +38,11 @@ impl Flow {
         self.demanding(Terms::KEPT)
     }
 
+    pub(crate) fn without_deadline(mut self) -> Self {
+        self.terms.deadline = None;
+        self
+    }
+
     pub(crate) fn demanding(&self, demands: u8) -> Self {
         let flow = self.clone();
         flow.terms.demand(demands);

@@ -92,7 +92,11 @@ impl StreamFlow {
                 // SAFETY: `on_stream` was promised that the stream lives until now.
                 unsafe { flow.scheduler().timelines.follow(target.engine, stream, &tickets) }?;
             }
-            failure.map_or_else(|| Ok(Joined { flow: flow.sibling(), captured }), |error| Err(error.seen()))
+            // A launch that has been made must never be refused as late.
+            failure.map_or_else(
+                || Ok(Joined { flow: flow.sibling().without_deadline(), captured }),
+                |error| Err(error.seen()),
+            )
         }
     }
 }

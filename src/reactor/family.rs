@@ -17,7 +17,7 @@ use crate::threads::{Mutex, rank};
 /// How long it holds long work back at first and at most. The time doubles with each try.
 const HOLD: std::ops::Range<Duration> = Duration::from_millis(25)..Duration::from_millis(1600);
 /// Short work that takes longer than this to drain was forecast wrongly.
-const DRAIN: Duration = Duration::from_millis(2);
+const DRAIN: Duration = Duration::from_millis(4);
 
 /// As the driver reads it.
 static QUEUES: LazyLock<usize> = LazyLock::new(|| {
@@ -113,7 +113,9 @@ impl Family {
             if !self.waits || self.await_quiet(if need == Need::Soon { hold } else { Duration::ZERO }) {
                 return call();
             }
-            drop((reopen, quieting));
+            drop(reopen);
+            // Long work has its turn now, so no other caller may hold it back.
+            let _quieting = (need == Need::Soon).then_some(quieting);
             sleep(if need == Need::Soon { hold / 4 } else { pause_after(start) });
             hold = (2 * hold).min(HOLD.end);
         }
@@ -123,7 +125,7 @@ impl Family {
     fn await_quiet(&self, hold: Duration) -> bool {
         let start = Instant::now();
         loop {
-            if !self.any_lane(Lane::is_slow) && self.drain() {
+            if !self.any_lane(Lane::has_long_work) && self.drain(DRAIN + hold / 8) {
                 return true;
             }
             if start.elapsed() >= hold {
@@ -134,18 +136,20 @@ impl Family {
         }
     }
 
-    fn drain(&self) -> bool {
+    fn drain(&self, limit: Duration) -> bool {
         self.admits.store(NOTHING, SeqCst);
         // Whoever holds a lane now either commits, or has seen the change.
         self.members().iter().flat_map(|it| it.lanes()).for_each(|lane| drop(lane.tail.lock()));
         let start = Instant::now();
-        while self.any_lane(|lane| lane.in_flight() > 0) {
-            if start.elapsed() > DRAIN || self.any_lane(Lane::is_slow) {
-                return false;
+        loop {
+            // An open stream task may have launched something. One that stays open may be waiting for this call.
+            let lent = self.members().iter().flat_map(|it| it.lanes()).any(|lane| lane.lent.load(SeqCst));
+            let idle = !self.any_lane(|lane| lane.in_flight() > 0);
+            if (idle && !lent) || start.elapsed() > limit || self.any_lane(Lane::has_long_work) {
+                return idle;
             }
             std::thread::yield_now();
         }
-        true
     }
 
     /// It asks the driver first. Nothing runs on a device that has failed.

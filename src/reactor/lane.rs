@@ -159,7 +159,7 @@ pub(super) struct Lane {
     /// Its number among those of its class.
     position: usize,
     title: OnceLock<Arc<str>>,
-    /// It is the last of its priority, and is kept for short work.
+    /// It is the last of its priority or class, and is kept for short work.
     pub only_short: bool,
     ring: Box<[Entry; RING]>,
     pub tail: Mutex<Tail, { rank::TAIL }>,

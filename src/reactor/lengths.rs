@@ -49,12 +49,24 @@ impl Cost {
         Self { length: (bytes / BYTES_PER_MICROSECOND) as Micros + 2, ..Self::NOTHING }
     }
 
+    /// How much room a grid takes.
+    #[inline(always)]
+    pub fn threads_of(geometry: &Geometry) -> u64 {
+        let volume = |[x, y, z]: [u32; 3]| (u64::from(x) * u64::from(y)).saturating_mul(z.into());
+        let block = volume(geometry.threads).max(THREADS_PER_PROCESSOR / BLOCKS_PER_PROCESSOR);
+        volume(geometry.blocks).saturating_mul(block)
+    }
+
+    pub fn with_threads(self, threads: Option<u64>) -> Self {
+        Self { threads, ..self }
+    }
+
     #[inline(always)]
     pub(super) fn is_long(&self) -> bool {
         self.length >= HORIZON
     }
 
-    /// How much of a device with so many processors it takes. Four replays or stream tasks are taken to fill it.
+    /// How much of a device with so many processors it takes. Four pieces with unknown grids are taken to fill it.
     pub(super) fn share(&self, processors: u32) -> u64 {
         let all = u64::from(processors.max(1)) * THREADS_PER_PROCESSOR;
         self.threads.map_or(WHOLE / 4, |threads| threads.min(all) * WHOLE / all)
@@ -114,9 +126,7 @@ impl Timeline {
     /// The cost of a launch. Its kind is its kernel, its call site and the magnitude of its grid.
     #[inline(always)]
     pub fn cost_of_launch(&self, kernel: usize, site: usize, geometry: &Geometry) -> Cost {
-        let volume = |[x, y, z]: [u32; 3]| (u64::from(x) * u64::from(y)).saturating_mul(z.into());
-        let block = volume(geometry.threads).max(THREADS_PER_PROCESSOR / BLOCKS_PER_PROCESSOR);
-        let threads = volume(geometry.blocks).saturating_mul(block);
+        let threads = Cost::threads_of(geometry);
         Cost {
             threads: Some(threads),
             ..self.cost_of(kernel ^ (threads.leading_zeros() as usize) << 48, site)

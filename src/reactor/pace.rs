@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Timeline;
 use super::lane::{Lane, NUMBERS, RING};
 use super::lengths::{Cost, Micros, UNKNOWN, WHOLE};
-use super::policy::{Full, LaneRequest};
+use super::policy::{Full, LaneRequest, Scarce};
 use crate::backend::Priority;
 use crate::order::Ticket;
 
@@ -95,6 +95,11 @@ impl Lane {
     /// Whether it may be busy for longer than the horizon.
     pub(super) fn is_slow(&self) -> bool {
         self.backlog(self.issued()).wait > HORIZON
+    }
+
+    /// Whether it runs or waits for something long.
+    pub(super) fn has_long_work(&self) -> bool {
+        self.backlog(self.issued()).long > 0
     }
 
     /// The work after which well under the horizon is left up to `sequence`.
@@ -200,9 +205,16 @@ impl Timeline {
     #[inline(never)]
     fn check_heavy(&self, request: &LaneRequest<'_>) -> Result<(), Full> {
         let priority = request.class.priority();
-        let passes = || !request.first_in_line && self.in_line[priority as usize].load(Relaxed);
+        let passes = || {
+            !request.first_in_line
+                && self.in_line[priority as usize][Scarce::Processors as usize].load(Relaxed)
+        };
         let full = || self.is_full(priority);
-        if self.heaviness(&request.cost).is_some() && (passes() || full()) { Err(Full::Busy) } else { Ok(()) }
+        if self.heaviness(&request.cost).is_some() && (passes() || full()) {
+            Err(Full::Busy(Scarce::Processors))
+        } else {
+            Ok(())
+        }
     }
 
     fn counts(&self, work: &Heavy, now: Micros) -> bool {
@@ -220,6 +232,25 @@ impl Timeline {
     /// How much of a time at the head of a lane is the work's own, and not that of others on a crowded device.
     pub(super) fn uncrowded(&self, time: Micros) -> Micros {
         time * WHOLE / self.crowd.load(Relaxed).max(WHOLE)
+    }
+
+    pub fn on_room(&self, tell: impl Fn() + Send + Sync + 'static) {
+        self.on_room.get_or_init(|| Box::new(tell));
+    }
+
+    pub fn announce_room(&self) {
+        self.on_room.get().into_iter().for_each(|tell| tell());
+    }
+
+    /// While tasks stand in line, the reactor announces all progress. No heavy work passes those that want processors.
+    pub fn set_in_line(&self, priority: Priority, scarce: Scarce, any: bool) {
+        if !self.in_line[priority as usize][scarce as usize].swap(any, Relaxed) && any {
+            self.poke();
+        }
+    }
+
+    pub(super) fn has_line(&self) -> bool {
+        self.in_line.iter().flatten().any(|any| any.load(Relaxed))
     }
 
     /// Notes the work with this sequence number, which the caller has put on the lane.

@@ -41,12 +41,20 @@ pub(crate) struct LaneRequest<'a> {
 pub(crate) enum Full {
     /// Too much is queued ahead of it, until this is complete.
     Behind(Ticket),
-    /// The device is full, or long work has every lane.
-    Busy,
+    /// It has to stand in line.
+    Busy(Scarce),
     /// A driver call is waiting for a quiet moment, or has it. It holds the number of the last opening.
     Quiet(u64),
     /// Stream tasks have all the lanes that the class lends.
     Lent,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Scarce {
+    /// The device is full.
+    Processors,
+    /// Long work has every lane.
+    Lanes,
 }
 
 type Held<'a> = (&'a Lane, TailGuard<'a>);
@@ -60,7 +68,7 @@ impl Timeline {
         loop {
             match self.try_claim(request) {
                 // What is known of the lanes can be a millisecond old.
-                Err(Full::Behind(_) | Full::Busy) if !fresh => self.refresh_for(request),
+                Err(Full::Behind(_) | Full::Busy(_)) if !fresh => self.refresh_for(request),
                 claimed => return claimed,
             }
             fresh = true;
@@ -191,7 +199,7 @@ impl Timeline {
         let usual = (first().filter(|lane| !lane.is_slow() && is_idle(lane)).find_map(try_take))
             .or_else(|| first().filter(is_soon).find_map(try_take));
         if crowded {
-            return usual.ok_or(Full::Busy);
+            return usual.ok_or(Full::Busy(Scarce::Processors));
         }
         usual
             .or_else(|| added().filter(|lane| lane.in_flight() == 0).find_map(try_take))
@@ -208,8 +216,10 @@ impl Timeline {
             .lanes_of(request.class)
             .filter(|lane| lane.takes(&request.cost) && !lane.lent.load(Ordering::Acquire));
         let queues = request.urgent || !matches!(request.class, Class::Compute(_) | Class::Lent(_));
-        let lane =
-            open.min_by_key(|lane| lane.backlog(lane.issued()).wait).filter(|_| queues).ok_or(Full::Busy)?;
+        let lane = open
+            .min_by_key(|lane| lane.backlog(lane.issued()).wait)
+            .filter(|_| queues)
+            .ok_or(Full::Busy(Scarce::Lanes))?;
         self.confirm(lane, lane.hold(), request).ok_or_else(|| self.draining(lane, request))
     }
 

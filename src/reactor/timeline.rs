@@ -8,14 +8,14 @@ use std::time::Instant;
 use crossbeam_utils::CachePadded;
 
 use super::Waiting;
-use super::family::{Family, Need};
+use super::family::Family;
 use super::forecast::Forecast;
-use super::lane::{Class, Key, Lane, MORE, NUMBERS, Waiter};
-use super::lengths::{Cost, Lengths, Micros};
+use super::lane::{Key, Lane, NUMBERS, Waiter};
+use super::lengths::{Lengths, Micros};
 use super::outside::Outsiders;
 use super::pace::{Depth, Heavy};
 use super::sync::{self, AtomicBool, AtomicU64, AtomicUsize, Mutex, Thread};
-use crate::backend::{Driver, Event, Priority, Stream};
+use crate::backend::{Driver, Event, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
 use crate::order::Ticket;
@@ -29,9 +29,9 @@ const NAMED: usize = 8;
 type Alarm = Box<dyn Fn(&Error) + Send + Sync>;
 
 pub(crate) struct Timeline {
-    lanes: Box<Table<Box<Lane>, NUMBERS>>,
+    pub(super) lanes: Box<Table<Box<Lane>, NUMBERS>>,
     /// By priority, the streams that no lane has yet.
-    unused: crate::threads::Mutex<[Vec<Stream>; 3]>,
+    pub(super) unused: crate::threads::Mutex<[Vec<Stream>; 3]>,
     /// The number of the first within the runtime.
     pub(super) first_lane: usize,
     pub depth: Depth,
@@ -43,10 +43,10 @@ pub(crate) struct Timeline {
     pub(super) heavy: crate::threads::Mutex<Vec<Heavy>>,
     /// The shares of the device that this work last asked for at once.
     pub(super) crowd: std::sync::atomic::AtomicU64,
-    /// By priority, whether tasks stand in line for the device.
-    pub(super) in_line: [std::sync::atomic::AtomicBool; 3],
+    /// By priority and by what is scarce, whether tasks stand in line.
+    pub(super) in_line: [[std::sync::atomic::AtomicBool; 2]; 3],
     /// Told when there may be room for them. It does not block.
-    on_room: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub(super) on_room: OnceLock<Box<dyn Fn() + Send + Sync>>,
     epoch: Instant,
     fault: OnceLock<Error>,
     alarm: Alarm,
@@ -65,7 +65,7 @@ pub(crate) struct Timeline {
     pub(super) outsiders: Mutex<Outsiders>,
     pub(super) track: Option<Track>,
     /// Streams for callers, while nobody has them.
-    spares: Mutex<Vec<Stream>>,
+    pub(super) spares: Mutex<Vec<Stream>>,
     pub(super) driver: Arc<dyn Driver>,
 }
 
@@ -107,53 +107,7 @@ impl Timeline {
             spares: Mutex::default(),
             driver,
         };
-        for class in Class::ALL {
-            for lane in class.lanes() {
-                let stream = timeline.driver.create_stream(class.priority())?;
-                let position = (class, lane - class.lanes().start);
-                timeline.lanes.push(Box::new(Lane::new(timeline.first_lane + lane, position, stream)));
-            }
-        }
-        for priority in [Priority::Low, Priority::Normal, Priority::High] {
-            for _ in 0..MORE[priority as usize] {
-                let stream = timeline.driver.create_stream(priority)?;
-                timeline.unused.lock()[priority as usize].push(stream);
-            }
-        }
-        Ok(timeline)
-    }
-
-    pub(super) fn lanes(&self) -> impl Iterator<Item = &Lane> + Clone {
-        self.lanes.iter().map(|lane| &**lane)
-    }
-
-    pub(super) fn lanes_of(&self, class: Class) -> impl Iterator<Item = &Lane> {
-        self.lanes().filter(move |lane| lane.class == class)
-    }
-
-    #[inline(always)]
-    pub(super) fn lane(&self, index: usize) -> &Lane {
-        &self.lanes[index]
-    }
-
-    /// The lane with this number in the runtime, if it is one of these.
-    #[inline(always)]
-    pub(super) fn lane_numbered(&self, number: usize) -> Option<&Lane> {
-        self.lanes.get(number.wrapping_sub(self.first_lane)).map(|lane| &**lane)
-    }
-
-    /// One more lane for work of this cost, if a stream is left for it.
-    pub(super) fn add_lane(&self, class: Class, cost: &Cost) -> Option<&Lane> {
-        let mut unused = self.unused.lock();
-        let (streams, position) = (&mut unused[class.priority() as usize], self.lanes_of(class).count());
-        let only_short = streams.len() == 1;
-        let allowed = position < class.most()
-            && (!only_short || (matches!(class, Class::Compute(_)) && !cost.is_long()));
-        let (stream, index) = (streams.pop_if(|_| allowed)?, self.lanes.count());
-        let mut lane = Lane::new(self.first_lane + index, (class, position), stream);
-        lane.only_short = only_short;
-        self.lanes.push(Box::new(lane));
-        Some(self.lane(index))
+        timeline.make_streams().map(|()| timeline)
     }
 
     /// Microseconds on a clock of its own, from one.
@@ -163,25 +117,6 @@ impl Timeline {
 
     pub(super) fn micros_at(&self, time: Instant) -> Micros {
         time.saturating_duration_since(self.epoch).as_micros() as Micros + 1
-    }
-
-    pub fn on_room(&self, tell: impl Fn() + Send + Sync + 'static) {
-        self.on_room.get_or_init(|| Box::new(tell));
-    }
-
-    pub fn announce_room(&self) {
-        self.on_room.get().into_iter().for_each(|tell| tell());
-    }
-
-    /// While tasks stand in line, no heavy work of their priority passes them, and the reactor announces all progress.
-    pub fn set_in_line(&self, priority: Priority, any: bool) {
-        if !self.in_line[priority as usize].swap(any, Ordering::Relaxed) && any {
-            self.poke();
-        }
-    }
-
-    pub(super) fn has_line(&self) -> bool {
-        self.in_line.iter().any(|any| any.load(Ordering::Relaxed))
     }
 
     /// Has the times of all its work written to a trace. Blocks.
@@ -400,24 +335,6 @@ impl Timeline {
 
     pub fn in_flight(&self) -> usize {
         self.lanes().map(|lane| lane.in_flight() as usize).sum()
-    }
-
-    pub fn take_spare(&self) -> Result<Stream> {
-        let spare = self.spares.lock().pop();
-        let unused = || {
-            let streams = &mut self.unused.lock()[Priority::Normal as usize];
-            (streams.len() > 1).then(|| streams.pop()).flatten()
-        };
-        let new = || self.family.quietly(Need::Soon, || self.driver.create_stream(Priority::Normal));
-        spare.or_else(unused).map_or_else(new, Ok)
-    }
-
-    pub fn give_spare(&self, stream: Stream) {
-        self.spares.lock().push(stream);
-    }
-
-    fn streams(&self) -> Vec<Stream> {
-        self.lanes().map(|lane| lane.stream).chain(self.spares.lock().iter().copied()).collect()
     }
 
     /// How many tasks have been issued.

@@ -43,6 +43,8 @@ pub(crate) struct Rare {
     pub owners: BTreeMap<u64, (Turn, Weak<dyn Waiter>)>,
     /// The last turn whose task has made demands of earlier ones, and all such demands.
     pub demanded: (u64, u8),
+    /// The widest turn that has passed its demands on, with those.
+    pub searched: Option<(Turn, u8)>,
 }
 
 impl State {

@@ -11,14 +11,15 @@ use super::tape::Tape;
 use super::values::Values;
 use crate::backend::graph::Executable;
 use crate::backend::{Address, Driver};
+use crate::code::MAX_THREADS;
 use crate::error::Result;
 use crate::memory::Buffer;
 use crate::order::Ticket;
-use crate::reactor::Class;
+use crate::reactor::{Class, Cost};
 use crate::schedule::array::{ArrayView, Handle, Use};
 use crate::schedule::engine::{Scheduler, Target};
 use crate::schedule::residency::{self, Holds, Obstacle, Stop};
-use crate::schedule::work::{Attempt, Ending, Reports};
+use crate::schedule::work::{Attempt, Ending, Op, Reports};
 use crate::threads::{Mutex, rank};
 
 /// An executor thread updates at most this many nodes, and leaves more to the dispatcher.
@@ -32,6 +33,8 @@ pub(crate) struct Segment {
     pub footprint: Footprint,
     /// The positions of the checked kernels.
     checked: Vec<usize>,
+    /// Those of its largest grid, unless a stream task hides some.
+    threads: Option<u64>,
     plan: OnceLock<Plan>,
     /// Segments with the same plan can share it.
     built: Slot,
@@ -89,8 +92,15 @@ impl Segment {
             .clone()
             .filter(|&at| tape.items[at].kernel().is_some_and(|op| op.check.is_some()))
             .collect();
+        let threads = tape.items[range.clone()].iter().try_fold(0, |most, item| match &item.op {
+            Op::Kernel(op) => {
+                Some(Cost::threads_of(&op.grid.geometry(MAX_THREADS, u32::MAX).ok()?).max(most))
+            }
+            Op::Stream(_) => None,
+            _ => Some(most),
+        });
         let (plan, built, scheduler) = (OnceLock::new(), Slot::default(), Arc::clone(scheduler));
-        Self { range, target, footprint, checked, plan, built, scheduler }
+        Self { range, target, footprint, checked, threads, plan, built, scheduler }
     }
 
     /// This segment of `tape` for `other`, which has its structure but whose data overlaps in another way. They
@@ -248,7 +258,7 @@ impl Replay {
         let issued = attempt
             .begin(
                 Class::Compute(attempt.origin.priority),
-                attempt.cost_of(Arc::as_ptr(&segment.built).addr()),
+                attempt.cost_of(Arc::as_ptr(&segment.built).addr()).with_threads(segment.threads),
             )
             .and_then(|lane| {
                 // SAFETY: each node is a launch that was checked when it was recorded, and holds the current

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::held::HeldTask;
 use super::job::{Job, Work};
-use crate::order::{Share, covers};
-use crate::schedule::array::Use;
+use crate::order::{Share, Turn, covers};
+use crate::schedule::array::{State, Use};
 use crate::schedule::wait::{ReadyList, Waiter};
 
 fn held(task: Arc<dyn Waiter>) -> Option<Arc<HeldTask>> {
@@ -27,7 +27,7 @@ impl HeldTask {
                 self.terms.demand(rare.demanded.1);
             }
         }
-        self.has_new_demands.store(self.terms.demands() != 0, SeqCst);
+        self.has_new_demands.fetch_or(self.terms.demands() != 0, SeqCst);
     }
 
     /// Passes on the demands that are new. Those of a task whose job is being worked on wait until that is back.
@@ -57,19 +57,36 @@ impl HeldTask {
     }
 }
 
-/// Adds the held tasks whose turns come before the use's and conflict, back to one that stands for all earlier ones.
+/// Adds the held tasks whose turns come before the use's and conflict, apart from some that have its demands already.
 fn find_earlier(used: &Use, demands: u8, found: &mut Vec<Arc<HeldTask>>) {
     let (state, ours) = (&mut *used.view.state.lock(), used.turn());
-    let demanded = &mut state.rare().demanded;
-    *demanded = (demanded.0.max(ours.number), demanded.1 | demands);
-    let mut before = ours;
-    while let Some(number) = state.turns.blocker(&before) {
-        before.number = number;
+    let rare = state.rare();
+    rare.demanded = (rare.demanded.0.max(ours.number), rare.demanded.1 | demands);
+    let helps = |(theirs, met): &(Turn, u8)| {
+        met & demands == demands
+            && [ours.share, Share::Nobody].contains(&theirs.share)
+            && theirs.region.overlaps(&ours.region)
+    };
+    let searched = rare.searched.filter(helps).map(|(theirs, _)| theirs);
+    if rare.searched.is_none_or(|(theirs, _)| {
+        theirs.region.bytes() <= ours.region.bytes() || !rare.owners.contains_key(&theirs.number)
+    }) {
+        rare.searched = Some((ours, demands));
+    }
+    let Some(searched) = searched else { return search(state, ours, 0, found) };
+    let (known, new) = ours.region.split(&searched.region);
+    known.into_iter().for_each(|region| search(state, Turn { region, ..ours }, searched.number, found));
+    new.into_iter().for_each(|region| search(state, Turn { region, ..ours }, 0, found));
+}
+
+/// It goes back to the turn `first`, or to one that waits for all earlier ones.
+fn search(state: &mut State, mut turn: Turn, first: u64, found: &mut Vec<Arc<HeldTask>>) {
+    while let Some(number) = state.turns.blocker(&turn).filter(|&number| number >= first) {
+        turn.number = number;
         let Some((theirs, owner)) = state.rare().owners.get(&number) else { continue };
         found.extend(owner.upgrade().and_then(held));
-        let whole = theirs.region == ours.region
-            || (theirs.region.is_flat() && covers(&theirs.region.extent(), &ours.region.extent()));
-        if whole && theirs.share == Share::Nobody {
+        let around = theirs.region.is_flat() && covers(&theirs.region.extent(), &turn.region.extent());
+        if theirs.share == Share::Nobody && (around || theirs.region == turn.region) {
             break;
         }
     }

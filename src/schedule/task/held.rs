@@ -149,6 +149,24 @@ impl HeldTask {
         self.stopped.get().or_else(|| cancelled().then(cancel))
     }
 
+    /// For a task that has not begun.
+    pub(super) fn stop_if_late(&self) {
+        if self.terms.has_expired() {
+            self.stopped.get_or_init(|| Failure::expired(self.label, Terms::expiry()));
+        }
+    }
+
+    /// Only pacing holds it now, so it gives up its room under the limit if it can. The caller has its job.
+    pub(super) fn stop_counting(&self) {
+        let admission = self.flow.as_ref().map(|flow| &flow.scheduler.admission);
+        if let Some(admission) =
+            admission.filter(|it| !self.exempt.load(Ordering::Relaxed) && it.exempt_later())
+        {
+            self.exempt.store(true, Ordering::Relaxed);
+            admission.release(1);
+        }
+    }
+
     fn has_expired(&self) -> bool {
         self.stopped.get().is_some_and(|it| it.blame != Blame::Own && it.error.kind() == ErrorKind::Timeout)
     }
@@ -164,8 +182,8 @@ impl HeldTask {
         // A checked task is held while it runs on the device, where cancelling does not reach.
         let issued = state.job.as_ref().and_then(|job| job.work.in_flight());
         let has_begun = issued.is_some() || (state.job.is_none() && state.access.is_none());
-        if !has_begun && self.terms.has_expired() {
-            self.stopped.get_or_init(|| Failure::expired(self.label, Terms::expiry()));
+        if !has_begun {
+            self.stop_if_late();
         }
         let reaches = |failure: &&Failure| issued.is_none() || failure.error.kind() != ErrorKind::Cancelled;
         let Some(failure) = self.stop_reason().filter(reaches) else { return Some(state) };

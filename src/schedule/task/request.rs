@@ -27,6 +27,11 @@ impl AccessRequest {
     /// It yields the access once. The access stays with the task until then, so that giving that up frees it.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Arc<HostAccess>>> {
         let task = &self.task;
+        if task.terms.has_expired() {
+            let mut ready = ReadyList::default();
+            drop(task.end_if_stopped(&mut ready));
+            ready.finish();
+        }
         let (wait, scheduler) = match &mut self.earlier {
             Some(earlier) => earlier,
             None => {
@@ -45,12 +50,9 @@ impl AccessRequest {
         };
         let waited =
             scheduler.as_ref().map_or(Poll::Ready(Ok(())), |scheduler| wait.poll(&scheduler.timelines, cx));
-        // A task that has been stopped is ended by whoever stopped it, and a late one by the watchdog.
-        let take = |state: &mut State| {
-            state
-                .access
-                .take_if(|_| waited.is_ready() && task.stop_reason().is_none() && !task.terms.has_expired())
-        };
+        // A task that has been stopped is ended by whoever stopped it.
+        let take =
+            |state: &mut State| state.access.take_if(|_| waited.is_ready() && task.stop_reason().is_none());
         let (access, _) = *ready!(task.poll_holder(cx, take))?;
         self.over = true;
         Poll::Ready(match ready!(waited) {

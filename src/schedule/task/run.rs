@@ -14,7 +14,7 @@ use crate::code::KernelRef;
 use crate::error::{Error, ErrorKind};
 use crate::label::Label;
 use crate::order::Ticket;
-use crate::reactor::Full;
+use crate::reactor::{Full, Scarce};
 use crate::schedule::array::{Use, Uses};
 use crate::schedule::engine::Scheduler;
 use crate::schedule::residency::{Addresses, Evictor, Gathering, Obstacle, Staged, Stop};
@@ -108,6 +108,9 @@ impl HeldTask {
     /// Ends the task, or takes its job back and sees to it that it goes on.
     pub(super) fn proceed(self: &Arc<Self>, mut job: Job, step: Step, ready: &mut ReadyList) {
         issue::loosen_for(&step, &mut job.uses);
+        if matches!(step, Step::Blocked(Obstacle::Lane(..))) && !job.work.is_access() {
+            self.stop_counting();
+        }
         match step {
             Step::Done(ending) => return self.conclude(job, ending, ready),
             Step::Access(granted) => {
@@ -182,7 +185,8 @@ impl HeldTask {
                 let line = match full {
                     Full::Quiet(since) => Line::Quiet(since),
                     Full::Lent => Line::Loan,
-                    Full::Behind(_) | Full::Busy => Line::Device,
+                    Full::Busy(scarce) => Line::Device(scarce),
+                    Full::Behind(_) => Line::Device(Scarce::Processors),
                 };
                 self.paced.store(true, Ordering::SeqCst);
                 engine.dispatcher.park(line, (weak(), self.priority), ready.first_in_line);
@@ -248,7 +252,10 @@ impl HeldTask {
         crowded: bool,
         ready: &mut ReadyList,
     ) {
-        let go_on = || self.stop_reason().map_or(Ok(()), |failure| Err(failure.error.clone()));
+        let go_on = || {
+            self.stop_if_late();
+            self.stop_reason().map_or(Ok(()), |failure| Err(failure.error.clone()))
+        };
         self.work_on(ready, |job, _| {
             let secured = Evictor::patient(scheduler, device, &go_on, crowded)
                 .secure(self.target.site(), &mut job.uses);

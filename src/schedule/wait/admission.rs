@@ -66,6 +66,12 @@ impl Admission {
         exempt
     }
 
+    /// The same for a task that has counted so far, and that pacing holds now.
+    pub fn exempt_later(&self) -> bool {
+        let first = self.paced.lock().1 == 0;
+        self.exempt(first)
+    }
+
     pub fn end_exemption(&self) {
         let (tasks, lanes) = &mut *self.paced.lock();
         *tasks -= 1;

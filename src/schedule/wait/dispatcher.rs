@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::ready::{ReadyList, WaitList, Waiter};
 use crate::backend::Priority;
 use crate::error::Result;
-use crate::reactor::{Class, Timeline};
+use crate::reactor::{Class, Scarce, Timeline};
 use crate::threads::{Mutex, rank};
 use crate::{exit, threads};
 
@@ -25,8 +25,8 @@ pub(crate) struct Dispatcher {
 /// What a task waits for at its engine.
 #[derive(Clone, Copy)]
 pub(crate) enum Line {
-    /// Room on the device, which is given in turn.
-    Device,
+    /// Room on the device, or a lane, which are given in turn.
+    Device(Scarce),
     /// An opening after this one, at which a quiet moment ends or lets more through.
     Quiet(u64),
 
@@ -55,11 +55,18 @@ struct State {
 #[derive(Default)]
 struct Queues {
     ready: VecDeque<(Arc<dyn Waiter>, Why)>,
-    device: WaitList,
+    /// By what is scarce.
+    device: [Standing; 2],
+
     /// Each with the opening that it last saw.
     quiet: VecDeque<(u64, Weak<dyn Waiter>)>,
     loan: WaitList,
-    /// The news at which the first in line for the device was last tried, and whether it found no room then.
+}
+
+#[derive(Default)]
+struct Standing {
+    tasks: WaitList,
+    /// The news at which the first was last tried, and whether it found no room then.
     tried: u64,
     refused: bool,
 }
@@ -75,7 +82,8 @@ impl Dispatcher {
     pub fn start(self: &Arc<Self>, index: usize) -> Result<JoinHandle<()>> {
         let dispatcher = Arc::clone(self);
         let handle = threads::spawn(format!("cutask-issue{index}"), move || {
-            while let Some((task, why)) = dispatcher.next() {
+            let mut retried = Instant::now();
+            while let Some((task, why)) = dispatcher.next(&mut retried) {
                 let _alive = exit::guard();
                 threads::contain(|| {
                     let mut ready = ReadyList::for_dispatcher();
@@ -113,15 +121,23 @@ impl Dispatcher {
         self.tell(|state| {
             let queues = &mut state.queues[priority as usize];
             match line {
-                Line::Device if first => {
-                    queues.refused = true;
-                    queues.device.push_front(task);
+                Line::Device(scarce) => {
+                    let Standing { tasks, refused, .. } = &mut queues.device[scarce as usize];
+                    *refused |= first;
+                    if first {
+                        tasks.push_front(task)
+                    } else {
+                        tasks.push(task)
+                    }
+                    self.timeline.set_in_line(priority, scarce, true);
                 }
-                Line::Device => queues.device.push(task),
+                // One that has missed an opening must not stand behind one that has not.
+                Line::Quiet(since) if since != self.timeline.family.openings() => {
+                    queues.quiet.push_front((since, task))
+                }
                 Line::Quiet(since) => queues.quiet.push_back((since, task)),
                 Line::Loan => queues.loan.push(task),
             }
-            self.timeline.set_in_line(priority, !queues.device.is_empty());
         });
     }
 
@@ -137,7 +153,7 @@ impl Dispatcher {
         self.thread.get().into_iter().for_each(Thread::unpark);
     }
 
-    fn next(&self) -> Option<(Arc<dyn Waiter>, Why)> {
+    fn next(&self, retried: &mut Instant) -> Option<(Arc<dyn Waiter>, Why)> {
         loop {
             let mut state = self.state.lock();
             if state.stopped {
@@ -147,11 +163,15 @@ impl Dispatcher {
             {
                 return Some(next);
             }
-            let in_line = state.queues.iter().any(|queues| !queues.device.is_empty());
+            let in_line =
+                state.queues.iter().any(|queues| queues.device.iter().any(|it| !it.tasks.is_empty()));
             drop(state);
             if in_line {
                 thread::park_timeout(RETRY);
-                self.state.lock().make_room();
+                if retried.elapsed() >= RETRY {
+                    *retried = Instant::now();
+                    self.state.lock().make_room();
+                }
             } else {
                 thread::park();
             }
@@ -160,11 +180,13 @@ impl Dispatcher {
 
     fn next_of(&self, state: &mut State, priority: Priority) -> Option<(Arc<dyn Waiter>, Why)> {
         let (news, queues) = (state.news, &mut state.queues[priority as usize]);
-        if !queues.refused || queues.tried != news {
-            (queues.tried, queues.refused) = (news, false);
-            match queues.device.pop() {
-                Some(task) => return Some((task, Why::FirstInLine)),
-                None => self.timeline.set_in_line(priority, false),
+        for (standing, scarce) in queues.device.iter_mut().zip([Scarce::Processors, Scarce::Lanes]) {
+            if !standing.refused || standing.tried != news {
+                (standing.tried, standing.refused) = (news, false);
+                match standing.tasks.pop() {
+                    Some(task) => return Some((task, Why::FirstInLine)),
+                    None => self.timeline.set_in_line(priority, scarce, false),
+                }
             }
         }
         let opened = |(since, _): &mut (u64, _)| *since != self.timeline.family.openings();

@@ -72,6 +72,22 @@ fn what_an_uncancellable_task_waits_for_is_past_cancelling_too() {
 }
 
 #[test]
+fn an_uncancellable_read_keeps_the_writes_of_all_its_rows() {
+    test(async |runtime, flow| {
+        let (cache, request) = (Data::zeros(200)?, runtime.flow());
+        let (stalled, _) = stall(&flow, cache.write())?;
+        for row in 0..200 {
+            request.fill(&cache.rows(row..=row)?, row as u32)?;
+            request.uncancellable().prefetch(&cache.rows(..=row)?)?;
+        }
+        request.cancel();
+        drop(stalled);
+        assert!(contents(&cache).await?.into_iter().eq(0..200));
+        Ok(())
+    });
+}
+
+#[test]
 fn shared_data_stays_right_when_half_of_its_requests_are_cancelled() {
     test(async |runtime, flow| {
         let cache = Data::from([0]);
