@@ -64,11 +64,12 @@ impl CallSite {
         }
     }
 
-    /// The same for all tasks from one place in a program.
+    /// The same for all tasks from one place in a program, and seldom for others. Inlining can give one place several
+    /// addresses.
     #[inline]
     pub fn id(self) -> usize {
         match self {
-            Self::Rust(location) => std::ptr::from_ref(location).addr(),
+            Self::Rust(it) => (it.line() as usize) << 32 | (it.column() as usize) << 16 | it.file().len(),
             Self::Foreign(site) => std::ptr::from_ref(site).addr(),
         }
     }

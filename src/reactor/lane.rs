@@ -21,13 +21,15 @@ use crate::threads::rank;
 use crate::trace::Stamp;
 
 /// The lanes that each engine has from the start.
-pub(crate) const LANES: usize = 37;
+pub(super) const LANES: usize = 37;
 
 /// By priority, the streams that it keeps for more lanes. Making a stream later can wait for running kernels.
 pub(super) const MORE: [usize; 3] = [44, 120, 28];
 
+pub(crate) const MOST_LANES: usize = LANES + MORE[0] + MORE[1] + MORE[2];
+
 /// The lane numbers that each engine takes up. A power of two, as every ticket is divided by it.
-pub(super) const NUMBERS: usize = (LANES + MORE[0] + MORE[1] + MORE[2]).next_power_of_two();
+pub(super) const NUMBERS: usize = MOST_LANES.next_power_of_two();
 
 /// The size of a lane's event ring.
 pub(super) const RING: usize = 256;

@@ -187,15 +187,18 @@ impl Timeline {
         if forecast > elapsed || lane.timed.load(Relaxed) >= from {
             let kinds = || (from..=completed).map(|at| lane.entry(at)).map(|it| (it.kind.load(Relaxed), it));
             let known = |kind| self.lengths.get(kind).filter(|_| kind != 0);
-            let total = kinds().filter_map(|(kind, _)| known(kind)).sum::<Micros>().max(elapsed).max(1);
-            let shares = Vec::from_iter(kinds().map(|(kind, it)| {
-                let since_issue = now.saturating_sub(it.issued.load(Relaxed));
-                (
-                    kind,
-                    known(kind).map_or(elapsed, |length| (length * elapsed).div_ceil(total)).min(since_issue),
-                )
-            }));
-            shares.into_iter().for_each(|(kind, most)| self.lengths.bound(kind, 0, Some(most)));
+            let total =
+                kinds().filter_map(|(kind, it)| known(kind).map(|_| Micros::from(it.length.load(Relaxed))));
+            let total = total.sum::<Micros>().max(elapsed).max(1);
+            // Each is scaled from the length that it was issued with, as its kind can come several times.
+            for (kind, entry) in kinds() {
+                let (length, since_issue) = (
+                    Micros::from(entry.length.load(Relaxed)),
+                    now.saturating_sub(entry.issued.load(Relaxed)),
+                );
+                let most = known(kind).map_or(elapsed, |_| (length * elapsed).div_ceil(total));
+                self.lengths.bound(kind, 0, Some(most.min(since_issue)));
+            }
         }
     }
 

@@ -24,7 +24,7 @@ pub(crate) use family::{Family, Need};
 pub(crate) use guard::{LaneGuard, Loan};
 pub(crate) use lane::Class;
 #[cfg(test)]
-pub(crate) use lane::LANES;
+pub(crate) use lane::MOST_LANES;
 pub(crate) use lengths::Cost;
 pub(crate) use outside::{Outside, OutsideWait};
 pub(crate) use pace::Depth;

@@ -143,7 +143,7 @@ async fn soak(phase: Duration) -> Result<()> {
     );
     assert!(checked > FLOWS as u64 && given_up > 0 && report.bytes_downloaded() > 0);
     // Each lane fills its ring, and makes no more.
-    assert!(events.load(Relaxed) <= crate::reactor::LANES * 256, "{events:?} events");
+    assert!(events.load(Relaxed) <= crate::reactor::MOST_LANES * 256, "{events:?} events");
     // The first phases grow the pools.
     let ([threads, memory], [last_threads, last_memory]) = (levels[2], levels[5]);
     assert!(last_threads <= threads + 16 && last_memory <= memory + memory / 8 + (32 << 10), "{levels:?}");

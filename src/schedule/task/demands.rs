@@ -63,13 +63,15 @@ fn find_earlier(used: &Use, demands: u8, found: &mut Vec<Arc<HeldTask>>) {
     let rare = state.rare();
     rare.demanded = (rare.demanded.0.max(ours.number), rare.demanded.1 | demands);
     let helps = |(theirs, met): &(Turn, u8)| {
-        met & demands == demands
+        theirs.number < ours.number
+            && met & demands == demands
             && [ours.share, Share::Nobody].contains(&theirs.share)
             && theirs.region.overlaps(&ours.region)
     };
     let searched = rare.searched.filter(helps).map(|(theirs, _)| theirs);
     if rare.searched.is_none_or(|(theirs, _)| {
-        theirs.region.bytes() <= ours.region.bytes() || !rare.owners.contains_key(&theirs.number)
+        (theirs.number < ours.number && theirs.region.bytes() <= ours.region.bytes())
+            || !rare.owners.contains_key(&theirs.number)
     }) {
         rare.searched = Some((ours, demands));
     }

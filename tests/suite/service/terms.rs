@@ -52,7 +52,7 @@ fn what_an_uncancellable_task_waits_for_is_past_cancelling_too() {
         let [first, input, fenced, shared, beside] = [(); 5].map(|()| Data::from([1, 1]));
         let (stalled, _) = stall(&flow, [&first, &fenced, &beside].map(Data::write))?;
         let [source, awaited, request] = [(); 3].map(|()| runtime.flow());
-        increment(&source, &first)?;
+        (0..3).try_for_each(|_| increment(&source, &first).map(drop))?;
         source.launch(sum(&first, &first, &input.rows(..1)?), Grid::over(1))?;
         let unrelated = source.launch(sum(&beside, &beside, &input.rows(1..)?), Grid::over(1))?;
         increment(&awaited, &fenced)?;
@@ -66,7 +66,7 @@ fn what_an_uncancellable_task_waits_for_is_past_cancelling_too() {
         }
         assert_fails(increment(&request.uncancellable(), &shared), ErrorKind::Cancelled, &["was refused"]);
         drop(stalled);
-        assert_eq!([contents(&shared).await?, contents(&fenced).await?], [[8, 0], [2, 2]]);
+        assert_eq!([contents(&shared).await?, contents(&fenced).await?], [[16, 0], [2, 2]]);
         Ok(())
     });
 }
