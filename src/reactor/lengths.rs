@@ -42,6 +42,8 @@ pub(crate) struct Cost {
 impl Cost {
     /// Work that only waits.
     pub const NOTHING: Self = Self { kind: 0, length: 0, threads: Some(0) };
+    /// A built-in move that is over in about the time of its launch.
+    pub const TINY: Self = Self { length: 2, ..Self::NOTHING };
     /// A wait for work that is not ours.
     pub const OUTSIDE: Self = Self { length: UNKNOWN, ..Self::NOTHING };
 

@@ -128,8 +128,7 @@ impl Timeline {
     #[inline(never)]
     fn claim_tiny(&self, request: &LaneRequest<'_>) -> Result<Held<'_>, Full> {
         let all_tiny = |(lane, tail): &Held<'_>| lane.in_flight() == 0 || tail.tiny == lane.issued();
-        let last =
-            self.lane_numbered(RECENT.get()[1]).filter(|lane| lane.class == request.class && !lane.is_slow());
+        let last = self.lane_numbered(RECENT.get()[1]).filter(|lane| lane.class == request.class);
         let again = last.and_then(|lane| self.confirm(lane, lane.tail.try_lock()?, request)).filter(all_tiny);
         let mut held = again.map_or_else(|| self.claim_unrelated(request), Ok)?;
         if all_tiny(&held) {

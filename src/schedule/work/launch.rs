@@ -5,7 +5,7 @@ use super::op::KernelOp;
 use crate::backend::{Driver, Geometry, Launch, Route, Rows, Stream};
 use crate::error::{Error, Result};
 use crate::order::{Mode, Ticket};
-use crate::reactor::{Class, LaneGuard};
+use crate::reactor::{Class, Cost, LaneGuard};
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::Loaded;
 use crate::schedule::residency::Stop;
@@ -81,8 +81,12 @@ fn claim<'a, C: Handle>(
     geometry: &Geometry,
     uses: &mut [Use<C>],
 ) -> Result<Option<LaneGuard<'a>>, Stop> {
-    let cost =
-        attempt.engine.timeline.cost_of_launch(op.kernel.address(), attempt.origin.label.site.id(), geometry);
+    let (timeline, site) = (&attempt.engine.timeline, attempt.origin.label.site.id());
+    let cost = if op.grid.is_tiny() {
+        Cost::TINY
+    } else {
+        timeline.cost_of_launch(op.kernel.address(), site, geometry)
+    };
     let lane = attempt.claim(Class::Compute(attempt.origin.priority), cost, op.grid.is_tiny())?;
     if !attempt.data.untracked || stays_published(attempt.origin.target.device, uses, &op.words) {
         return Ok(Some(lane));
