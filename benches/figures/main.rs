@@ -6,6 +6,7 @@ mod bare;
 mod bare_copy;
 mod bare_graph;
 mod bench;
+mod bursts;
 #[cfg(feature = "linalg")]
 mod cholesky;
 mod copies;
@@ -35,6 +36,7 @@ type Result<T = ()> = std::result::Result<T, cutask::BoxError>;
 async fn run(names: Vec<String>) -> Result {
     let mut bench = Bench::start(names).await?;
     tasks::run(&mut bench).await?;
+    bursts::run(&mut bench).await?;
     scaling::run(&mut bench).await?;
     waiting::run(&mut bench).await?;
     executor::run(&mut bench).await?;

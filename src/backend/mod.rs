@@ -125,6 +125,17 @@ pub(crate) enum Code {
     Twin(Arc<dyn HostCode>),
 }
 
+impl Code {
+    /// What tells it from all other code that is loaded.
+    #[inline(always)]
+    pub fn id(&self) -> usize {
+        match self {
+            Self::Device(handle) => *handle,
+            Self::Twin(twin) => Arc::as_ptr(twin).addr(),
+        }
+    }
+}
+
 /// The shape of a launch, with every default filled in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Geometry {

@@ -49,6 +49,7 @@ pub struct Flow {
     target: Option<Target>,
     priority: Priority,
     terms: Terms,
+    batches: bool,
     name: Option<&'static str>,
     credit: Option<Arc<Credit>>,
     recorder: Option<Arc<Recorder>>,
@@ -63,6 +64,7 @@ impl Flow {
             target: Some(Target::default()),
             priority: Priority::default(),
             terms: Terms::default(),
+            batches: true,
             name: None,
             credit: None,
             recorder: None,
@@ -87,6 +89,13 @@ impl Flow {
     #[must_use]
     pub fn priority(&self, priority: Priority) -> Self {
         Self { priority, ..self.clone() }
+    }
+
+    /// A handle whose kernels are never [batched](crate::Builder::batching): each goes to the device by itself, and
+    /// its future resolves when it ends. Use it for kernels that wait for the host, or for each other.
+    #[must_use]
+    pub fn unbatched(&self) -> Self {
+        Self { batches: false, ..self.clone() }
     }
 
     /// Submits a kernel. It runs after every earlier task that it conflicts with.

@@ -76,6 +76,7 @@ impl Flow {
             target: Target::default(),
             priority: self.priority,
             terms: &self.terms,
+            batches: self.batches.then_some(self.state.number),
         };
         let placed = match &self.target {
             Some(target) if self.recorder.is_none() && !Recorded::is_on(self.state.address()) => {

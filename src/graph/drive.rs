@@ -54,7 +54,14 @@ impl Drive {
         schedule::submit(
             Some(&self.flow),
             None,
-            &Origin { scheduler, label, target, priority: self.priority, terms: Terms::none() },
+            &Origin {
+                scheduler,
+                label,
+                target,
+                priority: self.priority,
+                terms: Terms::none(),
+                batches: None,
+            },
             &mut Job::new(uses, work),
         )
     }

@@ -12,6 +12,7 @@ use super::Timeline;
 use super::lane::Lane;
 use super::lengths::Cost;
 use super::policy::Full;
+use crate::backend::Code;
 use crate::threads::{Mutex, rank};
 
 /// How long it holds long work back at first and at most. The time doubles with each try.
@@ -61,6 +62,11 @@ impl Family {
 
     pub(super) fn members(&self) -> Vec<Arc<Timeline>> {
         self.members.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// As [`Timeline::forget`], for all its members.
+    pub fn forget(&self, picked: &dyn Fn(&Code) -> bool) {
+        self.members().iter().for_each(|timeline| timeline.forget(picked));
     }
 
     /// Lets launches wait on `lane` until it reaches `until`, if that leaves two hardware queues. With one,

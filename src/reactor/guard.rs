@@ -1,7 +1,7 @@
 //! Putting work on a lane.
 //!
 //! Work gets its ticket at once, but its event can come later and stand for several tickets. Whoever needs the
-//! event first [flushes](Timeline::flush) the lane.
+//! event first [flushes](Timeline::flush) the lane, which also sends its batch.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -56,39 +56,62 @@ impl LaneGuard<'_> {
         self.wait(timelines, waits)
     }
 
+    /// Like [`begin`](Self::begin), for a member of the lane's batch, all of which then waits.
+    #[inline(always)]
+    pub(super) fn wait_with_batch(&mut self, timelines: &Timelines, waits: &Tickets) -> Result<()> {
+        self.wait_after(timelines, waits, |_| Ok(()))
+    }
+
     fn wait(&mut self, timelines: &Timelines, waits: &Tickets) -> Result<()> {
-        self.next_event()?;
-        let mut events = Events::new();
-        self.events_to_wait_for(timelines, waits, &mut events);
-        for event in events {
-            // Earlier work must not wait for this too.
-            self.record_owed()?;
-            // SAFETY: streams and events live as long as their timelines.
-            unsafe { self.timeline.driver.wait(self.lane.stream, event) }?;
-        }
-        self.note_waits(waits);
+        // Earlier work must not wait for this too.
+        self.wait_after(timelines, waits, Self::record_owed)?;
         if self.timeline.track.is_some() {
             self.start_trace(waits);
         }
         Ok(())
     }
 
+    /// Calls `before` ahead of each wait that is needed.
+    #[inline(always)]
+    fn wait_after(
+        &mut self,
+        timelines: &Timelines,
+        waits: &Tickets,
+        before: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.next_event()?;
+        let mut events = Events::new();
+        self.events_to_wait_for(timelines, waits, &mut events);
+        for &event in &events {
+            before(self)?;
+
+            // SAFETY: streams and events live as long as their timelines.
+            unsafe { self.timeline.driver.wait(self.lane.stream, event) }?;
+        }
+        self.note_waits(waits);
+        Ok(())
+    }
+
     /// A ticket for work that only comes after `waits`. It shares its event with its like.
     pub fn keep_order(mut self, timelines: &Timelines, waits: &Tickets) -> Result<Ticket> {
+        if self.lane.has_open_batch() {
+            self.record_owed()?;
+        }
         self.wait(timelines, waits)?;
         self.end_trace(None);
         self.lane.owed.fetch_min(self.lane.issued() + 1, Ordering::Release);
         Ok(self.finish(None, Ok(())))
     }
 
-    /// Records one event for all the tickets that have none.
+    /// Sends any batch, and records one event for all the tickets that have none.
     #[inline(always)]
-    fn record_owed(&self) -> Result<()> {
+    pub(super) fn record_owed(&mut self) -> Result<()> {
         if self.lane.has_event(self.lane.issued()) { Ok(()) } else { self.record_shared() }
     }
 
     #[cold]
-    fn record_shared(&self) -> Result<()> {
+    fn record_shared(&mut self) -> Result<()> {
+        self.send_batch()?;
         let (lane, last) = (self.lane, self.lane.issued());
         let event = self.tail.events[Lane::slot(last)];
         // SAFETY: `wait` made the event, and both handles live as long as the timeline.
@@ -195,7 +218,7 @@ impl LaneGuard<'_> {
 
     /// Work that cannot be tracked fails the device, and then its ticket never completes.
     #[inline(always)]
-    fn finish(self, label: Option<Label>, recorded: Result<()>) -> Ticket {
+    pub(super) fn finish(self, label: Option<Label>, recorded: Result<()>) -> Ticket {
         let Self { timeline, lane, mut tail, paced } = self;
         let sequence = lane.issued() + 1;
         timeline.book(lane, sequence, paced);

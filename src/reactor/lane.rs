@@ -10,6 +10,7 @@ use std::time::Instant;
 use crossbeam_utils::CachePadded;
 
 use super::Haste;
+use super::batch::Batch;
 use super::forecast::Kind;
 use super::lengths::{Cost, Micros, Progress};
 use super::pace::HORIZON;
@@ -134,6 +135,10 @@ pub(super) struct Tail {
     /// The ring's own events, which are made on first use.
     pub events: Box<[usize; RING]>,
     pub tasks: u64,
+    /// How many of them went in the graph of a batch.
+    pub batched: u64,
+    /// The launches that have their tickets, and have not gone to the driver.
+    pub batch: Batch,
     /// All that is in flight up to this sequence number is tiny, and waits for nothing.
     pub tiny: u64,
     /// While tracing: the start of the work that is being issued, and what it waits for.
@@ -168,6 +173,8 @@ pub(super) struct Lane {
     pub issued: AtomicU64,
     /// The first sequence number whose event has not been recorded.
     pub owed: AtomicU64,
+    /// When its batch was opened, or zero if it has none. Set only under `tail`.
+    pub opened: atomic::AtomicU64,
     /// The timeline's clock when the lane was last used.
     pub used: AtomicU64,
     /// A stream task has the stream to itself. Set only under `tail`.
@@ -191,7 +198,7 @@ pub(super) struct Lane {
 
 impl Lane {
     pub fn new(number: usize, (class, position): (Class, usize), stream: Stream) -> Self {
-        let [last_long, longest, timed, waits_until] = Default::default();
+        let [opened, last_long, longest, timed, waits_until] = Default::default();
         Self {
             number,
             class,
@@ -206,10 +213,13 @@ impl Lane {
                 waited: Vec::new(),
                 labels: Box::new([None; RING]),
                 tasks: 0,
+                batched: 0,
+                batch: Batch::default(),
                 started: None,
             }),
             issued: AtomicU64::new(0),
             owed: AtomicU64::new(RECORDED),
+            opened,
             used: AtomicU64::new(0),
             lent: AtomicBool::new(false),
             stalled: false.into(),
@@ -254,6 +264,23 @@ impl Lane {
     #[inline(always)]
     pub fn has_event(&self, sequence: u64) -> bool {
         sequence < self.owed.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    pub fn has_open_batch(&self) -> bool {
+        self.opened.load(Ordering::SeqCst) != 0
+    }
+
+    /// The last work that the driver has been given.
+    pub fn sent(&self) -> u64 {
+        let issued = self.issued();
+        if self.has_open_batch() { issued.min(self.owed.load(Ordering::Acquire) - 1) } else { issued }
+    }
+
+    /// The last work that is seen to end together with `sequence`, as the members of a batch are.
+    pub fn last_sharing_event(&self, sequence: u64) -> u64 {
+        let shares = |&later: &u64| self.has_event(later) && self.event(later) == self.event(sequence);
+        (sequence + 1..=self.issued()).take_while(shares).last().unwrap_or(sequence)
     }
 
     #[inline]

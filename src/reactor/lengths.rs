@@ -3,8 +3,9 @@
 //! Nothing is timed on the device. A look at a lane only bounds the lengths of its work, and a forecast changes only
 //! when it lies outside those bounds.
 
-use std::sync::atomic::AtomicU64;
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use super::Timeline;
 use super::lane::Lane;
@@ -28,6 +29,8 @@ const BLOCKS_PER_PROCESSOR: u64 = 32;
 const BYTES_PER_MICROSECOND: usize = 50_000;
 
 const SLOTS: usize = 4096;
+/// The bits of a kind that stand for its call site alone.
+const SITE: u32 = 0x7fe;
 
 /// What is known of a piece of work before it runs.
 #[derive(Clone, Copy)]
@@ -75,18 +78,25 @@ impl Cost {
     }
 }
 
-/// Each slot has a kind and its length. A kind lies in one of two, and can be pushed out.
-pub(super) struct Lengths(Box<[AtomicU64; SLOTS]>);
+pub(super) struct Lengths {
+    /// Each has a kind and its length. A kind lies in one of two, and can be pushed out.
+    slots: Box<[AtomicU64; SLOTS]>,
+    /// By call site, for how many more launches it counts as having lately been long.
+    doubts: Box<[AtomicU8; SITE as usize + 1]>,
+}
 
 impl Lengths {
     pub fn new() -> Self {
-        Self(Box::new([const { AtomicU64::new(0) }; SLOTS]))
+        Self {
+            slots: Box::new([const { AtomicU64::new(0) }; _]),
+            doubts: Box::new([const { AtomicU8::new(0) }; _]),
+        }
     }
 
     #[inline(always)]
     fn slots(&self, kind: u32) -> [&AtomicU64; 2] {
         let first = (kind >> (u32::BITS - SLOTS.ilog2())) as usize;
-        [&self.0[first], &self.0[first ^ 1]]
+        [&self.slots[first], &self.slots[first ^ 1]]
     }
 
     #[inline(always)]
@@ -96,8 +106,19 @@ impl Lengths {
         found.map(|it| Micros::from(it as u32))
     }
 
+    /// Whether the kind's call site has been long within its last 255 short launches. This counts as one.
+    #[inline(always)]
+    pub fn was_lately_long(&self, kind: u32) -> bool {
+        let doubt = &self.doubts[(kind & SITE) as usize];
+        let left = doubt.load(Relaxed).checked_sub(1).filter(|_| kind != 0);
+        left.inspect(|&left| doubt.store(left, Relaxed)).is_some()
+    }
+
     /// Notes that a piece of this kind took at least `least`, and at most `most` if it has ended.
     fn bound(&self, kind: u32, least: Micros, most: Option<Micros>) {
+        if least >= HORIZON && kind != 0 {
+            self.doubts[(kind & SITE) as usize].store(u8::MAX, Relaxed);
+        }
         let length = match (self.get(kind), most) {
             _ if kind == 0 => return,
             (Some(known), _) if least > known + TIMED => least,
@@ -139,7 +160,7 @@ impl Timeline {
     #[inline(always)]
     pub fn cost_of(&self, what: usize, site: usize) -> Cost {
         let mix = |bits: u64| bits.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
-        let kind = mix(mix(what as u64) ^ site as u64) as u32 | 1;
+        let kind = mix(mix(what as u64) ^ site as u64) as u32 & !SITE | mix(site as u64) as u32 & SITE | 1;
         Cost { kind, length: self.lengths.get(kind).unwrap_or(UNKNOWN), threads: None }
     }
 
@@ -150,19 +171,16 @@ impl Timeline {
         if moved {
             let now = self.micros();
             self.learn_from_ended(lane, &seen, completed, now);
-            let since = (lane.issued() > completed).then_some(now);
+            let since = (lane.sent() > completed).then_some(now);
             *seen = Progress { completed, earliest: seen.looked, since, looked: seen.looked };
         }
         let mut running = 0;
-        if let Some(looked) = looked.filter(|_| lane.issued() > completed) {
-            let (head, issued) = (lane.entry(completed + 1), lane.entry(completed + 1).issued.load(Relaxed));
+        if let Some(looked) = looked.filter(|_| lane.sent() > completed) {
+            let issued = lane.entry(completed + 1).issued.load(Relaxed);
             let since = *seen.since.get_or_insert(if issued > 0 { issued } else { looked });
             (running, seen.looked) = (looked.saturating_sub(since), looked.max(seen.looked));
-            self.lengths.bound(
-                head.kind.load(Relaxed),
-                self.uncrowded(lane.own_part(completed + 1, running)),
-                None,
-            );
+            let head = completed + 1..=lane.last_sharing_event(completed + 1);
+            self.learn_from_head(lane, head, self.uncrowded(lane.own_part(completed + 1, running)), None);
         }
         let stalled = self.uncrowded(running) > STALL;
         if (moved || looked.is_some()) && lane.stalled.load(Relaxed) != stalled {
@@ -180,27 +198,43 @@ impl Timeline {
             .since
             .map_or(0, |since| self.uncrowded(lane.own_part(first, seen.looked.saturating_sub(since))));
         let most = now.saturating_sub(seen.earliest.max(issued));
-        self.lengths.bound(lane.entry(first).kind.load(Relaxed), least, Some(most));
+        let last = lane.last_sharing_event(first).min(completed);
+        self.learn_from_head(lane, first..=last, least, Some(most));
 
-        // All of it, or else all but the first, ran since the last look.
-        let (from, elapsed) =
-            (first + u64::from(seen.since.is_some()), now.saturating_sub(seen.looked.max(issued)));
-        let forecast = lane.between(from - 1, completed);
-        if forecast > elapsed || lane.timed.load(Relaxed) >= from {
-            let kinds = || (from..=completed).map(|at| lane.entry(at)).map(|it| (it.kind.load(Relaxed), it));
-            let known = |kind| self.lengths.get(kind).filter(|_| kind != 0);
-            let total =
-                kinds().filter_map(|(kind, it)| known(kind).map(|_| Micros::from(it.length.load(Relaxed))));
-            let total = total.sum::<Micros>().max(elapsed).max(1);
-            // Each is scaled from the length that it was issued with, as its kind can come several times.
-            for (kind, entry) in kinds() {
-                let (length, since_issue) = (
-                    Micros::from(entry.length.load(Relaxed)),
-                    now.saturating_sub(entry.issued.load(Relaxed)),
-                );
-                let most = known(kind).map_or(elapsed, |_| (length * elapsed).div_ceil(total));
-                self.lengths.bound(kind, 0, Some(most.min(since_issue)));
-            }
+        // All of it, or else all but the head, ran since the last look.
+        let from = if seen.since.is_some() { last + 1 } else { first };
+        let elapsed = now.saturating_sub(seen.looked.max(issued));
+        if lane.between(from - 1, completed) > elapsed || lane.timed.load(Relaxed) >= from {
+            self.fit_into(lane, from..=completed, elapsed, now);
+        }
+    }
+
+    /// Bounds the work at the lane's head: one piece, or a batch, of which nothing tells the members apart.
+    fn learn_from_head(&self, lane: &Lane, head: RangeInclusive<u64>, least: Micros, most: Option<Micros>) {
+        let (first, last) = (*head.start(), *head.end());
+        let (kind, forecast) = (|at| lane.entry(at).kind.load(Relaxed), lane.between(first - 1, last));
+        if first == last {
+            self.lengths.bound(kind(first), least, most);
+        } else if least > 2 * (forecast + TIMED) {
+            head.for_each(|at| self.lengths.bound(kind(at), least, None));
+        } else if let Some(most) = most.filter(|&most| most < forecast) {
+            self.fit_into(lane, head, most, self.micros());
+        }
+    }
+
+    /// Notes that all this work ran within `elapsed`, and had ended by `now`.
+    fn fit_into(&self, lane: &Lane, work: RangeInclusive<u64>, elapsed: Micros, now: Micros) {
+        let kinds = || work.clone().map(|at| lane.entry(at)).map(|it| (it.kind.load(Relaxed), it));
+        let known = |kind| self.lengths.get(kind).filter(|_| kind != 0);
+        let total =
+            kinds().filter_map(|(kind, it)| known(kind).map(|_| Micros::from(it.length.load(Relaxed))));
+        let total = total.sum::<Micros>().max(elapsed).max(1);
+        // Each is scaled from the length that it was issued with, as its kind can come several times.
+        for (kind, entry) in kinds() {
+            let (length, since_issue) =
+                (Micros::from(entry.length.load(Relaxed)), now.saturating_sub(entry.issued.load(Relaxed)));
+            let most = known(kind).map_or(elapsed, |_| (length * elapsed).div_ceil(total));
+            self.lengths.bound(kind, 0, Some(most.min(since_issue)));
         }
     }
 

@@ -4,6 +4,7 @@
 //! put on a lane through a [`LaneGuard`], which ends in a [`Ticket`]. The device's reactor thread
 //! queries events and wakes whoever waits for a ticket.
 
+mod batch;
 mod family;
 mod forecast;
 mod guard;
@@ -20,6 +21,9 @@ mod wait;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+#[cfg(test)]
+pub(crate) use batch::MOST_GRAPHS;
+pub(crate) use batch::{Batching, Burst, Touch};
 pub(crate) use family::{Family, Need};
 pub(crate) use guard::{LaneGuard, Loan};
 pub(crate) use lane::Class;
@@ -159,7 +163,12 @@ impl Timelines {
     /// Readies `waits` for a stream to wait for, and fails if it could never get past them. The caller holds no lane.
     #[inline(always)]
     pub fn ready(&self, waits: &Tickets) -> Result<()> {
-        for ticket in waits.iter() {
+        self.ready_all(waits.iter())
+    }
+
+    #[inline(always)]
+    fn ready_all(&self, waits: impl Iterator<Item = Ticket>) -> Result<()> {
+        for ticket in waits {
             let (timeline, lane) = self.locate(ticket);
             if timeline.has_failed() || !lane.has_event(ticket.sequence()) {
                 self.check(ticket)?;

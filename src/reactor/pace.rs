@@ -13,7 +13,7 @@ use crate::order::Ticket;
 /// About this much work is queued on a lane, and on a device that is full. A piece that takes longer is *long*.
 pub(super) const HORIZON: Micros = 1000;
 /// Work that takes less of the whole device's time is left out of the device's load.
-const LIGHT: Micros = 20;
+pub(super) const LIGHT: Micros = 20;
 /// Work that overruns its forecast twice over, and by this much, no longer counts in the load. It may be waiting for
 /// something that is held.
 const OVERDUE: Micros = 5000;

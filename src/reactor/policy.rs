@@ -57,7 +57,7 @@ pub(crate) enum Scarce {
     Lanes,
 }
 
-type Held<'a> = (&'a Lane, TailGuard<'a>);
+pub(super) type Held<'a> = (&'a Lane, TailGuard<'a>);
 
 impl Timeline {
     /// Picks the lane on which the work waits least for what it does not depend on.
@@ -82,11 +82,21 @@ impl Timeline {
         if let Some(lane) = behind.filter(|lane| !self.has_room(lane, request)) {
             return Err(self.draining(lane, request));
         }
-        let (lane, tail) = match behind.and_then(|lane| self.confirm(lane, lane.tail.try_lock()?, request)) {
+        let held = match behind.and_then(|lane| self.confirm(lane, lane.tail.try_lock()?, request)) {
             Some(held) => held,
             None if request.tiny => self.claim_tiny(request)?,
             None => self.claim_unrelated(request)?,
         };
+        self.admit(held, request)
+    }
+
+    /// Checks that the work may go on the lane now.
+    #[inline(always)]
+    pub(super) fn admit<'a>(
+        &'a self,
+        (lane, tail): Held<'a>,
+        request: &LaneRequest<'_>,
+    ) -> Result<LaneGuard<'a>, Full> {
         self.check_load(request)?;
         let paced = self.pace(lane, request)?;
         self.family.check(&request.cost, request.urgent)?;
@@ -185,7 +195,11 @@ impl Timeline {
         );
         let (all, backlog) = (|| first().chain(added()), |lane: &Lane| lane.backlog(lane.issued()).wait);
         // A fault counts as idle here, and is found when the work is issued.
-        let is_idle = |lane: &Lane| !lane.tail.is_locked() && self.check(lane, lane.issued()).unwrap_or(true);
+        let is_idle = |lane: &Lane| {
+            !lane.tail.is_locked()
+                && !lane.has_open_batch()
+                && self.check(lane, lane.issued()).unwrap_or(true)
+        };
         let try_take = |lane| self.confirm(lane, Lane::try_hold(lane)?, request);
         let take = |lane| self.confirm(lane, Lane::hold(lane), request);
         // Work that could start now is worth another stream. On a crowded device it would only get ahead of earlier work.
@@ -193,7 +207,9 @@ impl Timeline {
         let overlaps = matches!(class, Class::Compute(_))
             && request.timelines.are_complete(&request.needs.waits)
             && !crowded;
-        let is_soon = |lane: &&Lane| if overlaps { backlog(lane) <= TIMED } else { !lane.is_slow() };
+        let is_soon = |lane: &&Lane| {
+            !lane.has_open_batch() && if overlaps { backlog(lane) <= TIMED } else { !lane.is_slow() }
+        };
 
         let usual = (first().filter(|lane| !lane.is_slow() && is_idle(lane)).find_map(try_take))
             .or_else(|| first().filter(is_soon).find_map(try_take));
@@ -223,7 +239,7 @@ impl Timeline {
     }
 
     #[inline(always)]
-    fn has_room(&self, lane: &Lane, request: &LaneRequest<'_>) -> bool {
+    pub(super) fn has_room(&self, lane: &Lane, request: &LaneRequest<'_>) -> bool {
         lane.in_flight() < self.depth.of(request)
     }
 
@@ -238,7 +254,7 @@ impl Timeline {
 
     /// Checks, under the lock, what other threads may have changed.
     #[inline(always)]
-    fn confirm<'a>(
+    pub(super) fn confirm<'a>(
         &self,
         lane: &'a Lane,
         tail: TailGuard<'a>,

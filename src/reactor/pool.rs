@@ -1,7 +1,8 @@
 //! The streams of one timeline, and the lanes that are made of them.
 
 use super::Timeline;
-use super::lane::{Class, Lane, MORE};
+use super::batch::Batches;
+use super::lane::{Class, Lane, MORE, NUMBERS};
 use super::lengths::Cost;
 use crate::backend::{Priority, Stream};
 use crate::error::Result;
@@ -22,6 +23,12 @@ impl Timeline {
             }
         }
         Ok(())
+    }
+
+    /// That of its engine.
+    #[inline(always)]
+    pub(super) fn index(&self) -> usize {
+        self.first_lane / NUMBERS
     }
 
     pub(super) fn lanes(&self) -> impl Iterator<Item = &Lane> + Clone {
@@ -71,6 +78,7 @@ impl Timeline {
     }
 
     pub(super) fn streams(&self) -> Vec<Stream> {
-        self.lanes().map(|lane| lane.stream).chain(self.spares.lock().iter().copied()).collect()
+        let sides = Vec::from_iter(self.batches.iter().flat_map(Batches::streams));
+        self.lanes().map(|lane| lane.stream).chain(sides).chain(self.spares.lock().iter().copied()).collect()
     }
 }

@@ -117,23 +117,29 @@ impl<'a> Reactor<'a> {
             }
             // Read before it looks for work, so that it sees all that came before the stop.
             let stopping = timeline.stopping.load(Ordering::SeqCst);
+            let batch = self.send_batches(now);
+            let sleep = |pause: Duration| {
+                sync::park_timeout(
+                    pause.min(batch.map_or(pause, |due| due.saturating_duration_since(sync::now()))),
+                )
+            };
             self.turn(now);
             if timeline.prompt.load(Ordering::Relaxed) > 0 || (timeline.has_line() && self.busy()) {
                 self.last_busy = now;
                 let soon =
                     self.until_due.filter(|_| timeline.waiting == Waiting::Balanced).unwrap_or(Duration::MAX);
                 match self.pause(now).map(|pause| pause.min(soon)) {
-                    Some(pause) => sync::park_timeout(pause),
+                    Some(pause) => sleep(pause),
                     // Yielding, because on a small machine the awaited work may need this core.
                     None => sync::yield_now(),
                 }
             } else if self.busy() {
                 self.last_busy = now;
-                sync::park_timeout(LAZY);
+                sleep(LAZY);
             } else if stopping {
                 return;
-            } else if now - self.last_busy < LINGER {
-                sync::park_timeout(LAZY);
+            } else if now - self.last_busy < LINGER || batch.is_some() {
+                sleep(LAZY);
             } else {
                 // Either `rouse` sees the flag, or this sees the work that came before it.
                 timeline.idle.store(true, Ordering::SeqCst);
@@ -144,6 +150,12 @@ impl<'a> Reactor<'a> {
                 self.last_busy = sync::now();
             }
         }
+    }
+
+    /// Returns when it has to look at the batches again.
+    fn send_batches(&self, now: Instant) -> Option<Instant> {
+        let _alive = exit::guard();
+        self.timeline.send_overdue(now).map(|pause| now + pause)
     }
 
     /// How long to sleep while something is awaited. It wakes a lone waiter whose work is nearly due.

@@ -8,6 +8,7 @@ use std::time::Instant;
 use crossbeam_utils::CachePadded;
 
 use super::Waiting;
+use super::batch::Batches;
 use super::family::Family;
 use super::forecast::Forecast;
 use super::lane::{Key, Lane, NUMBERS, Waiter};
@@ -64,6 +65,8 @@ pub(crate) struct Timeline {
     pub(super) stopping: AtomicBool,
     pub(super) outsiders: Mutex<Outsiders>,
     pub(super) track: Option<Track>,
+    /// Absent if it does not batch.
+    pub(super) batches: Option<Batches>,
     /// Streams for callers, while nobody has them.
     pub(super) spares: Mutex<Vec<Stream>>,
     pub(super) driver: Arc<dyn Driver>,
@@ -104,6 +107,7 @@ impl Timeline {
             stopping: AtomicBool::new(false),
             outsiders: Mutex::default(),
             track: None,
+            batches: None,
             spares: Mutex::default(),
             driver,
         };
@@ -219,9 +223,9 @@ impl Timeline {
         reached
     }
 
-    /// Finds out exactly how far the lane has come, in one query if it has not moved.
+    /// Finds out exactly how far the lane has come, in one query if it has not moved. It leaves a batch open.
     pub(super) fn refresh(&self, lane: &Lane) -> Result<()> {
-        if lane.in_flight() == 0 {
+        if lane.sent() <= lane.completed() {
             return Ok(());
         }
         let now = self.micros();
@@ -229,7 +233,7 @@ impl Timeline {
     }
 
     fn search(&self, lane: &Lane) -> Result<()> {
-        let (mut reached, mut beyond) = (lane.completed() + 1, lane.issued());
+        let (mut reached, mut beyond) = (lane.completed() + 1, lane.sent());
         if reached > beyond || !self.check(lane, reached)? || self.check(lane, beyond)? {
             return Ok(());
         }
@@ -342,8 +346,15 @@ impl Timeline {
         self.lanes().map(|lane| lane.tail.lock().tasks).sum()
     }
 
+    /// How many of them went in the graph of a batch.
+    pub fn batched(&self) -> u64 {
+        self.lanes().map(|lane| lane.tail.lock().batched).sum()
+    }
+
     /// Blocks until no stream runs anything, which tickets cannot tell after a fault.
     pub fn quiesce(&self) {
+        // Whoever sends a batch after this has seen the fault.
+        self.lanes().for_each(|lane| drop(lane.tail.lock()));
         for stream in self.streams() {
             // SAFETY: the stream lives as long as the timeline.
             let _ = unsafe { self.driver.synchronize(stream) };
@@ -357,6 +368,7 @@ impl Drop for Timeline {
             // SAFETY: the timeline made it, and nothing else can name it.
             unsafe { self.driver.destroy_event(Event(event)) };
         }
+        self.destroy_side_events();
         for stream in self.streams().into_iter().chain(self.unused.lock().concat()) {
             // SAFETY: the reactor holds the timeline until its streams are idle or have failed.
             unsafe { self.driver.destroy_stream(stream) };

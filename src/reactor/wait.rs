@@ -183,7 +183,7 @@ impl Wait {
 }
 
 /// On the CPU backend, spinning would take a core from the work itself.
-fn may_spin(timeline: &Timeline) -> bool {
+pub(super) fn may_spin(timeline: &Timeline) -> bool {
     timeline.waiting != Waiting::LowestCpu
         && timeline.driver.device().backend == Backend::Cuda
         && timeline.prompt.load(Ordering::Relaxed) <= CROWD

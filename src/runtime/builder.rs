@@ -14,7 +14,7 @@ use crate::code::compile::default_cache;
 use crate::device::Backend;
 use crate::error::{Error, ErrorKind, Result};
 use crate::probe::Probe;
-use crate::reactor::{Depth, Waiting};
+use crate::reactor::{Batching, Depth, Waiting};
 use crate::schedule::{self, Scheduler, Settings};
 use crate::threads::Cleaner;
 
@@ -50,6 +50,7 @@ impl Default for Builder {
         let settings = Settings {
             waiting: Waiting::default(),
             depth: Depth::DEFAULT,
+            batching: Some(Batching::DEFAULT),
             max_held: 1 << 20,
             pinned_limit: 2 << 30,
             memory_budget: None,
@@ -137,6 +138,13 @@ impl Builder {
     /// of each block, and a hand-over for each that is not cached.
     pub fn zero_memory(mut self, zero: bool) -> Self {
         self.settings.zero_memory = zero;
+        self
+    }
+
+    /// Whether bursts of short kernels go to the device in batches, as graphs that are cached and patched. It is on by
+    /// default. A batched task's future can resolve as late as its batch; see [`Flow::unbatched`](crate::Flow::unbatched).
+    pub fn batching(mut self, on: bool) -> Self {
+        self.settings.batching = on.then_some(Batching::DEFAULT);
         self
     }
 

@@ -14,6 +14,7 @@ pub struct Report {
     devices: Vec<Device>,
     gpu_tasks: u64,
     cpu_tasks: u64,
+    batched_tasks: u64,
     host_tasks: u64,
     failed_tasks: u64,
     host_driven_controls: u64,
@@ -37,6 +38,7 @@ impl Report {
                 + sum(|counters| &counters.on_outside_streams),
             cpu_tasks: on(Backend::Host).map(|engine| engine.timeline.tasks()).sum::<u64>()
                 + sum(|counters| &counters.on_host),
+            batched_tasks: engines().map(|engine| engine.timeline.batched()).sum(),
             host_tasks: sum(|counters| &counters.host_tasks),
             failed_tasks: sum(|counters| &counters.failed),
             host_driven_controls: sum(|counters| &counters.driven),
@@ -65,6 +67,11 @@ impl Report {
     /// Kernels, stream tasks and replays issued to a device of the CPU backend, or run on [`Place::host`](crate::Place::host).
     pub fn cpu_tasks(&self) -> u64 {
         self.cpu_tasks
+    }
+
+    /// Those of the GPU and CPU tasks that went in the graph of a [batch](super::Builder::batching).
+    pub fn batched_tasks(&self) -> u64 {
+        self.batched_tasks
     }
 
     /// Host tasks started.

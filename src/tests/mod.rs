@@ -1,5 +1,6 @@
 //! Tests of the whole crate that watch the driver, on whichever backend `CUTASK_BACKEND` picks.
 
+mod batches;
 mod cancelling;
 mod gated;
 pub(crate) mod growth;

@@ -11,7 +11,7 @@ use super::runner::run;
 use super::spy::Spy;
 use super::support::{block_on, device_loops, two_devices};
 use crate::Builder;
-use crate::reactor::Depth;
+use crate::reactor::{Batching, Depth};
 
 pub fn seeds() -> Range<u64> {
     let text = std::env::var("CUTASK_TEST_SEEDS").unwrap_or_else(|_| "0..40".into());
@@ -45,6 +45,16 @@ fn random_programs_do_the_same_with_every_task_held_and_shallow_lanes() {
         let depth = Depth::new(1 + seed % 3);
         let builder = two_devices(seed).tweak(|it| (it.hold_all, it.depth) = (seed % 2 == 0, depth));
         assert!(agrees(seed, builder), "seed {seed}: {:#?}", Program::random(seed).steps);
+    }
+}
+
+#[test]
+fn random_programs_do_the_same_with_batching_on_and_off() {
+    for (seed, batching) in seeds().flat_map(|seed| [(seed, None), (seed, Some(Batching::BLIND))]) {
+        assert!(
+            agrees(seed, two_devices(seed).tweak(|it| it.batching = batching)),
+            "seed {seed}, {batching:?}"
+        );
     }
 }
 

@@ -48,7 +48,7 @@ crate::kernel! {
 
 crate::kernel! {
     // SAFETY: it is only given words that a `World` keeps until the program ends.
-    unsafe fn tick(micros: u32, salt: u32, word: usize);
+    pub unsafe fn tick(micros: u32, salt: u32, word: usize);
     cuda = MODULE.clone();
     // SAFETY: as for the declaration.
     host = |micros, salt, word| tick_word(micros, salt, unsafe { AtomicU32::from_ptr(word as *mut u32) });
@@ -56,7 +56,7 @@ crate::kernel! {
 
 crate::kernel! {
     // SAFETY: as for `tick`, and it checks the length of `to`.
-    unsafe fn peek(micros: u32, word: usize, to: &mut [u32]);
+    pub unsafe fn peek(micros: u32, word: usize, to: &mut [u32]);
     cuda = MODULE.clone();
     host = |micros, word, to| {
         linger(micros);

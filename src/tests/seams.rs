@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::batches::{eager, warm};
+use super::spy::{Call, Resource, Spy};
 use super::support::kernels::MODULE;
-use super::support::{assert_fails, contents, test, until};
+use super::support::{assert_fails, contents, test, test_with, until, with_env};
 use crate::backend::HostCode;
 use crate::code::element::ElementType;
 use crate::code::signature::{Param, Role};
@@ -13,7 +15,7 @@ use crate::kernel::checked::{Value, pack};
 use crate::label::Label;
 use crate::order::Mode;
 use crate::schedule::{Origin, Uses, Work};
-use crate::{Data, ErrorKind, Grid};
+use crate::{Data, ErrorKind, Grid, Runtime};
 
 /// The twin of `add`, with a context.
 #[derive(Debug)]
@@ -55,6 +57,31 @@ fn an_owned_kernel_runs_and_is_freed() {
         runtime.trim().await;
         until(|| Arc::strong_count(&context) == 1).await;
         Ok(())
+    });
+}
+
+#[test]
+fn an_owned_kernel_is_freed_with_the_graphs_of_its_batches() {
+    with_env(&[], || {
+        let spy = Spy::default();
+        test_with(eager(spy.watch(Runtime::builder())), async |runtime, flow| {
+            let (context, x, one) = (Arc::new(()), Data::from([0u32]), 1u32.to_ne_bytes());
+            let (kernel, values) = (
+                declare(&context),
+                [Value::Scalar(ElementType::of::<u32>(), &one), Value::Data(x.untyped())],
+            );
+            // SAFETY: it has no raw pointers.
+            let count =
+                warm(&runtime, || unsafe { flow.launch_unchecked(pack(&kernel, &values)?, Grid::over(1)) })
+                    .await?;
+            assert_eq!(contents(&x).await?, [count]);
+            drop(kernel);
+            runtime.trim().await;
+            let released =
+                || spy.journal().iter().any(|it| matches!(it.call, Call::Released(Resource::Graph, _)));
+            until(|| Arc::strong_count(&context) == 1 && released()).await;
+            Ok(())
+        });
     });
 }
 

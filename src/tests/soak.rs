@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use cutask::{Data, ErrorKind, Flow, Graph, Grid, Place, Priority, Result, Runtime};
+use cutask::{Builder, Data, ErrorKind, Flow, Graph, Grid, Place, Priority, Result, Runtime};
 use fastrand::Rng;
 
 use super::spy::Spy;
 use super::support::kernels::{add, increment, sum};
 use super::support::{PATIENCE, until, with_env};
+use crate::reactor::Batching;
 
 const FLOWS: usize = 1000;
 const LEN: usize = 2048;
@@ -115,10 +116,9 @@ impl Service {
     }
 }
 
-async fn soak(phase: Duration) -> Result<()> {
+async fn soak(phase: Duration, builder: Builder) -> Result<()> {
     let events = Arc::<AtomicUsize>::default();
-    let runtime =
-        Spy::counting(Arc::clone(&events)).watch(Runtime::builder()).memory_budget(BUDGET).build().await?;
+    let runtime = Spy::counting(Arc::clone(&events)).watch(builder).memory_budget(BUDGET).build().await?;
     let (weights, recorded) = (Data::from(vec![5; LEN]), Data::zeros(LEN)?);
     weights.freeze();
     let graph = runtime
@@ -150,12 +150,19 @@ async fn soak(phase: Duration) -> Result<()> {
     Ok(())
 }
 
+fn run(builder: Builder) {
+    let seconds = std::env::var("CUTASK_SOAK_SECONDS").map_or(3, |seconds| seconds.parse().unwrap());
+    let executor =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_time().build().unwrap();
+    executor.block_on(soak(Duration::from_secs(seconds) / 6, builder)).unwrap();
+}
+
 #[test]
 fn a_thousand_flows_get_right_results_from_flat_resources() {
-    with_env(&[], || {
-        let seconds = std::env::var("CUTASK_SOAK_SECONDS").map_or(3, |seconds| seconds.parse().unwrap());
-        let executor =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_time().build().unwrap();
-        executor.block_on(soak(Duration::from_secs(seconds) / 6)).unwrap();
-    });
+    with_env(&[], || run(Runtime::builder().batching(false)));
+}
+
+#[test]
+fn a_thousand_flows_do_the_same_with_batching() {
+    with_env(&[], || run(Runtime::builder().tweak(|it| it.batching = Some(Batching::BLIND))));
 }

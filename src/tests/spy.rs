@@ -106,7 +106,11 @@ impl Spy {
 
     /// The calls so far, which then leave the journal.
     pub fn take(&self) -> Vec<Call> {
-        self.journal.lock().drain(..).map(|entry| entry.call).collect()
+        self.take_entries().into_iter().map(|entry| entry.call).collect()
+    }
+
+    pub fn take_entries(&self) -> Vec<Entry> {
+        std::mem::take(&mut self.journal.lock())
     }
 
     fn note(&self, call: Call) {

@@ -1,9 +1,11 @@
 //! Building, updating and launching CUDA graphs.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::ptr::{self, null_mut};
 
 use cudarc::driver::sys::{CUcontext, CUgraph, CUgraphExec, CUgraphNode, CUstream};
+use smallvec::SmallVec;
 
 use super::abi::{self, ConditionalParams, KernelParams, LaunchAttribute};
 use super::api::Api;
@@ -101,11 +103,11 @@ impl Graph {
         }
     }
 
-    fn launch_of(&self, part: Part, action: &Action, again: usize) -> Option<OwnedLaunch> {
+    fn launch_of<'a>(&self, part: Part, action: &'a Action, again: usize) -> Option<Cow<'a, OwnedLaunch>> {
         match action {
-            Action::Launch(launch) => Some(launch.clone()),
+            Action::Launch(launch) => Some(Cow::Borrowed(launch)),
             &Action::Control { control, status, value } => {
-                Some(self.decision(part, control, [status, value], again))
+                Some(Cow::Owned(self.decision(part, control, [status, value], again)))
             }
             Action::Capture | Action::Nothing => None,
         }
@@ -138,7 +140,8 @@ impl Graph {
 
 fn with_params<T>(launch: &OwnedLaunch, call: impl FnOnce(&KernelParams) -> T) -> T {
     let words = launch.words.as_ptr();
-    let pointers: Vec<_> = launch.offsets.iter().map(|&word| words.wrapping_add(word.into())).collect();
+    let pointers: SmallVec<[_; 32]> =
+        launch.offsets.iter().map(|&word| words.wrapping_add(word.into())).collect();
     let Geometry { blocks, threads, shared_memory, .. } = launch.geometry;
     // The driver refuses a null function, which is what a twin would be to it.
     let function = if let Code::Device(function) = launch.code { function } else { 0 };

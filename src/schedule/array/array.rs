@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -31,6 +32,8 @@ pub(crate) struct Array {
     pub pinned: bool,
     /// The recorded scope in which it was made, or zero.
     pub born: u64,
+    /// Tells it from the arrays that had its address just before.
+    pub(super) serial: u16,
     /// That of its tiles.
     pub(super) pitch: OnceLock<usize>,
     pub(super) name: Mutex<Option<Cow<'static, str>>>,
@@ -96,9 +99,11 @@ impl Array {
         buffer
             .into_iter()
             .for_each(|buffer| state.blocks.add(Block::new(Site::Host, 0..size, buffer, 0), size));
+        thread_local!(static MADE: Cell<u16> = const { Cell::new(0) });
+        let serial = MADE.replace(MADE.get().wrapping_add(1));
         let (state, born, (owner, frozen, pitch, name)) =
             (SpinLock::new(state), Recorded::scope(), Default::default());
-        Self { size, owner, anchor: None, frozen, state, pinned, born, pitch, name }
+        Self { size, owner, anchor: None, frozen, state, pinned, born, serial, pitch, name }
     }
 
     pub fn freeze(&self) {

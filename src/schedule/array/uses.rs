@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::view::ArrayView;
 use crate::error::{Error, Result};
 use crate::order::{Mode, Plain, RegionTree, Share, Site, Turn};
+use crate::reactor::Touch;
 use crate::schedule::engine::At;
 
 /// Up to this many uses of one array are compared each with each.
@@ -114,6 +115,14 @@ impl<C: Handle> Use<C> {
     #[inline(always)]
     pub fn turn(&self) -> Turn {
         Turn { number: self.turn, share: self.share, region: self.view().region }
+    }
+
+    /// What orders it among the members of a batch, unless nothing can conflict with it.
+    #[inline(always)]
+    pub fn touch(&self, device: usize) -> Option<Touch<'_>> {
+        let (view, share) = (self.view(), self.mode.share(device));
+        let array = view.array_id() as u64 ^ u64::from(view.serial) << 48;
+        (self.mode != Mode::Locate && !self.untracked).then_some(Touch { array, region: &view.region, share })
     }
 
     /// Whether the two share a byte that one of them writes.

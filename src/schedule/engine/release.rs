@@ -53,6 +53,7 @@ impl Resources {
         // Waiting here must not hold up the process's exit.
         exit::unguarded(|| threads.into_iter().for_each(|thread| drop(thread.join())));
         engines().for_each(|engine| engine.timeline.quiesce());
+        engines().for_each(|engine| engine.timeline.destroy_graphs());
         self.tracer
             .iter()
             .filter_map(|tracer| tracer.timeline.as_ref())

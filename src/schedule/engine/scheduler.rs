@@ -1,6 +1,6 @@
 //! What all tasks of one runtime share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::time::Instant;
@@ -139,7 +139,11 @@ impl Scheduler {
         if !unused.is_empty() {
             // The drop that unloads waits for a quiet moment, so a thread of its own does it.
             let family = Arc::clone(&engine.timeline.family);
-            let unload = move || family.quietly(Need::Whenever, || drop(unused));
+            let unload = move || {
+                let ids = HashSet::<_>::from_iter(unused.iter().flatten().map(|loaded| loaded.code.id()));
+                family.forget(&|code| ids.contains(&code.id()));
+                family.quietly(Need::Whenever, || drop(unused));
+            };
             self.retire(self.timelines.tails().collect(), OnDrop(Some(Box::new(unload))), false);
         }
     }

@@ -8,12 +8,13 @@ use tokio::runtime::Handle;
 use crate::device::{Backend, Device};
 use crate::error::{Error, ErrorKind, Result};
 use crate::probe::Unavailable;
-use crate::reactor::{Depth, Waiting};
+use crate::reactor::{Batching, Depth, Waiting};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub waiting: Waiting,
     pub depth: Depth,
+    pub batching: Option<Batching>,
     pub max_held: usize,
     pub pinned_limit: usize,
     pub memory_budget: Option<usize>,

@@ -172,6 +172,10 @@ impl Scheduler {
             let context = if index == device { String::new() } else { format!(", context {index}") };
             timeline.trace(trace, index, format!("{}{context}", driver.device()))?;
         }
+        if let Some(rules) = self.settings.batching {
+            let weak = Arc::downgrade(self);
+            timeline.batch(rules, Box::new(move |chore| on_worker(&weak, |_| chore())))?;
+        }
         let timeline = Arc::new(timeline);
         // Before anybody can wait for the engine.
         let dispatcher = Dispatcher::new(Arc::clone(&timeline));

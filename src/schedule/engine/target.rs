@@ -66,6 +66,8 @@ pub(crate) struct Origin<'a> {
     pub target: Target,
     pub priority: Priority,
     pub terms: &'a Terms,
+    /// The number of its flow, if it may be batched.
+    pub batches: Option<usize>,
 }
 
 impl Scheduler {

@@ -11,7 +11,7 @@ use crate::schedule::work::HostAccess;
 
 pub(crate) struct FlowState {
     pub scheduler: Arc<Scheduler>,
-    pub(super) number: usize,
+    pub number: usize,
     pub(super) scope: Scope,
     cancelled: AtomicBool,
     /// A token that every task reads, once the flow has been told to wait for a fence.

@@ -30,6 +30,7 @@ pub(crate) struct HeldTask {
     pub(super) target: Target,
     pub(super) priority: Priority,
     pub(super) terms: Terms,
+    batches: bool,
     /// It has not passed some of its demands on yet.
     pub(super) has_new_demands: AtomicBool,
     /// It waits for room on its device, and whoever clears this runs it.
@@ -88,6 +89,7 @@ impl HeldTask {
             target,
             priority,
             terms,
+            batches: origin.batches.is_some(),
             has_new_demands,
             paced,
             exempt,
@@ -106,6 +108,7 @@ impl HeldTask {
             target: self.target,
             priority: self.priority,
             terms: &self.terms,
+            batches: self.flow.as_ref().filter(|_| self.batches).map(|flow| flow.number),
         }
     }
 

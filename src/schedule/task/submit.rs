@@ -122,6 +122,7 @@ pub(crate) fn request(label: Label, uses: &Uses) -> Result<AccessRequest> {
         target: Default::default(),
         priority: Default::default(),
         terms: Terms::none(),
+        batches: None,
     };
     submit(None, None, &origin, &mut Job::new(uses.borrowed(), Work::Host(None)))?.into_request()
 }

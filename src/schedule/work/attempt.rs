@@ -7,7 +7,7 @@ use crate::backend::Address;
 use crate::code::KernelRef;
 use crate::error::Error;
 use crate::order::{Site, Ticket, Tickets};
-use crate::reactor::{Class, Cost, LaneGuard, LaneRequest};
+use crate::reactor::{Burst, Class, Cost, LaneGuard, LaneRequest};
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::{Engine, Loaded, Origin, Scheduler};
 use crate::schedule::residency::{Gathering, Obstacle, Stop};
@@ -89,7 +89,7 @@ impl<'a> Attempt<'a, '_> {
     /// A ticket that comes after all that conflicts with the uses.
     pub fn keep_order<C: Handle>(&mut self, uses: &mut [Use<C>]) -> Result<Ticket, Stop> {
         self.gather_at(None, uses, &mut [])?;
-        let lane = self.claim(Class::Compute(self.origin.priority), Cost::NOTHING, false)?;
+        let lane = self.claim(Class::Compute(self.origin.priority), Cost::NOTHING, false, None)?;
         lane.keep_order(&self.scheduler.timelines, &self.data.needs.waits).map_err(|error| self.failed(error))
     }
 
@@ -100,31 +100,40 @@ impl<'a> Attempt<'a, '_> {
 
     /// A lane that waits for all that the task needs.
     pub fn begin(&self, class: Class, cost: Cost) -> Result<LaneGuard<'a>, Stop> {
-        let mut lane = self.claim(class, cost, false)?;
+        let mut lane = self.claim(class, cost, false, None)?;
         let begun = lane.begin(&self.scheduler.timelines, &self.data.needs.waits);
         begun.map(|()| lane).map_err(|error| self.failed(error))
     }
 
-    /// `tiny` work is over within microseconds.
+    /// `tiny` work is over within microseconds. A launch in a `burst` stays with its batch.
     #[inline(always)]
-    pub fn claim(&self, class: Class, cost: Cost, tiny: bool) -> Result<LaneGuard<'a>, Stop> {
+    pub fn claim(
+        &self,
+        class: Class,
+        cost: Cost,
+        tiny: bool,
+        burst: Option<&Burst<'a>>,
+    ) -> Result<LaneGuard<'a>, Stop> {
         let (timelines, needs, label) = (&self.scheduler.timelines, &self.data.needs, self.origin.label);
-        self.engine
-            .timeline
-            .health()
-            .and_then(|()| timelines.ready(&needs.waits))
-            .map_err(|fault| Stop::failed(label, fault))?;
-        let tiny = tiny && timelines.are_complete(&needs.waits);
-        let request = LaneRequest {
+        let mut request = LaneRequest {
             timelines,
             class,
             needs,
             label: Some(label),
             cost,
-            tiny,
+            tiny: false,
             urgent: self.origin.terms.is_urgent(),
             first_in_line: self.ready.first_in_line,
         };
+        if let Some(lane) = burst.and_then(|burst| burst.claim(&request)) {
+            return Ok(lane);
+        }
+        self.engine
+            .timeline
+            .health()
+            .and_then(|()| timelines.ready(&needs.waits))
+            .map_err(|fault| Stop::failed(label, fault))?;
+        request.tiny = tiny && timelines.are_complete(&needs.waits);
         self.engine
             .timeline
             .claim(&request)

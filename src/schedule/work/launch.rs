@@ -5,7 +5,7 @@ use super::op::KernelOp;
 use crate::backend::{Driver, Geometry, Launch, Route, Rows, Stream};
 use crate::error::{Error, Result};
 use crate::order::{Mode, Ticket};
-use crate::reactor::{Class, Cost, LaneGuard};
+use crate::reactor::{Burst, Class, Cost, LaneGuard};
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::Loaded;
 use crate::schedule::residency::Stop;
@@ -24,18 +24,30 @@ pub(crate) fn launch<C: Handle>(
     if !loaded.symbols.is_empty() || attempt.scheduler.tracer.is_some() {
         return launch_in_steps(attempt, op, uses, loaded, geometry);
     }
-    let lane = loop {
+    let (origin, cost) = (attempt.origin, cost_of(attempt, op, &geometry));
+    // Whoever waits for a checked or an urgent launch does so at once.
+    let flow = origin.batches.filter(|_| op.check.is_none() && !origin.terms.is_urgent());
+    let (lane, burst) = loop {
         attempt.gather(uses, &mut op.words)?;
-        if let Some(lane) = claim(attempt, op, &geometry, uses)? {
-            break lane;
+        let timeline = &attempt.engine.timeline;
+        let burst =
+            flow.and_then(|flow| timeline.burst((flow, origin.priority), &cost, (&loaded.code, &geometry)));
+        if let Some(lane) = claim(attempt, op, (cost, burst.as_ref()), uses)? {
+            break (lane, burst);
         }
     };
     let launch = Launch { code: &loaded.code, geometry, words: &op.words, offsets: &op.kernel.offsets };
     let (timelines, waits) = (&attempt.scheduler.timelines, &attempt.data.needs.waits);
+    let touches = uses.iter().filter_map(|used| used.touch(origin.target.device));
     // SAFETY: the declaration was checked against the code, and its author vouches for the rest. `waits` has every
     // conflicting use, later ones will wait for the ticket, and memory is freed only after it.
-    unsafe { lane.launch(timelines, waits, &launch, attempt.origin.label) }
-        .map_err(|error| attempt.failed(error))
+    let launched = unsafe {
+        match burst {
+            Some(burst) => burst.launch(lane, (timelines, waits), (&launch, origin.label), touches),
+            None => lane.launch(timelines, waits, &launch, origin.label),
+        }
+    };
+    launched.map_err(|error| attempt.failed(error))
 }
 
 /// A launch with more around it on its lane: the copies of symbols, or the stamps of a trace.
@@ -54,7 +66,7 @@ fn launch_in_steps<C: Handle>(
         attempt.gather(uses, &mut op.words)?;
         let last_user = module.map(|module| module.last_symbol_user.lock());
         attempt.data.needs.waits.extend(last_user.as_deref().copied().flatten());
-        if let Some(lane) = claim(attempt, op, &geometry, uses)? {
+        if let Some(lane) = claim(attempt, op, (cost_of(attempt, op, &geometry), None), uses)? {
             break (lane, last_user);
         }
     };
@@ -73,21 +85,21 @@ fn launch_in_steps<C: Handle>(
     result.map(|()| ticket).map_err(broken)
 }
 
+#[inline(always)]
+fn cost_of(attempt: &Attempt<'_, '_>, op: &KernelOp, geometry: &Geometry) -> Cost {
+    let (timeline, site) = (&attempt.engine.timeline, attempt.origin.label.site.id());
+    if op.grid.is_tiny() { Cost::TINY } else { timeline.cost_of_launch(op.kernel.address(), site, geometry) }
+}
+
 /// The launch's lane. It gets none if its data has to be gathered again.
 #[inline(always)]
 fn claim<'a, C: Handle>(
     attempt: &mut Attempt<'a, '_>,
     op: &KernelOp,
-    geometry: &Geometry,
+    (cost, burst): (Cost, Option<&Burst<'a>>),
     uses: &mut [Use<C>],
 ) -> Result<Option<LaneGuard<'a>>, Stop> {
-    let (timeline, site) = (&attempt.engine.timeline, attempt.origin.label.site.id());
-    let cost = if op.grid.is_tiny() {
-        Cost::TINY
-    } else {
-        timeline.cost_of_launch(op.kernel.address(), site, geometry)
-    };
-    let lane = attempt.claim(Class::Compute(attempt.origin.priority), cost, op.grid.is_tiny())?;
+    let lane = attempt.claim(Class::Compute(attempt.origin.priority), cost, op.grid.is_tiny(), burst)?;
     if !attempt.data.untracked || stays_published(attempt.origin.target.device, uses, &op.words) {
         return Ok(Some(lane));
     }
