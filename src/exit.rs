@@ -75,7 +75,7 @@ pub(crate) fn unguarded<T>(wait: impl FnOnce() -> T) -> T {
 
 /// Makes exit wait for guards before it runs any handler that is registered so far.
 ///
-/// Handlers run last in, first out, so call this once after each library has initialised.
+/// Handlers run last in, first out, so call this after a library has added its own.
 pub(crate) fn arm() {
     watch_forks();
     // SAFETY: the handler does not unwind. Registering fails only without memory, and exit then

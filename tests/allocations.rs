@@ -53,6 +53,7 @@ async fn bursts<const N: usize>(flow: &Flow) -> Result<[usize; N]> {
 }
 
 /// Asserts that the cheapest burst on `flow` costs no more than on a plain flow. The others may have grown a queue.
+/// The runtime does not batch, which on the CPU backend would spare some bursts their copies by chance.
 async fn assert_as_cheap_as_plain(runtime: &Runtime, flow: &Flow) -> Result<()> {
     // A lane makes its events as it first needs them. This many bursts fill every lane of two devices.
     let (plain, counts) = (bursts::<100>(&runtime.flow()).await?, bursts::<100>(flow).await?);
@@ -74,7 +75,7 @@ async fn warm_launches_allocate_nothing() -> Result<()> {
 
 #[tokio::test]
 async fn a_finished_wait_for_adds_no_allocation() -> Result<()> {
-    let runtime = Runtime::new().await?;
+    let runtime = Runtime::builder().batching(false).build().await?;
     let (earlier, flow) = (runtime.flow(), runtime.flow());
     earlier.launch(add(&Data::from([1]), &Data::from([0])), Grid::over(1))?;
     flow.wait_for(&earlier.fence())?;
@@ -88,6 +89,6 @@ async fn choosing_a_device_adds_no_allocation() -> Result<()> {
         Backend::Cuda => Runtime::builder().gpus([0, 0]),
         _ => Runtime::builder().host_devices(2),
     };
-    let runtime = two_devices.build().await?;
+    let runtime = two_devices.batching(false).build().await?;
     assert_as_cheap_as_plain(&runtime, &runtime.flow().on(Place::any())).await
 }

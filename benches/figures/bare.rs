@@ -27,21 +27,30 @@ pub struct Function(pub usize);
 impl Bare {
     pub fn open() -> Result<Self> {
         let (context, ptx) = (CudaContext::new(0)?, compile_ptx(SOURCE)?);
-        let image = CString::new(ptx.to_src())?;
-        // SAFETY: the image is PTX that ends in a NUL.
-        let module = unsafe { result::module::load_data(image.as_ptr().cast()) }?;
-        let find = |name: &str| -> Result<Function> {
-            // SAFETY: the module is never unloaded.
-            Ok(Function(unsafe { result::module::get_function(module, CString::new(name)?) }? as usize))
-        };
-        let mixers = [find("bump")?, find("bump")?, find("mix2")?, find("mix3")?];
-        Ok(Self { context, ptx, mixers, increment: find("increment")? })
+        let found = functions(&ptx, ["bump", "mix2", "mix3", "increment"])?;
+        Ok(Self { context, ptx, mixers: [found[0], found[0], found[1], found[2]], increment: found[3] })
+    }
+
+    /// The kernels with these names, from other source.
+    pub fn load(&self, source: &str, names: impl IntoIterator<Item: Into<Vec<u8>>>) -> Result<Vec<Function>> {
+        self.bind()?;
+        functions(&compile_ptx(source)?, names)
     }
 
     /// Has to be called after each `await`, which may have changed threads.
     pub fn bind(&self) -> Result {
         Ok(self.context.bind_to_thread()?)
     }
+}
+
+fn functions(ptx: &Ptx, names: impl IntoIterator<Item: Into<Vec<u8>>>) -> Result<Vec<Function>> {
+    let image = CString::new(ptx.to_src())?;
+    // SAFETY: the image is PTX that ends in a NUL.
+    let module = unsafe { result::module::load_data(image.as_ptr().cast()) }?;
+    // SAFETY: the module is never unloaded.
+    let find =
+        |name| Ok(Function(unsafe { result::module::get_function(module, CString::new(name)?) }? as usize));
+    names.into_iter().map(find).collect()
 }
 
 pub struct Stream(pub usize);
@@ -60,11 +69,20 @@ impl Stream {
     pub fn launch<'a>(
         &self,
         function: Function,
-        [blocks, threads]: [u32; 2],
+        grid: [u32; 2],
         nanos: u64,
         buffers: impl IntoIterator<Item = &'a Memory>,
     ) -> Result {
-        let mut parameters = parameters(&nanos, buffers);
+        self.launch_with(function, grid, &mut parameters(&nanos, buffers))
+    }
+
+    #[inline]
+    pub fn launch_with(
+        &self,
+        function: Function,
+        [blocks, threads]: [u32; 2],
+        parameters: &mut [*mut c_void],
+    ) -> Result {
         let (function, parameters) = (function.0 as sys::CUfunction, parameters.as_mut_ptr());
         // SAFETY: the parameters are the kernel's, and it stays within its buffers.
         let launched = unsafe {

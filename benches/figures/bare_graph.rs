@@ -1,11 +1,12 @@
 //! A graph of tasks built with driver calls, as a baseline.
 
+use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
 
 use crate::Result;
-use crate::bare::{Bare, Memory, Stream, parameters};
+use crate::bare::{Bare, Function, Memory, Stream, parameters};
 use crate::pattern::Step;
 use crate::tasks::{arguments, dependencies};
 
@@ -14,16 +15,28 @@ pub struct BareGraph(usize);
 impl BareGraph {
     /// The caller keeps `memory` until the last launch has ended.
     pub fn new(bare: &Bare, tasks: &[Step], memory: &[Memory]) -> Result<Self> {
-        let (mut graph, mut executable) = (null_mut(), null_mut());
+        Self::build(|graph| add_nodes(graph, bare, tasks, memory))
+    }
+
+    /// The graph that `fill` adds its nodes to.
+    pub fn build(fill: impl FnOnce(sys::CUgraph) -> Result) -> Result<Self> {
+        let mut graph = null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { sys::cuGraphCreate(&raw mut graph, 0) }.result()?;
-        let built = add_nodes(graph, bare, tasks, memory).and_then(|()| {
-            // SAFETY: the graph is live.
-            Ok(unsafe { sys::cuGraphInstantiateWithFlags(&raw mut executable, graph, 0) }.result()?)
-        });
+        let filled = fill(graph);
+        // SAFETY: the graph is live, and is not used again.
+        filled.and(unsafe { Self::of(graph) })
+    }
+
+    /// # Safety
+    /// The graph is live, and is not used again.
+    pub unsafe fn of(graph: sys::CUgraph) -> Result<Self> {
+        let mut executable = null_mut();
+        // SAFETY: by the caller's promise.
+        let built = unsafe { sys::cuGraphInstantiateWithFlags(&raw mut executable, graph, 0) }.result();
         // SAFETY: this is its last use, and an executable does not need its graph.
         unsafe { sys::cuGraphDestroy(graph) };
-        built.map(|()| Self(executable as usize))
+        Ok(built.map(|()| Self(executable as usize))?)
     }
 
     pub fn launch(&self, stream: &Stream) -> Result {
@@ -44,27 +57,37 @@ fn add_nodes(graph: sys::CUgraph, bare: &Bare, tasks: &[Step], memory: &[Memory]
     for (task, edges) in tasks.iter().zip(without_redundant(dependencies(tasks))) {
         let before: Vec<sys::CUgraphNode> = edges.iter().map(|&earlier| nodes[earlier]).collect();
         let mut parameters = parameters(&nanos, arguments(task, memory));
-        let kernel = sys::CUDA_KERNEL_NODE_PARAMS {
-            func: bare.mixers[task.inputs.len()].0 as sys::CUfunction,
-            gridDimX: 1,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: 1,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: 0,
-            kernelParams: parameters.as_mut_ptr(),
-            extra: null_mut(),
-            kern: null_mut(),
-            ctx: null_mut(),
-        };
-        let (mut node, first) = (null_mut(), before.first().map_or(std::ptr::null(), |_| before.as_ptr()));
-        // SAFETY: the nodes are this graph's, and the parameters, which the call copies, are the kernel's.
-        unsafe { sys::cuGraphAddKernelNode_v2(&raw mut node, graph, first, before.len(), &raw const kernel) }
-            .result()?;
-        nodes.push(node);
+        nodes.push(add_kernel(graph, &before, bare.mixers[task.inputs.len()], [1, 1], &mut parameters)?);
     }
     Ok(())
+}
+
+pub fn add_kernel(
+    graph: sys::CUgraph,
+    before: &[sys::CUgraphNode],
+    function: Function,
+    [blocks, threads]: [u32; 2],
+    parameters: &mut [*mut c_void],
+) -> Result<sys::CUgraphNode> {
+    let kernel = sys::CUDA_KERNEL_NODE_PARAMS {
+        func: function.0 as sys::CUfunction,
+        gridDimX: blocks,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: threads,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: 0,
+        kernelParams: parameters.as_mut_ptr(),
+        extra: null_mut(),
+        kern: null_mut(),
+        ctx: null_mut(),
+    };
+    let (mut node, first) = (null_mut(), before.first().map_or(std::ptr::null(), |_| before.as_ptr()));
+    // SAFETY: the nodes are this graph's, and the parameters, which the call copies, are the kernel's.
+    unsafe { sys::cuGraphAddKernelNode_v2(&raw mut node, graph, first, before.len(), &raw const kernel) }
+        .result()?;
+    Ok(node)
 }
 
 /// Drops each edge that a longer path implies.

@@ -1,13 +1,10 @@
 //! `task.forward`, `task.random` and `task.tail`: eager code that is less regular than the five patterns.
 
-use std::ffi::CString;
 use std::mem::ManuallyDrop;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use cudarc::driver::result;
-use cudarc::nvrtc::compile_ptx;
 use cutask::{Call, Data, Flow, Grid, Module, kernel};
 
 use crate::bare::{Bare, Function, Memory, Pinned, Stream};
@@ -56,15 +53,7 @@ fn expected(kind: usize, scalar: usize, input: u32) -> u32 {
 
 /// The layers, and then `count`.
 fn load(bare: &Bare) -> Result<Vec<Function>> {
-    bare.bind()?;
-    let image = CString::new(compile_ptx(SOURCE)?.to_src())?;
-    // SAFETY: the image is PTX that ends in a NUL.
-    let module = unsafe { result::module::load_data(image.as_ptr().cast()) }?;
-    let find = |name: String| -> Result<Function> {
-        // SAFETY: the module is never unloaded.
-        Ok(Function(unsafe { result::module::get_function(module, CString::new(name)?) }? as usize))
-    };
-    (0..KINDS).map(|kind| format!("layer{kind}")).chain(["count".into()]).map(find).collect()
+    bare.load(SOURCE, (0..KINDS).map(|kind| format!("layer{kind}")).chain(["count".into()]))
 }
 
 pub async fn run(bench: &mut Bench) -> Result {

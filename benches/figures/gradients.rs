@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 
 use cutask::{Data, Flow, Grid, Module, Result, kernel};
 
-const THREADS: usize = 256;
+pub const THREADS: usize = 256;
+pub const SOURCE: &str = include_str!("gradients.cu");
 
-static MODULE: LazyLock<Module> = LazyLock::new(|| include_str!("gradients.cu").into());
+static MODULE: LazyLock<Module> = LazyLock::new(|| SOURCE.into());
 
 kernel! {
     /// Adds up r·r, makes the next direction, and leaves p·Ap in parts.
@@ -82,11 +83,13 @@ impl System {
         Grid::new(self.pivots.len(), THREADS)
     }
 
-    /// Whether x is that of exactly so many iterations: a ramp from each end, one unknown longer each time.
     pub async fn is_after(&self, iterations: usize) -> Result<bool> {
-        let x = self.x.read().await?;
-        let ramp =
-            |i: usize| iterations.saturating_sub(i.min(x.len() - 1 - i)) as f64 / (iterations + 1) as f64;
-        Ok(x.iter().enumerate().all(|(i, x)| (x - ramp(i)).abs() < 1e-8))
+        Ok(is_after(&self.x.read().await?, iterations))
     }
+}
+
+/// Whether x is that of exactly so many iterations: a ramp from each end, one unknown longer each time.
+pub fn is_after(x: &[f64], iterations: usize) -> bool {
+    let ramp = |i: usize| iterations.saturating_sub(i.min(x.len() - 1 - i)) as f64 / (iterations + 1) as f64;
+    x.iter().enumerate().all(|(i, x)| (x - ramp(i)).abs() < 1e-8)
 }

@@ -1,15 +1,15 @@
-//! `graph.*`: replays, rebinding, cached scopes and loops on the device.
+//! `graph.replay`, `graph.rebind` and `graph.cached`: what the host pays for a graph.
 
 use std::time::Instant;
 
-use cutask::{Condition, Data, Flow, Graph, GraphCache};
+use cutask::{Data, Flow, Graph, GraphCache};
 
 use crate::Result;
 use crate::bare::{Bare, Stream};
 use crate::bare_graph::BareGraph;
 use crate::bench::Bench;
 use crate::figure::{Figure, ROUNDS, micros_each};
-use crate::gradients::System;
+
 use crate::kernels::{WORDS, check};
 use crate::pattern::{self, BUFFERS, COLUMNS, Pattern, Step};
 use crate::tasks::{buffers, check_data, check_memory, memory, on_one_stream, submit};
@@ -31,9 +31,6 @@ pub async fn run(bench: &mut Bench) -> Result {
     }
     if let Some(bare) = bench.on_gpu("graph.cached") {
         bench.record(cached(&flow, &bare, &tasks).await?);
-    }
-    if bench.on_gpu("graph.loop").is_some() {
-        bench.record(device_loop(&flow).await?);
     }
     Ok(())
 }
@@ -111,42 +108,4 @@ async fn cached(flow: &Flow, bare: &Bare, tasks: &[Step]) -> Result<Figure> {
         figure.ours(round(flow, || flow.cached(&cache, |flow| submit(flow, tasks, 0, &buffers))).await?);
     }
     check_data(&buffers, pattern::expected(tasks, ROUNDS * REPLAYS)).await.map(|()| figure)
-}
-
-/// Microseconds per iteration.
-async fn device_loop(flow: &Flow) -> Result<Figure> {
-    const ITERATIONS: usize = 1000;
-    // Reaching it would take 5,000 iterations.
-    const GOAL: f64 = 1e-16;
-    let system = System::new(10_000);
-    let mut status = None;
-    let recording = flow.record(|flow| {
-        let unsolved = Condition::above(system.square(), GOAL);
-        status = Some(flow.repeat_while(unsolved, ITERATIONS as u64, |flow| system.iterate(flow))?);
-        Ok(())
-    });
-    let graph = recording.await?;
-    let status = status.ok_or("the loop was not recorded")?;
-
-    let mut figure = Figure::new("graph.loop", "us");
-    for _ in 0..ROUNDS {
-        system.restart(flow).await?;
-        let start = Instant::now();
-        for _ in 0..ITERATIONS {
-            system.iterate(flow)?;
-            if system.square().read().await?[0] <= GOAL {
-                break;
-            }
-        }
-        figure.baseline(micros_each(start, ITERATIONS));
-        check("the eager loop", system.is_after(ITERATIONS).await?)?;
-
-        system.restart(flow).await?;
-        let start = Instant::now();
-        flow.replay(&graph)?;
-        let iterations = status.read().await?[0].iterations();
-        figure.ours(micros_each(start, ITERATIONS));
-        check("the device's loop", iterations == ITERATIONS as u64 && system.is_after(ITERATIONS).await?)?;
-    }
-    Ok(figure)
 }

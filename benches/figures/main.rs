@@ -5,6 +5,7 @@
 mod bare;
 mod bare_copy;
 mod bare_graph;
+mod bare_loop;
 mod bench;
 mod bursts;
 #[cfg(feature = "linalg")]
@@ -16,6 +17,7 @@ mod frames;
 mod gradients;
 mod graphs;
 mod kernels;
+mod loops;
 mod operations;
 mod pattern;
 mod peers;
@@ -42,6 +44,7 @@ async fn run(names: Vec<String>) -> Result {
     executor::run(&mut bench).await?;
     copies::run(&mut bench).await?;
     graphs::run(&mut bench).await?;
+    loops::run(&mut bench).await?;
     operations::run(&mut bench).await?;
     spill::run(&mut bench).await?;
     places::run(&mut bench).await?;

@@ -58,6 +58,11 @@ pub(crate) struct Control {
 }
 
 impl Control {
+    /// The test that is made after so many turns, if any. `control.cu` has the same rule.
+    pub fn test_after(&self, turns: u64) -> Option<Test> {
+        self.test.filter(|test| turns.is_multiple_of(test.stride.into()) || self.cap == Some(turns))
+    }
+
     /// The positions of the bodies, when the node is at `position`.
     pub fn ranges(&self, position: usize) -> [std::ops::Range<usize>; 2] {
         let middle = position + 1 + self.bodies[0];
@@ -75,7 +80,8 @@ pub struct Test {
     pub(crate) bytes: u8,
     pub(crate) if_below: bool,
     pub(crate) if_above: bool,
-    pub(crate) padding: u32,
+    /// A loop makes it only before every so many turns, and at its cap. Never zero.
+    pub(crate) stride: u32,
 }
 
 impl Test {

@@ -96,6 +96,8 @@ pub(crate) struct Function {
     pub max_threads: u32,
     /// The most dynamic shared memory that a launch may ask for. The kernel has opted in to it.
     pub max_shared_memory: u32,
+    /// It was compiled for a GPU that has dependent launches. Older code can have left its wait out.
+    pub can_wait: bool,
     /// The size of each parameter, where the driver can tell.
     pub parameter_sizes: Option<Vec<usize>>,
 }
@@ -144,6 +146,19 @@ pub(crate) struct Geometry {
     pub cluster: Option<[u32; 3]>,
     pub shared_memory: u32,
     pub cooperative: bool,
+    /// It may begin before the kernel ahead of it has ended, and waits for that itself.
+    pub dependent: bool,
+}
+
+impl Geometry {
+    pub const ONE_THREAD: Self = Self {
+        blocks: [1; 3],
+        threads: [1; 3],
+        cluster: None,
+        shared_memory: 0,
+        cooperative: false,
+        dependent: false,
+    };
 }
 
 /// One kernel launch.

@@ -168,7 +168,7 @@ impl Grid {
         let x = self.size[0] as u32;
         let threads = x.min(DEFAULT_THREADS as u32).min(max_threads).max(1);
         let (blocks, threads) = ([if x == threads { 1 } else { x.div_ceil(threads) }, 1, 1], [threads, 1, 1]);
-        Ok(Geometry { blocks, threads, cluster: None, shared_memory: 0, cooperative: false })
+        Ok(Geometry { blocks, threads, ..Geometry::ONE_THREAD })
     }
 
     #[inline(never)]
@@ -204,6 +204,7 @@ impl Grid {
             cluster,
             shared_memory,
             cooperative,
+            dependent: false,
         })
     }
 

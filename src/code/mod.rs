@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use grid::{Extent, Grid};
 
-use self::module::Module;
+use self::module::{Module, Source};
 use self::signature::{Param, Role};
 use crate::backend::{HostCode, Twin};
 use crate::device::{Backend, Device};
@@ -45,6 +45,8 @@ pub struct Declaration {
     /// The same for each declared parameter.
     pub(crate) starts: Vec<usize>,
     pub(crate) words: usize,
+    /// Its code waits for the kernel ahead of it, on GPUs that have dependent launches.
+    pub(crate) dependent: bool,
 }
 
 impl Declaration {
@@ -90,6 +92,7 @@ impl Declaration {
             name,
             id: 0,
             params: params.to_vec(),
+            dependent: module.as_ref().is_some_and(|it| matches!(it.source(), Source::BuiltIn(_))),
             module,
             entry,
             twin,
@@ -97,6 +100,13 @@ impl Declaration {
             starts,
             words,
         }
+    }
+
+    /// # Safety
+    /// If `dependent`, the code keeps the promise that `kernel!` asks for then.
+    #[must_use]
+    pub unsafe fn dependent(self, dependent: bool) -> Self {
+        Self { dependent: self.dependent || dependent, ..self }
     }
 
     /// Fails if the kernel can never run on `device`.

@@ -52,6 +52,8 @@ pub struct Module {
 pub(crate) enum Source {
     Cuda(Cow<'static, str>),
     Ptx(Cow<'static, str>),
+    /// PTX from `.ci/ptx`, whose kernels are launched as dependent ones where that is possible.
+    BuiltIn(&'static str),
     Binary(Cow<'static, [u8]>),
     File(PathBuf),
 }
@@ -113,6 +115,10 @@ impl Module {
         self.edit(|settings| settings.options.push(flag.into()))
     }
 
+    pub(crate) fn built_in(ptx: &'static str) -> Self {
+        Self::new(Source::BuiltIn(ptx))
+    }
+
     /// Shared by this module's clones, and by no other module.
     pub(crate) fn id(&self) -> u64 {
         self.id
@@ -168,6 +174,7 @@ impl fmt::Debug for Module {
         match self.source() {
             Source::Cuda(text) => out.field("cuda", &format_args!("{} bytes", text.len())),
             Source::Ptx(text) => out.field("ptx", &format_args!("{} bytes", text.len())),
+            Source::BuiltIn(text) => out.field("ptx", &format_args!("{} bytes", text.len())),
             Source::Binary(bytes) => out.field("binary", &format_args!("{} bytes", bytes.len())),
             Source::File(path) => out.field("file", path),
         };

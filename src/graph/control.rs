@@ -63,6 +63,14 @@ impl Condition {
         Self::new(value, bound, true, false)
     }
 
+    /// Has a [loop](Flow::repeat_while) test it only before every `turns`th turn, which makes turns cheaper. The loop can
+    /// then run up to `turns - 1` turns after the condition has stopped holding, but never past its cap.
+    #[must_use]
+    pub fn every(mut self, turns: u32) -> Self {
+        self.test.stride = turns;
+        self
+    }
+
     fn new<T: Number>(value: &Data<T>, bound: T, if_below: bool, if_above: bool) -> Self {
         let test = Test {
             bound: bound.__cutask_bits(),
@@ -70,13 +78,16 @@ impl Condition {
             bytes: size_of::<T>() as u8,
             if_below,
             if_above,
-            padding: 0,
+            stride: 1,
         };
         Self { view: Arc::clone(value.view()), test }
     }
 
     fn check(&self) -> Result<()> {
         match self.view.bytes / usize::from(self.test.bytes) {
+            1 if self.test.stride == 0 => {
+                Err(Error::invalid("its condition is tested every 0 turns; give `every` at least 1"))
+            }
             1 => Ok(()),
             len => Err(Error::invalid(format!(
                 "its condition, {}, has {len} elements; test data of one",

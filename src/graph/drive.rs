@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use futures::future::BoxFuture;
 
 use super::program::{Snapshot, Step};
-use crate::backend::graph::Control;
+use crate::backend::graph::{Control, Test};
 use crate::backend::{Address, Priority};
 use crate::error::{Error, Result};
 use crate::flow::Fence;
@@ -95,12 +95,12 @@ impl Drive {
     async fn control(&self, item: &Item, control: Control, bodies: &[Vec<Step>; 2]) -> Result<()> {
         self.flow.scheduler.engines[item.target.engine].counters.driven.fetch_add(1, Ordering::Relaxed);
         let Some(cap) = control.cap else {
-            let chosen = usize::from(!self.holds(item, control).await?);
+            let chosen = usize::from(!self.holds(item, control.test).await?);
             return self.steps(&bodies[chosen]).await;
         };
         let mut turns = 0;
         let capped = loop {
-            let holds = self.holds(item, control).await?;
+            let holds = self.holds(item, control.test_after(turns)).await?;
             if !holds || turns == cap {
                 break holds;
             }
@@ -118,8 +118,8 @@ impl Drive {
         .await
     }
 
-    async fn holds(&self, item: &Item, control: Control) -> Result<bool> {
-        let Some(test) = control.test else { return Ok(true) };
+    async fn holds(&self, item: &Item, test: Option<Test>) -> Result<bool> {
+        let Some(test) = test else { return Ok(true) };
         // SAFETY: the slot is a read of the number that the test was made for.
         self.on_host(item, VALUE, |value| unsafe { test.holds(value) }).await
     }

@@ -58,6 +58,8 @@
 /// Each line is optional, and they come in this order:
 /// - `cuda = …;` is CUDA C++ source or a [`Module`](crate::Module). It is evaluated once.
 /// - `entry = "…";` names the kernel in it, if that is not the Rust name.
+/// - `dependent = true;` lets a launch begin while the kernel ahead of it is ending, which halves the
+///   device's time between small kernels. It takes effect in code for compute capability 9.0 or later.
 /// - `host = …;` is a function, or a closure that captures nothing. It is called once per launch
 ///   and does the whole job, whatever the grid. If it panics, its device fails, as a GPU does.
 ///
@@ -65,6 +67,11 @@
 /// The `unsafe` in the declaration is a promise about the CUDA code: for any grid and any
 /// arguments, it touches only the slices that it is given, and writes only those declared as
 /// written. With raw pointers, each launch makes that promise instead.
+///
+/// With `dependent = true` it also promises that, where `__CUDA_ARCH__ >= 900`, every block runs
+/// `asm volatile("griddepcontrol.wait;" ::: "memory")` before it touches global memory or returns. That is
+/// what `cudaGridDependencySynchronize()` does. The kernel must not read what tasks write through `__ldg`
+/// or a `const __restrict__` pointer, as such a load can move above the wait.
 #[macro_export]
 macro_rules! kernel {
     (
@@ -72,10 +79,11 @@ macro_rules! kernel {
         $vis:vis unsafe fn $name:ident($($params:tt)*);
         $(cuda = $cuda:expr;)?
         $(entry = $entry:expr;)?
+        $(dependent = $dependent:expr;)?
         $(host = $host:expr;)?
     ) => {
         $crate::__kernel! {
-            [[$(#[$meta])*] [$vis] $name [$($cuda)?] [$($entry)?] [$($host)?]]
+            [[$(#[$meta])*] [$vis] $name [$($cuda)?] [$($entry)?] [$($dependent)?] [$($host)?]]
             [Call checked] [] $($params)*
         }
     };
@@ -118,6 +126,8 @@ macro_rules! __kernel {
     (@pack $packer:ident $p:ident $t:ty, Tile $mode:ident) => { $crate::__private::Packer::tile(&mut $packer, $p, $crate::__private::Mode::$mode) };
     (@pack $packer:ident $p:ident $t:ty, Scalar) => { $crate::__private::Packer::scalar::<$t>(&mut $packer, $p) };
     (@pack $packer:ident $p:ident $t:ty, $role:ident $mode:ident) => { $crate::__private::Packer::data(&mut $packer, $p, $crate::__private::Mode::$mode) };
+    (@flag) => { false };
+    (@flag $value:expr) => { $value };
     (@option) => { ::core::option::Option::None };
     (@option $value:expr) => { ::core::option::Option::Some(::core::convert::Into::into($value)) };
     (@twin $name:ident [] $($params:tt)*) => { ::core::option::Option::None };
@@ -151,7 +161,7 @@ macro_rules! __kernel {
     };
 
     (
-        [[$($meta:tt)*] [$vis:vis] $name:ident [$($cuda:expr)?] [$($entry:expr)?] $host:tt]
+        [[$($meta:tt)*] [$vis:vis] $name:ident [$($cuda:expr)?] [$($entry:expr)?] [$($dependent:expr)?] $host:tt]
         [$call:ident $finish:ident]
         [$([$p:ident, $t:ty, $role:ident [$($mode:ident)?], $argument:ty, $twin:ty, $unpack:ident])*]
     ) => {
@@ -184,8 +194,12 @@ macro_rules! __kernel {
                     let module = $crate::__kernel!(@option $($cuda)?);
                     let entry = $crate::__kernel!(@option $($entry)?);
                     let twin = $crate::__kernel!(@twin $name $host $([$twin, $unpack])*);
+                    let dependent = $crate::__kernel!(@flag $($dependent)?);
                     // SAFETY: the twin is made from these parameters, and the declaration is `unsafe`.
-                    unsafe { $crate::__private::Declaration::new(::core::stringify!($name), &params, module, entry, twin) }
+                    unsafe {
+                        let declaration = $crate::__private::Declaration::new(::core::stringify!($name), &params, module, entry, twin);
+                        $crate::__private::Declaration::dependent(declaration, dependent)
+                    }
                 }))
             }
         }

@@ -13,7 +13,7 @@ use crate::order::Mode;
 use crate::schedule::{ArrayView, Use, Uses, Work, check_aliases};
 use crate::{Call, Grid, Module};
 
-static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/copy.ptx")));
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::built_in(include_str!("../ptx/copy.ptx")));
 
 /// Rows of bytes, each `width` long and a pitch after the one before.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

@@ -80,7 +80,7 @@ impl Value {
 crate::kernel! {
     // SAFETY: it stays below the length. Only this file calls it, with a pattern that is attached.
     unsafe fn fill(to: &out [u8], pattern: Pattern);
-    cuda = Module::ptx(include_str!("../ptx/fill.ptx"));
+    cuda = Module::built_in(include_str!("../ptx/fill.ptx"));
     // SAFETY: this is that twin.
     host = |to, pattern| unsafe { pattern.write(to) };
 }

@@ -61,8 +61,10 @@ impl Function {
         let params: Vec<_> =
             parameters.iter().filter_map(Parameter::input).chain([output.output()]).collect();
         // SAFETY: the twin is the caller's promise, and the source touches only the arrays that `Flow::map`
-        // has checked, with one block for each tile.
-        let declaration = unsafe { Declaration::new(name, &params, module, Some(source::entry(name)), twin) };
+        // has checked, with one block for each tile, which waits first.
+        let declaration = unsafe {
+            Declaration::new(name, &params, module, Some(source::entry(name)), twin).dependent(true)
+        };
         Self { declaration, tile: THREADS * GROUPS * group }
     }
 

@@ -15,7 +15,7 @@ use crate::order::Mode;
 use crate::schedule::Use;
 use crate::{Grid, Module};
 
-static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/reduce.ptx")));
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::built_in(include_str!("../ptx/reduce.ptx")));
 
 // As in reduce.cu.
 const THREADS: usize = 256;

@@ -13,7 +13,7 @@ use crate::order::Mode;
 use crate::schedule::Use;
 use crate::{Grid, Module};
 
-static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/scan.ptx")));
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::built_in(include_str!("../ptx/scan.ptx")));
 
 // As in scan.cu.
 const THREADS: usize = 256;

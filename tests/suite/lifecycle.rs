@@ -138,3 +138,17 @@ fn shutting_one_runtime_down_leaves_another_alone() {
         round_trip(runtime).await
     });
 }
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_process_exits_cleanly_during_a_compile() {
+    with_env(&[], || {
+        test_with(Runtime::builder().check_cuda(true).kernel_cache(None), async |runtime, flow| {
+            runtime.prepare(kernels::fill::kernel()).await?;
+            let task = increment(&flow, &Data::from([0]))?;
+            // Time for the compile to begin.
+            drop(tokio::time::timeout(std::time::Duration::from_millis(3), task).await);
+            Ok(())
+        });
+    });
+}

@@ -66,6 +66,7 @@ pub const COMPUTEMODE_EXCLUSIVE_PROCESS: c_uint = 3;
 
 pub const FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: c_uint = 0;
 pub const FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: c_uint = 1;
+pub const FUNC_ATTRIBUTE_PTX_VERSION: c_uint = 5;
 pub const FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
 pub const FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED: c_uint = 14;
 
@@ -75,6 +76,10 @@ pub const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: c_uint = 6;
 
 pub const LAUNCH_ATTRIBUTE_COOPERATIVE: c_uint = 2;
 pub const LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: c_uint = 4;
+pub const LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: c_uint = 6;
+
+/// The `CUgraphEdgeData` of a programmatic edge from the programmatic port.
+pub const DEPENDENT_EDGE: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
 
 pub const STREAM_NON_BLOCKING: c_uint = 1;
 pub const STREAM_CAPTURE_MODE_RELAXED: c_uint = 2;
@@ -130,7 +135,9 @@ impl LaunchAttribute {
     pub fn of(geometry: &Geometry) -> impl Iterator<Item = Self> + use<> {
         let cluster = geometry.cluster.map(|blocks| (LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, blocks));
         let cooperative = geometry.cooperative.then_some((LAUNCH_ATTRIBUTE_COOPERATIVE, [1, 0, 0]));
-        cluster.into_iter().chain(cooperative).map(|(id, value)| Self {
+        let dependent =
+            geometry.dependent.then_some((LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0]));
+        cluster.into_iter().chain(cooperative).chain(dependent).map(|(id, value)| Self {
             id,
             padding: 0,
             value,

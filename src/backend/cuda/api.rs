@@ -188,6 +188,9 @@ entry_points! {
         fn cuGraphConditionalHandleCreate(
             handle: *mut u64, graph: CUgraph, context: CUcontext, default: c_uint, flags: c_uint
         );
+        fn cuGraphAddDependencies_v2(
+            graph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode, edges: *const [u8; 8], count: usize
+        );
         fn cuGraphAddNode_v2(
             node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, edges: *const c_void,
             count: usize, params: *mut ConditionalParams
@@ -214,6 +217,10 @@ entry_points! {
 }
 
 impl Api {
+    pub fn has_edge_data(&self) -> bool {
+        self.cuGraphAddDependencies_v2.is_some()
+    }
+
     #[inline]
     fn check(&'static self, call: &'static str, code: u32) -> Result<(), Failure> {
         if code == code::SUCCESS { Ok(()) } else { Err(Failure { api: self, call, code }) }

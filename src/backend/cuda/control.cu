@@ -10,7 +10,7 @@ struct Test {
     u64 bound;
     unsigned char kind, bytes;
     bool if_below, if_above;
-    unsigned padding;
+    unsigned stride;
 };
 
 template <typename T>
@@ -30,15 +30,16 @@ __device__ bool holds(Test test, const void* value) {
     return compare<double>(test, number, __longlong_as_double(test.bound));
 }
 
-// A branch has no status. A loop's is its turns so far, and whether the cap has ended it.
+// A branch has no status. A loop's is its turns so far, and whether the cap has ended it. Once it has `begun`, `ran`
+// more turns have run since the last decision. The node's body is `next` turns.
 extern "C" __global__ void decide(u64 handle, u64 opposite, u64 has_opposite, u64* status, const void* value,
-                                  u64 cap, u64 again, Test test) {
-    bool go = !value || holds(test, value);
+                                  u64 cap, u64 begun, u64 ran, u64 next, Test test) {
+    u64 turns = begun ? status[0] + ran : 0;
+    bool go = !value || (test.stride > 1 && turns % test.stride != 0 && turns != cap) || holds(test, value);
     if (status) {
-        u64 turns = again ? status[0] + 1 : 0;
         status[0] = turns;
         status[1] = go && turns >= cap;
-        go = go && turns < cap;
+        go = go && cap - turns >= next;
     }
     cudaGraphSetConditional(handle, go);
     if (has_opposite) cudaGraphSetConditional(opposite, !go);

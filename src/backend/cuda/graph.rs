@@ -5,16 +5,16 @@ use std::ops::Range;
 use std::ptr::{self, null_mut};
 
 use cudarc::driver::sys::{CUcontext, CUgraph, CUgraphExec, CUgraphNode, CUstream};
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
-use super::abi::{self, ConditionalParams, KernelParams, LaunchAttribute};
+use super::abi::{self, ConditionalParams, DEPENDENT_EDGE, KernelParams, LaunchAttribute};
 use super::api::Api;
 use super::context::Current;
-use crate::backend::graph::{Action, Control, OwnedLaunch, Test, Vertex, outermost};
-use crate::backend::{Address, Capture, Code, Geometry, Stream};
+use super::decision::{Decision, unrolled_turns};
+use crate::backend::graph::{Action, Control, OwnedLaunch, Vertex, outermost};
+use crate::backend::{Capture, Code, Geometry, Stream};
 use crate::error::{Error, ErrorKind, Result};
-
-pub(super) const CONTROL_PTX: &str = concat!(include_str!("../../ptx/control.ptx"), "\0");
 
 /// Any thread that synchronises the context invalidates a capture, which is no fault of the captured task.
 const CAPTURE_TRIES: usize = 4;
@@ -33,13 +33,8 @@ pub(super) struct Graph {
     decide: usize,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Part {
-    /// A launch's node, or those that decide a control node at first and after each turn.
-    kernels: [Option<CUgraphNode>; 2],
-    /// The conditional handle of each body.
-    handles: [Option<u64>; 2],
-}
+/// The kernel nodes of a vertex: each copy of a launch, or those that decide a control node.
+type Part = SmallVec<[(CUgraphNode, Decision); 1]>;
 
 struct Builder<'a, 'b> {
     api: &'static Api,
@@ -47,6 +42,8 @@ struct Builder<'a, 'b> {
     vertices: &'a [Vertex],
     capture: &'a mut Capture<'b>,
     built: &'a mut Graph,
+    /// The nodes that a dependent launch can follow.
+    kernels: HashSet<CUgraphNode>,
 }
 
 impl Graph {
@@ -65,8 +62,9 @@ impl Graph {
         unsafe {
             api.cuGraphCreate(&mut built.graph, 0)?;
             let graph = built.graph;
-            let added = Builder { api, context, vertices, capture, built: &mut built }
-                .add_body(graph, 0..vertices.len());
+            let added =
+                Builder { api, context, vertices, capture, built: &mut built, kernels: HashSet::default() }
+                    .add_body(graph, 0..vertices.len(), &[]);
             match added.and_then(|_| Ok(api.cuGraphInstantiateWithFlags(&mut built.executable, graph, 0)?)) {
                 Ok(()) => Ok(built),
                 Err(error) => {
@@ -80,9 +78,8 @@ impl Graph {
     /// # Safety
     /// That of [`Driver::update`](crate::backend::Driver::update).
     pub unsafe fn update(&self, api: &'static Api, position: usize, action: &Action) -> Result<()> {
-        let part = self.parts[position];
-        for (again, node) in part.kernels.into_iter().enumerate() {
-            let (Some(node), Some(launch)) = (node, self.launch_of(part, action, again)) else { continue };
+        for &(node, decision) in &self.parts[position] {
+            let Some(launch) = self.launch_of(action, decision) else { continue };
             // SAFETY: the node is of this graph, and the caller vouches for the launch.
             with_params(&launch, |params| unsafe {
                 api.cuGraphExecKernelNodeSetParams_v2(self.executable, node, params)
@@ -103,37 +100,13 @@ impl Graph {
         }
     }
 
-    fn launch_of<'a>(&self, part: Part, action: &'a Action, again: usize) -> Option<Cow<'a, OwnedLaunch>> {
-        match action {
-            Action::Launch(launch) => Some(Cow::Borrowed(launch)),
-            &Action::Control { control, status, value } => {
-                Some(Cow::Owned(self.decision(part, control, [status, value], again)))
+    fn launch_of<'a>(&self, action: &'a Action, decision: Decision) -> Option<Cow<'a, OwnedLaunch>> {
+        match *action {
+            Action::Launch(ref launch) => Some(Cow::Borrowed(launch)),
+            Action::Control { control, status, value } => {
+                Some(Cow::Owned(decision.launch(self.decide, control, [status, value])))
             }
             Action::Capture | Action::Nothing => None,
-        }
-    }
-
-    fn decision(
-        &self,
-        part: Part,
-        control: Control,
-        [status, value]: [Address; 2],
-        again: usize,
-    ) -> OwnedLaunch {
-        let [handle, opposite] = part.handles;
-        let test = control.test.map_or([0; 2], |Test { bound, class, bytes, if_below, if_above, .. }| {
-            [bound, u64::from_le_bytes([class, bytes, if_below.into(), if_above.into(), 0, 0, 0, 0])]
-        });
-        let handles = [handle.unwrap_or(0), opposite.unwrap_or(0), opposite.is_some().into()];
-        let words =
-            handles.into_iter().chain([status, value, control.cap.unwrap_or(0), again as u64]).chain(test);
-        let geometry =
-            Geometry { blocks: [1; 3], threads: [1; 3], cluster: None, shared_memory: 0, cooperative: false };
-        OwnedLaunch {
-            code: Code::Device(self.decide),
-            geometry,
-            words: words.collect(),
-            offsets: [0, 1, 2, 3, 4, 5, 6, 7].into(),
         }
     }
 }
@@ -157,8 +130,13 @@ fn with_params<T>(launch: &OwnedLaunch, call: impl FnOnce(&KernelParams) -> T) -
 
 // Each method needs the context to be current, `graph` and `after` to be live, and the vertices to be valid.
 impl Builder<'_, '_> {
-    /// Returns the nodes that no other comes after.
-    unsafe fn add_body(&mut self, graph: CUgraph, body: Range<usize>) -> Result<Vec<CUgraphNode>> {
+    /// Adds the body behind `start`, and returns its nodes that no other comes after.
+    unsafe fn add_body(
+        &mut self,
+        graph: CUgraph,
+        body: Range<usize>,
+        start: &[CUgraphNode],
+    ) -> Result<Vec<CUgraphNode>> {
         let vertices = self.vertices;
         let (mut ends, mut followed) = (vec![Vec::new(); body.len()], vec![false; body.len()]);
         // For each node, how many come before it in the longest chain. For each such depth, its nodes.
@@ -176,7 +154,7 @@ impl Builder<'_, '_> {
             }
             rows[depth].push(position - body.start);
             depths[position - body.start] = depth;
-            let mut after = Vec::new();
+            let mut after = if before.is_empty() { start.to_vec() } else { Vec::new() };
             for earlier in before {
                 after.extend_from_slice(&ends[earlier]);
                 followed[earlier] = true;
@@ -203,12 +181,15 @@ impl Builder<'_, '_> {
         // SAFETY: as for this method.
         unsafe {
             match self.vertices[position].action {
-                Action::Launch(_) => node = self.add_kernel(graph, position, 0, after)?,
+                Action::Launch(_) => node = self.add_kernel(graph, position, Decision::default(), after)?,
                 Action::Capture => node = self.add_captured(graph, position, after)?,
                 Action::Nothing => {
                     self.api.cuGraphAddEmptyNode(&mut node, graph, list(after), after.len())?
                 }
-                Action::Control { control, .. } => return self.add_control(graph, position, control, after),
+                Action::Control { control, .. } if control.cap.is_none() => {
+                    return self.add_branch(graph, position, control, after);
+                }
+                Action::Control { control, .. } => node = self.add_loop(graph, position, control, after)?,
             }
         }
         Ok(vec![node])
@@ -218,22 +199,32 @@ impl Builder<'_, '_> {
         &mut self,
         graph: CUgraph,
         position: usize,
-        again: usize,
+        decision: Decision,
         after: &[CUgraphNode],
     ) -> Result<CUgraphNode> {
-        let launch = self.built.launch_of(self.built.parts[position], &self.vertices[position].action, again);
+        let launch = self.built.launch_of(&self.vertices[position].action, decision);
         let launch = launch.ok_or_else(|| Error::invalid("the node launches nothing"))?;
-        let (api, mut node) = (self.api, null_mut());
+        let (api, mut node, geometry) = (self.api, null_mut(), launch.geometry);
+        // In a graph, it is the edge that makes a launch dependent.
+        let early = geometry.dependent
+            && api.has_edge_data()
+            && matches!(after, [only] if self.kernels.contains(only));
+        let ordinary = if early { &[] } else { after };
         // SAFETY: as for this method. The driver copies the parameters and attributes.
         unsafe {
             with_params(&launch, |params| {
-                api.cuGraphAddKernelNode_v2(&mut node, graph, list(after), after.len(), params)
+                api.cuGraphAddKernelNode_v2(&mut node, graph, list(ordinary), ordinary.len(), params)
             })?;
-            for attribute in LaunchAttribute::of(&launch.geometry) {
+            for attribute in LaunchAttribute::of(&Geometry { dependent: false, ..geometry }) {
                 api.cuGraphKernelNodeSetAttribute(node, attribute.id(), attribute.value())?;
             }
+            if early {
+                api.cuGraphAddDependencies_v2(graph, after.as_ptr(), &node, &DEPENDENT_EDGE, 1)
+                    .transpose()?;
+            }
         }
-        self.built.parts[position].kernels[again] = Some(node);
+        self.kernels.extend(Some(node).filter(|_| !geometry.cooperative));
+        self.built.parts[position].push((node, decision));
         Ok(node)
     }
 
@@ -286,43 +277,86 @@ impl Builder<'_, '_> {
     }
 
     /// The second body is a node of its own, with the opposite condition, which needs no driver 12.8.
-    unsafe fn add_control(
+    unsafe fn add_branch(
         &mut self,
         graph: CUgraph,
         position: usize,
         control: Control,
         after: &[CUgraphNode],
     ) -> Result<Vec<CUgraphNode>> {
-        let missing = || Error::new(ErrorKind::Unsupported, "the driver has no conditional graph nodes");
-        let (api, bodies) = (self.api, control.ranges(position));
-        let count = if bodies[1].is_empty() { 1 } else { 2 };
-        let mut nodes = Vec::new();
-        // SAFETY: as for this method. A body belongs to its node, and is there once that has been added.
+        let (bodies, mut nodes) = (control.ranges(position), Vec::new());
+        // SAFETY: as for this method.
         unsafe {
-            for handle in &mut self.built.parts[position].handles[..count] {
-                api.cuGraphConditionalHandleCreate(handle.insert(0), graph, self.context, 0, 0)
-                    .ok_or_else(missing)??;
-            }
-            let decided = self.add_kernel(graph, position, 0, after)?;
-            for (body, handle) in
-                bodies.into_iter().zip(self.built.parts[position].handles.into_iter().flatten())
-            {
-                let (mut node, mut params) =
-                    (null_mut(), ConditionalParams::new(handle, control.cap.is_some(), self.context));
-                api.cuGraphAddNode_v2(&mut node, graph, &decided, ptr::null(), 1, &mut params)
-                    .ok_or_else(missing)??;
-                let inner = *params.bodies;
-                let last = self.add_body(inner, body)?;
-                if control.cap.is_some() {
-                    self.add_kernel(inner, position, 1, &last)?;
-                } else if last.is_empty() {
-                    api.cuGraphAddEmptyNode(&mut null_mut(), inner, ptr::null(), 0)?;
+            let handle = self.add_handle(graph)?;
+            let opposite = (!bodies[1].is_empty()).then(|| self.add_handle(graph)).transpose()?;
+            let decided = self.add_kernel(
+                graph,
+                position,
+                Decision { handle, opposite, ..Decision::default() },
+                after,
+            )?;
+            for (body, handle) in bodies.into_iter().zip([handle].into_iter().chain(opposite)) {
+                let (node, inner) = self.add_conditional(graph, handle, false, decided)?;
+                if self.add_body(inner, body, &[])?.is_empty() {
+                    self.api.cuGraphAddEmptyNode(&mut null_mut(), inner, ptr::null(), 0)?;
                 }
                 nodes.push(node);
             }
         }
         Ok(nodes)
     }
+
+    /// An unrolled loop is followed by a plain one for the turns that are left, so any cap can be patched in.
+    unsafe fn add_loop(
+        &mut self,
+        graph: CUgraph,
+        position: usize,
+        control: Control,
+        after: &[CUgraphNode],
+    ) -> Result<CUgraphNode> {
+        let [body, _] = control.ranges(position);
+        let turns = unrolled_turns(control, &self.vertices[body.clone()]);
+        // SAFETY: as for this method.
+        let mut add = |ran, next, after: &[CUgraphNode]| unsafe {
+            let decision = Decision { handle: self.add_handle(graph)?, opposite: None, ran, next };
+            let decided = self.add_kernel(graph, position, decision, after)?;
+            let (node, inner) = self.add_conditional(graph, decision.handle, true, decided)?;
+            let last = (0..next).try_fold(Vec::new(), |last, _| self.add_body(inner, body.clone(), &last))?;
+            self.add_kernel(inner, position, Decision { ran: Some(next), ..decision }, &last).map(|_| node)
+        };
+        let first = add(None, turns, after)?;
+        if turns > 1 { add(Some(0), 1, &[first]) } else { Ok(first) }
+    }
+
+    unsafe fn add_handle(&self, graph: CUgraph) -> Result<u64> {
+        let mut handle = 0;
+        // SAFETY: as for this method.
+        unsafe { self.api.cuGraphConditionalHandleCreate(&mut handle, graph, self.context, 0, 0) }
+            .ok_or_else(no_conditionals)??;
+        Ok(handle)
+    }
+
+    /// Returns the node and its body, which belongs to it.
+    unsafe fn add_conditional(
+        &self,
+        graph: CUgraph,
+        handle: u64,
+        is_while: bool,
+        after: CUgraphNode,
+    ) -> Result<(CUgraphNode, CUgraph)> {
+        let (mut node, mut params) = (null_mut(), ConditionalParams::new(handle, is_while, self.context));
+        // SAFETY: as for this method. The body is there once the node has been added.
+        unsafe {
+            self.api
+                .cuGraphAddNode_v2(&mut node, graph, &after, ptr::null(), 1, &mut params)
+                .ok_or_else(no_conditionals)??;
+            Ok((node, *params.bodies))
+        }
+    }
+}
+
+fn no_conditionals() -> Error {
+    Error::new(ErrorKind::Unsupported, "the driver has no conditional graph nodes")
 }
 
 fn list(nodes: &[CUgraphNode]) -> *const CUgraphNode {

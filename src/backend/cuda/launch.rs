@@ -23,7 +23,7 @@ pub unsafe fn launch(current: &Current<'_>, stream: CUstream, launch: &Launch<'_
         return Err(Error::new(ErrorKind::Unsupported, "a GPU cannot run a kernel's Rust twin"));
     };
     let (api, function) = (current.api, function as CUfunction);
-    let Geometry { blocks, threads, cluster, shared_memory, cooperative } = launch.geometry;
+    let Geometry { blocks, threads, cluster, shared_memory, cooperative, dependent } = launch.geometry;
 
     let words = launch.words.as_ptr();
     let (mut inline, mut spilled) = ([MaybeUninit::<*const u64>::uninit(); INLINE_PARAMETERS], Vec::new());
@@ -36,7 +36,7 @@ pub unsafe fn launch(current: &Current<'_>, stream: CUstream, launch: &Launch<'_
     }
     let (parameters, extra) = (pointers.as_mut_ptr().cast::<*mut c_void>(), ptr::null_mut());
 
-    if cluster.is_none() && !cooperative {
+    if cluster.is_none() && !cooperative && !dependent {
         let ([x, y, z], [tx, ty, tz]) = (blocks, threads);
         // SAFETY: the caller vouches for the handles and the words, which the driver only copies.
         unsafe {

@@ -3,6 +3,7 @@
 mod abi;
 mod api;
 mod context;
+mod decision;
 mod driver;
 mod failure;
 mod graph;

@@ -137,6 +137,7 @@ unsafe fn prepare(api: &'static Api, device: &Device, handle: CUfunction) -> Res
         handle: handle as usize,
         max_threads: get(abi::FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
         max_shared_memory: get(abi::FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?,
+        can_wait: get(abi::FUNC_ATTRIBUTE_PTX_VERSION)? >= 90,
         // SAFETY: the caller vouches for the function.
         parameter_sizes: unsafe { parameter_sizes(api, handle) }?,
     })

@@ -34,15 +34,15 @@ fn run_one(graph: &[Vertex], at: usize, random: &mut Option<fastrand::Rng>) -> R
     };
     let [first, second] = control.ranges(at);
     // SAFETY: the replay promised that the value is there, and the CPU's device memory is the host's.
-    let holds = || control.test.is_none_or(|test| unsafe { test.holds(value) });
-    let Some(cap) = control.cap else { return run(graph, if holds() { first } else { second }, random) };
+    let holds = |turns| control.test_after(turns).is_none_or(|test| unsafe { test.holds(value) });
+    let Some(cap) = control.cap else { return run(graph, if holds(0) { first } else { second }, random) };
     let mut turns = 0;
-    while holds() && turns < cap {
+    while holds(turns) && turns < cap {
         run(graph, first.clone(), random)?;
         turns += 1;
     }
     // SAFETY: as for the value, and the status is this node's to write.
-    unsafe { (status as *mut [u64; 2]).write([turns, holds().into()]) };
+    unsafe { (status as *mut [u64; 2]).write([turns, holds(turns).into()]) };
     Ok(())
 }
 

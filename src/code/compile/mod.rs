@@ -53,6 +53,8 @@ pub(crate) fn build(request: &Request) -> Result<Image> {
     match request.module.source() {
         Source::Cuda(text) => source::compile(request, text, None),
         Source::Ptx(text) => from_ptx(request, text),
+        Source::BuiltIn(text) if request.capability >= (9, 0) => from_ptx(request, &ptx::with_waits(text)),
+        Source::BuiltIn(text) => from_ptx(request, text),
         Source::Binary(bytes) => from_binary(request, bytes.to_vec()),
         Source::File(path) => from_file(request, path),
     }

@@ -112,6 +112,8 @@ impl Nvrtc {
         }
         // SAFETY: the program is live, and the array holds that many C strings.
         let status = unsafe { (api.compile)(program.handle, options.count, options.pointers.as_ptr()) };
+        // A compile can register more exit handlers, which would run ahead of ours and pull NVRTC from under the next.
+        crate::exit::arm();
         let log = program.read(api.log_size, api.log)?;
         let log = String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).to_owned();
         if status == OUT_OF_MEMORY || log.is_empty() {

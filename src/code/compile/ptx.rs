@@ -1,4 +1,4 @@
-//! Reads a kernel's parameter sizes from PTX, since drivers before 12.4 cannot tell them.
+//! Reads a kernel's parameter sizes from PTX, since drivers before 12.4 cannot tell them, and adapts the crate's own.
 
 use super::compile_error;
 use crate::error::{Error, ErrorKind, Result};
@@ -25,6 +25,18 @@ pub(super) fn parameter_sizes(text: &str, entry: &str) -> Result<Vec<usize>> {
     let message =
         format!("the PTX has no kernel `{entry}`; use one of its linker names: {}", others.join(", "));
     Err(Error::new(ErrorKind::Signature, message))
+}
+
+/// The image for `sm_90` of PTX from `.ci/ptx`: each kernel begins by waiting for the one ahead of it.
+///
+/// A non-coherent load promises that nothing writes its data while the kernel runs, so it could move above the wait.
+pub(super) fn with_waits(text: &str) -> String {
+    let text = text.replace(".target sm_60", ".target sm_90").replace("ld.global.nc", "ld.global");
+    let mut parts = text.split(".entry");
+    let head = parts.next().unwrap_or_default().to_owned();
+    parts.fold(head, |all, entry| {
+        all + ".entry" + &entry.replacen("\n{\n", "\n{\n\tgriddepcontrol.wait;\n", 1)
+    })
 }
 
 fn list(text: &str) -> Option<Vec<usize>> {
@@ -90,6 +102,27 @@ mod tests {
     fn a_missing_entry_lists_the_others() {
         let error = parameter_sizes(PTX, "k3").unwrap_err();
         assert!(error.to_string().contains("`k2`, `k`"), "{error}");
+    }
+
+    #[test]
+    fn every_built_in_kernel_waits_first() {
+        for text in [
+            include_str!("../../ptx/check.ptx"),
+            include_str!("../../ptx/copy.ptx"),
+            include_str!("../../ptx/fill.ptx"),
+            include_str!("../../ptx/index.ptx"),
+            include_str!("../../ptx/reduce.ptx"),
+            include_str!("../../ptx/scan.ptx"),
+        ] {
+            let image = with_waits(text);
+            let bodies =
+                Vec::from_iter(image.split(".entry").skip(1).map(|it| it.split_once('{').unwrap().1));
+            assert!(
+                !bodies.is_empty()
+                    && bodies.iter().all(|it| it.trim_start().starts_with("griddepcontrol.wait;"))
+            );
+            assert!(image.contains(".target sm_90") && !image.contains(".nc"));
+        }
     }
 
     #[test]

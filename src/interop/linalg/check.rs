@@ -6,7 +6,7 @@ crate::kernel! {
     // SAFETY: only `call` calls it, as a reporting kernel, with one `info` and a square of elements of `size`
     // bytes. It only reads the factor, which is declared as written so that it fails with the check.
     unsafe fn check_factor(report: u64, info: &[i32], factor: &mut Tile<u8>, size: usize, first_row: usize);
-    cuda = Module::ptx(include_str!("../../ptx/check.ptx"));
+    cuda = Module::built_in(include_str!("../../ptx/check.ptx"));
     host = |report, info, factor, _, first_row| {
         // SAFETY: these four words are this kernel's alone while it runs.
         let report = unsafe { &mut *(report as *mut [u64; 4]) };

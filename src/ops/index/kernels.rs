@@ -8,7 +8,7 @@ use crate::moves::fill::Pattern;
 use crate::{Device, Grid, Module};
 
 pub(super) static MODULE: LazyLock<Module> =
-    LazyLock::new(|| Module::ptx(include_str!("../../ptx/index.ptx")));
+    LazyLock::new(|| Module::built_in(include_str!("../../ptx/index.ptx")));
 
 const STAGE_THREADS: usize = 512;
 

@@ -216,6 +216,13 @@ __device__ __forceinline__ void apply(Share share, u8* out, const Inputs&... inp
     }
 }
 
+// A dependent launch can begin before the kernel ahead of it has ended.
+__device__ __forceinline__ void wait() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // A block for each tile. The alignment is found here, since addresses can change between replays.
 template <u32 GROUPS, u32 LEN, typename Out, usize ALIGN, auto FUNCTION, typename... Parameters>
 __device__ __forceinline__ void run(u8* out, usize len, Parameters... parameters) {

@@ -36,6 +36,7 @@ impl Expression<'_> {
              __device__ __forceinline__ {out} cutask_expression({values}) {{ return\n\
              {in_text}\n{text}\n;}}\n{in_signature}\n{sizes}\
              __global__ void __launch_bounds__(cutask_map::THREADS) {entry}({taken}u8* out, usize len) {{\n\
+             cutask_map::wait();\n\
              cutask_map::run<{GROUPS}, {group}, {out}, {align}, cutask_expression>(out, len{passed});\n}}\n"
         )
     }

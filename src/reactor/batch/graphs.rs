@@ -6,7 +6,7 @@ use super::OnWorker;
 use super::members::{Batch, Member, positions};
 use super::seen::Seen;
 use crate::backend::graph::{Action, Executable, OwnedLaunch, Vertex};
-use crate::backend::{Code, Driver, Stream};
+use crate::backend::{Code, Driver, Geometry, Stream};
 use crate::error::{Error, Result};
 use crate::order::Ticket;
 use crate::threads::{Mutex, rank};
@@ -64,8 +64,9 @@ impl Graph {
     fn fits(&self, batch: &Batch) -> bool {
         let fits = |((vertex, held), member): ((&Vertex, &OwnedLaunch), &Member)| {
             let launch = batch.launch(member);
-            (held.code.id(), held.geometry.cluster, held.words.len(), &*held.offsets)
-                == (launch.code.id(), launch.geometry.cluster, launch.words.len(), launch.offsets)
+            let fixed = |it: Geometry| (it.cluster, it.dependent);
+            (held.code.id(), fixed(held.geometry), held.words.len(), &*held.offsets)
+                == (launch.code.id(), fixed(launch.geometry), launch.words.len(), launch.offsets)
                 && vertex.after.iter().copied().eq(positions(member.after))
         };
         self.key == batch.key

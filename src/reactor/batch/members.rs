@@ -172,8 +172,7 @@ pub(super) mod tests {
 
     /// Each member is a list of uses: an array, its bytes, and how they are shared.
     pub fn batch_of(members: &[Vec<(u64, Range<usize>, Share)>]) -> Batch {
-        let geometry =
-            Geometry { blocks: [1; 3], threads: [1; 3], cluster: None, shared_memory: 0, cooperative: false };
+        let geometry = Geometry::ONE_THREAD;
         let (launch, mut batch) =
             (Launch { code: &Code::Device(1), geometry, words: &[], offsets: &[] }, Batch::default());
         for uses in members {

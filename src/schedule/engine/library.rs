@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::settings::Settings;
-use crate::backend::{self, Address, Code, Driver, Function};
+use crate::backend::{self, Address, Code, Driver, Function, Geometry};
 use crate::code::compile::{self, Image};
 use crate::code::signature::Role;
-use crate::code::{Declaration, KernelRef, MAX_THREADS};
+use crate::code::{Declaration, Grid, KernelRef, MAX_THREADS};
 use crate::error::{Error, ErrorKind, Result};
 use crate::order::{Mode, Ticket};
 use crate::reactor::{Family, Need};
@@ -18,11 +18,20 @@ use crate::threads::{Mutex, rank};
 /// A kernel that is ready to launch.
 pub(crate) struct Loaded {
     pub code: Code,
-    pub max_threads: u32,
-    pub max_shared_memory: u32,
+    max_threads: u32,
+    max_shared_memory: u32,
+    dependent: bool,
     pub symbols: Vec<Symbol>,
     /// A twin has none.
     pub module: Option<Arc<Module>>,
+}
+
+impl Loaded {
+    #[inline(always)]
+    pub fn geometry(&self, grid: &Grid) -> Result<Geometry> {
+        let geometry = grid.geometry(self.max_threads, self.max_shared_memory)?;
+        Ok(Geometry { dependent: self.dependent && !geometry.cooperative, ..geometry })
+    }
 }
 
 /// A `__constant__` or `__device__` variable that stands for a parameter.
@@ -157,6 +166,7 @@ impl Library {
                     code: Code::Twin(twin.clone().ok_or_else(|| declaration.no_code(device))?),
                     max_threads: MAX_THREADS,
                     max_shared_memory: device.shared_memory,
+                    dependent: false,
                     symbols: Vec::new(),
                     module: None,
                 })
@@ -198,7 +208,7 @@ impl Library {
         };
         // SAFETY: the module is loaded.
         let function = unsafe { self.driver.function(module.library, &image.entry) }?;
-        let Function { handle, max_threads, max_shared_memory, parameter_sizes } =
+        let Function { handle, max_threads, max_shared_memory, can_wait, parameter_sizes } =
             function.ok_or_else(|| missing("kernel", &image.entry))?;
         if let Some(sizes) = parameter_sizes.filter(|_| !image.checked) {
             compile::check_sizes(&declaration.entry, &declaration.params, &sizes)?;
@@ -228,6 +238,7 @@ impl Library {
             code: Code::Device(handle),
             max_threads,
             max_shared_memory,
+            dependent: declaration.dependent && can_wait,
             symbols,
             module: Some(module),
         })

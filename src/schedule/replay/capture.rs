@@ -92,7 +92,11 @@ pub(crate) unsafe fn capture(
             let item = node.item.map(|at| &tape.items[at]);
             let issued = match (item, action) {
                 (None, _) => driver.join_capture_tips(stream),
-                (_, Action::Launch(launch)) => driver.launch(stream, &launch.borrow()),
+                (_, Action::Launch(mut launch)) => {
+                    // The caller's other nodes, and older drivers, may take no such edge.
+                    launch.geometry.dependent = false;
+                    driver.launch(stream, &launch.borrow())
+                }
                 (Some(item), _) => filled.call_closure(item, stream, &mut scratch),
             };
             let end = driver.capture_tips(stream)?;

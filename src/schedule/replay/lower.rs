@@ -74,8 +74,7 @@ impl Filled<'_> {
                         "its kernel is not loaded; prepare it first",
                     )));
                 };
-                let geometry =
-                    op.grid.geometry(loaded.max_threads, loaded.max_shared_memory).map_err(refuse)?;
+                let geometry = loaded.geometry(&op.grid).map_err(refuse)?;
                 let mut words = self.values.words(self.tape, op);
                 self.place(item, &mut words);
                 if let Ok(index) = self.checked.binary_search(&at) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::backend::graph::outermost;
+use crate::backend::graph::{Control, outermost};
 use crate::code::scalar::Variable;
 use crate::label::Label;
 use crate::order::{Plain, Region, RegionTree};
@@ -81,7 +81,10 @@ impl Item {
                 let structure = |op: &KernelOp| (op.kernel.address(), op.grid.features(), op.check.is_some());
                 structure(a) == structure(b)
             }
-            (Op::Control(a), Op::Control(b)) => a.bodies == b.bodies && a.cap.is_some() == b.cap.is_some(),
+            (Op::Control(a), Op::Control(b)) => {
+                let structure = |it: &Control| (it.bodies, it.cap.is_some(), it.test.map(|test| test.stride));
+                structure(a) == structure(b)
+            }
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };
         alike && self.target == other.target && self.uses == other.uses

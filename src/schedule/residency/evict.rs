@@ -274,7 +274,7 @@ impl<'a> Evictor<'a> {
     fn save(&self, fill: Fill) -> Result<()> {
         let mut ready = ReadyList::for_dispatcher();
         // The tasks that wait for this room may have filled every compute lane.
-        let issued = fill.issue((Class::Download, true), &mut ready);
+        let issued = fill.issue((Class::Download, true), &mut Default::default(), &mut ready);
         // Those who waited may need room themselves, so they run elsewhere.
         ready.on_dispatcher = false;
         ready.dispatch();

@@ -99,9 +99,11 @@ impl Fill {
     }
 
     /// Issues the fill and ends it, unless that would block. Zeros and small copies go on a lane of `small`.
+    /// Its ticket is added to `waits`.
     pub(super) fn issue(
         mut self,
         (small, urgent): (Class, bool),
+        waits: &mut Tickets,
         ready: &mut ReadyList,
     ) -> Result<Option<Later>> {
         if let Some(replaced) = self.replaced.take_if(|buffer| buffer.capacity() > INLINE) {
@@ -154,6 +156,7 @@ impl Fill {
         if let Some(staging) = staging {
             scheduler.retire(Tickets::from_iter(ticket), staging, true);
         }
+        waits.extend(ticket);
         self.end(ticket.map(Some), ready);
         Ok(issued?.err().map(|full| Later::Lane(Arc::clone(&scheduler.engines[self.device]), full)))
     }

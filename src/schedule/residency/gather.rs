@@ -102,7 +102,12 @@ impl Gathering {
                 let fill = Fill::begin(view, &mut state, site, &part);
                 drop(state);
                 match fill.and_then(|fill| {
-                    fill.issue((Class::Compute(origin.priority), origin.terms.is_urgent()), ready)
+                    // The history forgets a copy that has ended, but a trace is to show it.
+                    fill.issue(
+                        (Class::Compute(origin.priority), origin.terms.is_urgent()),
+                        &mut self.needs.waits,
+                        ready,
+                    )
                 }) {
                     Ok(None) => Ok(()),
                     Ok(Some(Later::Lane(engine, full))) => Err(Obstacle::Lane(engine, full).into()),

@@ -19,8 +19,7 @@ pub(crate) fn launch<C: Handle>(
 ) -> Result<Ticket, Stop> {
     let code = attempt.code(&op.kernel)?;
     let loaded: &Loaded = &code;
-    let geometry = op.grid.geometry(loaded.max_threads, loaded.max_shared_memory);
-    let geometry = geometry.map_err(|error| attempt.failed(error))?;
+    let geometry = loaded.geometry(&op.grid).map_err(|error| attempt.failed(error))?;
     if !loaded.symbols.is_empty() || attempt.scheduler.tracer.is_some() {
         return launch_in_steps(attempt, op, uses, loaded, geometry);
     }

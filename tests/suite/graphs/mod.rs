@@ -2,6 +2,7 @@
 
 mod cached;
 mod control;
+mod dependent;
 mod gpu_callers;
 mod gpu_nodes;
 mod host_tasks;
@@ -11,6 +12,7 @@ mod numerics;
 mod refusals;
 mod replays;
 mod temporaries;
+mod unrolled;
 
 use cutask::{Data, Element, Flow, LoopStatus, Result, Runtime};
 
