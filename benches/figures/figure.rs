@@ -10,6 +10,7 @@ pub const ROUNDS: usize = 1 + 7;
 /// A round's value, or why a peer has none.
 pub type Sample = Result<f64, String>;
 
+#[derive(Clone)]
 pub struct Figure {
     name: String,
     unit: &'static str,
@@ -25,6 +26,16 @@ impl Figure {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    #[cfg(feature = "linalg")]
+    pub fn renamed(&self, name: &str) -> Self {
+        Self { name: name.into(), ..self.clone() }
+    }
+
+    #[cfg(feature = "linalg")]
+    pub fn ratio(&self) -> f64 {
+        median(&self.ours) / median(&self.baseline)
     }
 
     pub fn ours(&mut self, value: f64) {

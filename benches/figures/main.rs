@@ -6,6 +6,8 @@ mod bare;
 mod bare_copy;
 mod bare_graph;
 mod bare_loop;
+#[cfg(feature = "linalg")]
+mod bare_solver;
 mod bench;
 mod bursts;
 #[cfg(feature = "linalg")]
@@ -53,8 +55,10 @@ async fn run(names: Vec<String>) -> Result {
     #[cfg(feature = "linalg")]
     cholesky::run(&mut bench).await?;
     #[cfg(not(feature = "linalg"))]
-    if bench.wants("real.cholesky") {
-        bench.skip("real.cholesky", "it needs `--features linalg`");
+    for name in ["real.cholesky", "real.cholesky_library"] {
+        if bench.wants(name) {
+            bench.skip(name, "it needs `--features linalg`");
+        }
     }
     bench.finish().await
 }

@@ -1,4 +1,4 @@
-// `real.cholesky` on CUDASTF: the tile tasks of examples/cholesky/tiled.rs, and one call of cuSOLVER.
+// `real.cholesky` on CUDASTF: the tile tasks of ../figures/cholesky.rs, and one call of cuSOLVER.
 //
 // The libraries go by columns, so they see the lower triangle of each tile as an upper one.
 

@@ -1,6 +1,6 @@
 //! A tiled Cholesky factorisation and inverse, on cuBLAS and cuSOLVER or on the CPU.
 //!
-//! `cargo run --release --features linalg --example cholesky -- --size 8192 --tile 1024`
+//! `cargo run --release --features linalg --example cholesky --  --size 8192`
 
 mod residual;
 mod tiled;
@@ -69,7 +69,7 @@ async fn run(options: Options) -> Result {
     let runtime = Runtime::builder().task_graph(options.dot.is_some()).build().await?;
     let (flow, on_gpu) = (runtime.flow(), runtime.backend() == Backend::Cuda);
     let n = options.size.unwrap_or(if on_gpu { 4096 } else { 256 });
-    let side = options.tile.unwrap_or(n.div_ceil(4));
+    let side = options.tile.unwrap_or(tiled::side_for(n));
     if n.div_ceil(side) > 64 {
         return Err(format!("that is too many tasks; use tiles of at least {} rows", n.div_ceil(64)).into());
     }
@@ -82,9 +82,9 @@ async fn run(options: Options) -> Result {
     let rounds: &[_] = if on_gpu && options.dot.is_none() { &["cold ", "warm "] } else { &[""] };
     for round in rounds {
         let a = square(values.clone(), "A")?;
-        let l = tiled::cut(&a, side)?;
+        let u = tiled::cut(&a, side)?;
         let uploaded: &[_] = if options.dot.is_some() { &[] } else { &[&a] };
-        let spent = time(&flow, uploaded, || tiled::factorise(&flow, &l)).await?;
+        let spent = time(&flow, uploaded, || tiled::factorise(&flow, &u)).await?;
         if let Some(file) = &options.dot {
             let written = tokio::fs::write(file, runtime.task_graph()?).await;
             written.map_err(|why| format!("cannot write {}: {why}", file.display()))?;
@@ -98,7 +98,7 @@ async fn run(options: Options) -> Result {
         identity.iter_mut().step_by(n + 1).for_each(|one| *one = 1.0);
         let (w, inverse) = (square(identity, "W")?, Data::zeros([n, n])?.named("inverse"));
         let tiles = [tiled::cut(&w, side)?, tiled::cut(&inverse, side)?];
-        let spent = time(&flow, &[&w, &inverse], || tiled::invert(&flow, &l, &tiles[0], &tiles[1])).await?;
+        let spent = time(&flow, &[&w, &inverse], || tiled::invert(&flow, &u, &tiles[0], &tiles[1])).await?;
         show(&format!("{round}inverse"), spent, 2.0 * operations, probe.of_inverse(&inverse.read().await?))?;
     }
     println!("{}", runtime.shutdown().await?);

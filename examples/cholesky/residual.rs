@@ -18,9 +18,9 @@ impl Probe {
         Self { ax: symmetric(a, &x), x }
     }
 
-    /// How far `L · Lᵀ · x` is from `A · x`.
-    pub fn of_factor(&self, l: &[f64]) -> f64 {
-        distance(&lower(l, &upper(l, &self.x)), &self.ax)
+    /// How far `Uᵀ · U · x` is from `A · x`.
+    pub fn of_factor(&self, u: &[f64]) -> f64 {
+        distance(&lower(u, &upper(u, &self.x)), &self.ax)
     }
 
     /// How far `A⁻¹ · A · x` is from `x`.
@@ -29,16 +29,19 @@ impl Probe {
     }
 }
 
-// These products read only the lower triangle of `a`.
-
-fn lower(a: &[f64], x: &[f64]) -> Vec<f64> {
-    a.chunks(x.len()).enumerate().map(|(i, row)| row[..=i].iter().zip(x).map(|(a, x)| a * x).sum()).collect()
-}
+// These products read only the upper triangle of `a`.
 
 fn upper(a: &[f64], x: &[f64]) -> Vec<f64> {
+    a.chunks(x.len())
+        .enumerate()
+        .map(|(i, row)| row[i..].iter().zip(&x[i..]).map(|(a, x)| a * x).sum())
+        .collect()
+}
+
+fn lower(a: &[f64], x: &[f64]) -> Vec<f64> {
     let mut y = vec![0.0; x.len()];
     for (i, row) in a.chunks(x.len()).enumerate() {
-        y.iter_mut().zip(&row[..=i]).for_each(|(y, a)| *y += a * x[i]);
+        y[i..].iter_mut().zip(&row[i..]).for_each(|(y, a)| *y += a * x[i]);
     }
     y
 }

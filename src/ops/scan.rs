@@ -13,7 +13,8 @@ use crate::order::Mode;
 use crate::schedule::Use;
 use crate::{Grid, Module};
 
-static MODULE: LazyLock<Module> = LazyLock::new(|| Module::built_in(include_str!("../ptx/scan.ptx")));
+// As a dependent launch, a large scan measures 3% slower.
+static MODULE: LazyLock<Module> = LazyLock::new(|| Module::ptx(include_str!("../ptx/scan.ptx")));
 
 // As in scan.cu.
 const THREADS: usize = 256;

@@ -4,7 +4,7 @@
 //! made when no long work is running, and nothing is issued until it returns.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -47,8 +47,18 @@ pub(crate) struct Family {
     members: Mutex<Vec<Weak<Timeline>>>,
     admits: AtomicU8,
     openings: AtomicU64,
+    /// Launches may be waiting behind long work. Written under `members`.
+    queued: AtomicBool,
     /// Held while `admits` is not `ALL`.
     quieting: Mutex<(), { rank::QUIET }>,
+}
+
+struct Reopen<'a>(&'a Family);
+
+impl Drop for Reopen<'_> {
+    fn drop(&mut self) {
+        self.0.admit(ALL);
+    }
 }
 
 impl Family {
@@ -72,13 +82,24 @@ impl Family {
     /// Lets launches wait on `lane` until it reaches `until`, if that leaves two hardware queues. With one,
     /// short kernels were seen to wait.
     pub(super) fn take_queue(&self, lane: &Lane, until: u64) -> bool {
-        let (waits, members) =
-            (|lane: &Lane| lane.waits_until.load(Relaxed) > lane.completed(), self.members());
+        let (waits, members) = (Lane::takes_a_queue, self.members());
         let _one_at_a_time = self.members.lock();
+        self.queued.store(true, Relaxed);
         let taken = || members.iter().flat_map(|it| it.lanes()).filter(|lane| waits(lane)).count();
         let free = waits(lane) || taken() + 2 < *QUEUES;
         free.then(|| lane.waits_until.fetch_max(until, Relaxed));
         free
+    }
+
+    /// Whether any launch waits behind long work.
+    pub(super) fn has_taken_queues(&self) -> bool {
+        self.queued.load(Relaxed) && {
+            let members = self.members();
+            let _one_at_a_time = self.members.lock();
+            let any = members.iter().flat_map(|it| it.lanes()).any(Lane::takes_a_queue);
+            self.queued.store(any, Relaxed);
+            any
+        }
     }
 
     /// Checks that work may go on a lane. It is asked again once the lane is held.
@@ -105,13 +126,6 @@ impl Family {
 
     /// Makes a driver call that would wait for running kernels, when there are none. Blocks.
     pub fn quietly<T>(&self, need: Need, call: impl FnOnce() -> T) -> T {
-        struct Reopen<'a>(&'a Family);
-        impl Drop for Reopen<'_> {
-            fn drop(&mut self) {
-                self.0.admit(ALL);
-            }
-        }
-
         let (start, mut hold) = (Instant::now(), HOLD.start);
         loop {
             let quieting = self.quieting.lock();
@@ -125,6 +139,24 @@ impl Family {
             sleep(if need == Need::Soon { hold / 4 } else { pause_after(start) });
             hold = (2 * hold).min(HOLD.end);
         }
+    }
+
+    /// Makes a driver call that now and then waits for running kernels, unless a long one is running. Short work goes
+    /// on meanwhile. Blocks.
+    pub(super) fn beside_short_work<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+        if !self.waits {
+            return Some(call());
+        }
+        let _quieting = self.quieting.try_lock().filter(|_| !self.any_lane(Lane::has_long_work))?;
+        let _reopen = Reopen(self);
+        self.restrict(SHORT);
+        (!self.any_lane(Lane::has_long_work)).then(call)
+    }
+
+    fn restrict(&self, to: u8) {
+        self.admits.store(to, SeqCst);
+        // Whoever holds a lane now either commits, or has seen the change.
+        self.members().iter().flat_map(|it| it.lanes()).for_each(|lane| drop(lane.tail.lock()));
     }
 
     /// Holds long work back for up to `hold`. If it returns true, nothing runs and nothing is admitted.
@@ -143,9 +175,7 @@ impl Family {
     }
 
     fn drain(&self, limit: Duration) -> bool {
-        self.admits.store(NOTHING, SeqCst);
-        // Whoever holds a lane now either commits, or has seen the change.
-        self.members().iter().flat_map(|it| it.lanes()).for_each(|lane| drop(lane.tail.lock()));
+        self.restrict(NOTHING);
         let start = Instant::now();
         loop {
             // An open stream task may have launched something. One that stays open may be waiting for this call.

@@ -102,6 +102,11 @@ impl Lane {
         self.backlog(self.issued()).long > 0
     }
 
+    /// Whether a launch of its own waits behind something long.
+    pub(super) fn takes_a_queue(&self) -> bool {
+        self.waits_until.load(Relaxed) > self.completed()
+    }
+
     /// The work after which well under the horizon is left up to `sequence`.
     fn nearing(&self, sequence: u64) -> Ticket {
         let is_clear = |&at: &u64| {

@@ -71,7 +71,7 @@ fn copies_happen_when_needed_and_only_then() {
 #[test]
 fn a_chain_stays_on_one_stream_and_never_waits() {
     let spy = Spy::default();
-    test_with(spy.watch(Runtime::builder()), async |_, flow| {
+    test_with(spy.watch(Runtime::builder().batching(false)), async |_, flow| {
         let x = Data::<u32>::zeros(10)?;
         increment(&flow, &x)?.await?;
         spy.take();

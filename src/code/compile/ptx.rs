@@ -112,7 +112,6 @@ mod tests {
             include_str!("../../ptx/fill.ptx"),
             include_str!("../../ptx/index.ptx"),
             include_str!("../../ptx/reduce.ptx"),
-            include_str!("../../ptx/scan.ptx"),
         ] {
             let image = with_waits(text);
             let bodies =

@@ -72,11 +72,25 @@ pub fn trmm<T: Real>(flow: &Flow, side: Side, alpha: T, a: Triangular<'_, T>, b:
 /// minor, and so do the tasks that read `a`. Only those wait for that verdict.
 #[track_caller]
 pub fn potrf<T: Real>(flow: &Flow, triangle: Triangle, a: &Tile<T>) -> Result<Task> {
+    factorise(flow, triangle, a, true)
+}
+
+/// Like [`potrf`], but the tasks that read `a` do not wait on the host for the verdict, and do not fail with it.
+///
+/// If the matrix is not positive definite, only this task and the flow's fences fail, and `a` holds unspecified
+/// numbers. So await one of those before trusting what is computed from `a`.
+#[track_caller]
+pub fn potrf_ahead<T: Real>(flow: &Flow, triangle: Triangle, a: &Tile<T>) -> Result<Task> {
+    factorise(flow, triangle, a, false)
+}
+
+#[track_caller]
+fn factorise<T: Real>(flow: &Flow, triangle: Triangle, a: &Tile<T>, guards: bool) -> Result<Task> {
     let flow = checked(flow, "potrf", &[a], || square(a.shape()))?;
     let info = Data::unwritten(1)?.named("info");
     let whole = flow.reserve_now(flow.origin("potrf", || Ok(()))?, 2)?;
     Routine::Potrf(triangle).submit(&whole, [], a, [&info])?;
-    whole.launch(check::call(&info, &a.as_bytes(), size_of::<T>()), Grid::new(1, 256))
+    whole.launch(check::call(&info, &a.as_bytes(), size_of::<T>(), guards), Grid::new(1, 256))
 }
 
 /// The handle to submit to, which names its tasks `kind` unless the caller has named them.

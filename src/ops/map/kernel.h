@@ -232,7 +232,8 @@ __device__ __forceinline__ void run(u8* out, usize len, Parameters... parameters
         Share<GROUPS, LEN, true> share{start + threadIdx.x * LEN, len};
         return apply<Out, ALIGN, FUNCTION>(share, out, fetch_all(share, parameters)...);
     }
-    constexpr u32 AT_ONCE = GROUPS * LEN < 4 ? GROUPS * LEN : 4;
+    // A small array waits for its last tile, which takes a round of loads for each turn here.
+    constexpr u32 AT_ONCE = GROUPS * LEN < 8 ? GROUPS * LEN : 8;
 #pragma unroll 1
     for (u32 done = 0; done < TILE; done += THREADS * AT_ONCE) {
         Share<AT_ONCE, 1, false> share{start + done + threadIdx.x, len};

@@ -18,6 +18,8 @@ use crate::order::{Ticket, Tickets};
 
 /// A batch ends early only at multiples of this, so that its like come again.
 const STEP: u32 = 8;
+/// A graph costs the host by its branches, so a chain gains nothing from being longer, and the device starts sooner.
+const CHAIN: u32 = 16;
 /// The most that a batch is forecast to take, which is how much later a future can resolve.
 const LENGTH: Micros = HORIZON / 4;
 
@@ -157,21 +159,22 @@ impl<'a> Burst<'a> {
     #[inline(always)]
     pub unsafe fn launch<'t>(
         self,
-        guard: LaneGuard<'_>,
+        mut guard: LaneGuard<'_>,
         (timelines, waits): (&Timelines, &Tickets),
         (launch, label): (&Launch<'_>, Label),
         touches: impl Iterator<Item = Touch<'t>>,
     ) -> Result<Ticket> {
         let (single, batched) = self.before.map_or((0, 0), |run| (run.single, run.batched));
+        let (lane, last) = (guard.lane, self.before.filter(|run| run.batched > 0).map(|run| run.last));
+        let follows = last == Some(Ticket::new(lane.number, lane.issued()));
         let run = if self.may_join() && self.suits(&guard) {
-            let lane = guard.lane;
-            let follows = self.before.is_some_and(|run| run.last == Ticket::new(lane.number, lane.issued()));
             let batched = if follows { batched % MOST as u32 + 1 } else { 1 };
-            let (last, size) = self.defer(guard, (timelines, waits), (launch, label), touches)?;
-            let full = size == MOST || (batched.is_multiple_of(STEP) && self.ends_here(lane, batched, size));
+            self.defer(&mut guard, (timelines, waits), launch, touches, follows)?;
+            let size = guard.tail.batch.members.len();
+            let full = size == MOST || (batched.is_multiple_of(STEP) && self.ends_here(&guard, batched));
+            let last = guard.finish(Some(label), Ok(()));
             if full {
-                // A fault is latched, and the task has its ticket.
-                let _ = self.timeline.flush(lane, last.sequence());
+                self.send(last);
             }
             // Sending the batch, or waiting for room before it, is no pause of the submitter's.
             let time = if full || size == 1 { self.timeline.micros() } else { self.now };
@@ -183,18 +186,28 @@ impl<'a> Burst<'a> {
             Run { owner: self.owner(), last, time: self.now, single: single.saturating_add(1), batched: 0 }
         };
         RUNS.with(|runs| runs[self.slot()].set(Some(run)));
+        // Nothing more joins a batch that the burst has left.
+        last.filter(|_| !follows).into_iter().for_each(|last| self.send(last));
         Ok(run.last)
     }
 
-    /// Adds the launch to the lane's batch, and returns the size of that. An error means that nothing was added.
+    /// A fault is latched, and the tasks have their tickets.
+    fn send(&self, last: Ticket) {
+        let _ =
+            self.timeline.lane_numbered(last.lane()).map(|lane| self.timeline.flush(lane, last.sequence()));
+    }
+
+    /// Adds the launch to the lane's batch, after which the guard has to be finished. An error means that nothing was
+    /// added.
     #[inline(always)]
     fn defer<'t>(
         &self,
-        mut guard: LaneGuard<'_>,
+        guard: &mut LaneGuard<'_>,
         (timelines, waits): (&Timelines, &Tickets),
-        (launch, label): (&Launch<'_>, Label),
+        launch: &Launch<'_>,
         touches: impl Iterator<Item = Touch<'t>>,
-    ) -> Result<(Ticket, usize)> {
+        follows: bool,
+    ) -> Result<()> {
         let (lane, batch) = (guard.lane, &guard.tail.batch);
         let opens = batch.members.is_empty() || batch.members.len() == MOST || batch.flow != self.flow;
         if opens {
@@ -203,21 +216,21 @@ impl<'a> Burst<'a> {
         guard.wait_with_batch(timelines, waits)?;
         guard.tail.batch.push(launch, touches);
         if opens {
-            guard.tail.batch.flow = self.flow;
+            (guard.tail.batch.flow, guard.tail.batch.follows) = (self.flow, follows);
             lane.owed.store(lane.issued() + 1, Release);
             self.timeline.note_opened(self.batches, lane, self.timeline.micros());
         }
-        let size = guard.tail.batch.members.len();
-        Ok((guard.finish(Some(label), Ok(())), size))
+        Ok(())
     }
 
-    /// Whether the batch would grow too old or too long before the next power of two in the burst.
-    fn ends_here(&self, lane: &Lane, batched: u32, size: usize) -> bool {
-        let (size, issued) = (size as u64, lane.issued());
+    /// Whether the batch is large enough, or would grow too old or too long before the next power of two in the burst.
+    fn ends_here(&self, LaneGuard { lane, tail, paced, .. }: &LaneGuard<'_>, batched: u32) -> bool {
+        let (size, issued, rules) = (tail.batch.members.len() as u64, lane.issued(), &self.batches.rules);
         let then = |so_far: Micros| so_far * (size + (1 << batched.trailing_zeros())) / size;
-        let age = self.now.saturating_sub(lane.opened.load(Acquire));
+        let length = lane.between(issued + 1 - size, issued) + paced.cost.length;
         batched == MOST as u32
-            || then(age) > self.batches.rules.window
-            || (then(lane.between(issued - size, issued)) > LENGTH && !self.batches.rules.is_blind())
+            || (batched == CHAIN && tail.batch.is_chain())
+            || then(self.now.saturating_sub(lane.opened.load(Acquire))) > rules.window
+            || (then(length) > LENGTH && !rules.is_blind())
     }
 }

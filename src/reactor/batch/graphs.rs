@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::super::Family;
 use super::OnWorker;
 use super::members::{Batch, Member, positions};
 use super::seen::Seen;
@@ -24,6 +25,7 @@ pub(super) struct Graphs {
     seen: Seen,
     /// Held while a graph is made, so that its code stays loaded.
     making: Mutex<(), { rank::EXECUTABLE }>,
+    family: Arc<Family>,
     driver: Arc<dyn Driver>,
 }
 
@@ -98,11 +100,17 @@ impl Graph {
 }
 
 impl Graphs {
-    pub fn new(driver: &Arc<dyn Driver>) -> Arc<Self> {
+    pub fn new(family: &Arc<Family>, driver: &Arc<dyn Driver>) -> Arc<Self> {
         let (seen, making) = Default::default();
         let state =
             State { graphs: Vec::with_capacity(KEPT), wanted: Batch::with_room(), ..State::default() };
-        Arc::new(Self { state: Mutex::new(state), seen, making, driver: Arc::clone(driver) })
+        Arc::new(Self {
+            state: Mutex::new(state),
+            seen,
+            making,
+            family: Arc::clone(family),
+            driver: Arc::clone(driver),
+        })
     }
 
     /// A graph for a batch on `lane`. Without one, it asks for one if the batch has come before.
@@ -155,17 +163,20 @@ impl Graphs {
     fn make(&self, key: u64, vertices: Vec<Vertex>, generation: u64, replaced: Option<Executable>) {
         let _making = self.making.lock();
         let clock = self.state.lock().clock;
-        self.destroy(|it| Some(it.executable) == replaced && it.used + UNUSED < clock);
-        let state = self.state.lock();
-        let wanted = state.generation == generation && state.count < KEPT;
-        drop(state);
+
         let no_capture =
             &mut |_, _, _: &mut dyn FnMut() -> _| Err(Error::invalid("a batch captures nothing"));
-        // SAFETY: the words are those of launches, and their code has not been forgotten.
-        let made = wanted.then(|| unsafe { self.driver.instantiate(&vertices, no_capture) });
+        let made = self.family.beside_short_work(|| {
+            self.destroy(|it| Some(it.executable) == replaced && it.used + UNUSED < clock);
+            let state = self.state.lock();
+            let wanted = state.generation == generation && state.count < KEPT;
+            drop(state);
+            // SAFETY: the words are those of launches, and their code has not been forgotten.
+            wanted.then(|| unsafe { self.driver.instantiate(&vertices, no_capture) })
+        });
         let mut state = self.state.lock();
         state.building.retain(|&other| other != key);
-        if let Some(Ok(executable)) = made {
+        if let Some(Ok(executable)) = made.flatten() {
             state.count += 1;
             state.graphs.push(Graph { key, executable, vertices, last: None, used: clock });
         }

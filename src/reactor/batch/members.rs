@@ -23,6 +23,11 @@ pub(super) fn positions(mut set: Set) -> impl Iterator<Item = usize> {
     })
 }
 
+#[inline(always)]
+fn key_with(key: u64, code: &Code, after: Set) -> u64 {
+    mix(mix(key, code.id() as u64), after.into())
+}
+
 /// A launch's use of an array. Tickets cannot tell the order within a batch, as they keep only the last of a lane.
 #[derive(Clone, Copy)]
 pub(crate) struct Touch<'a> {
@@ -55,6 +60,10 @@ pub(super) struct Member {
 #[derive(Default)]
 pub(crate) struct Batch {
     pub(super) flow: usize,
+    /// It goes on from the lane's last batch with no pause.
+    pub(super) follows: bool,
+    /// The end of the lane's last batch that had no graph.
+    pub(super) launched: u64,
     pub(super) members: Vec<Member>,
     /// A hash of all that a graph cannot be patched for.
     pub(super) key: u64,
@@ -97,7 +106,7 @@ impl Batch {
         let (words, offsets, after) = (self.words.len(), self.offsets.len(), conflicts & !implied);
         self.words.extend_from_slice(launch.words);
         self.offsets.extend_from_slice(launch.offsets);
-        self.key = mix(mix(self.key, launch.code.id() as u64), after.into());
+        self.key = key_with(self.key, launch.code, after);
         self.members.push(Member {
             code: launch.code.clone(),
             geometry: launch.geometry,
@@ -106,6 +115,21 @@ impl Batch {
             after,
             ancestors: conflicts | implied,
         });
+    }
+
+    /// Whether each member comes after the one before.
+    pub(super) fn is_chain(&self) -> bool {
+        self.members.last().is_none_or(|last| last.ancestors.count_ones() as usize + 1 == self.members.len())
+            && self.members.iter().all(|member| member.after.count_ones() <= 1)
+    }
+
+    /// Makes it a chain. It takes no more members.
+    pub(super) fn chain(&mut self) {
+        self.key = 0;
+        for (at, member) in self.members.iter_mut().enumerate() {
+            (member.after, member.ancestors) = (1 << at >> 1, (1 << at) - 1);
+            self.key = key_with(self.key, &member.code, member.after);
+        }
     }
 
     /// Notes a use by `member`, and returns those that it conflicts with.
@@ -218,6 +242,18 @@ pub(super) mod tests {
                 ancestors.push(all);
             }
         }
+    }
+
+    #[test]
+    fn a_batch_that_is_chained_is_like_one_that_was_a_chain() {
+        let of = |arrays: u64| {
+            batch_of(&Vec::from_iter((0..32).map(|at| vec![(at % arrays, 0..1, Share::Nobody)])))
+        };
+        let (chain, mut wide) = (of(1), of(2));
+        assert!(chain.is_chain() && !wide.is_chain() && wide.key != chain.key);
+        wide.chain();
+        let edges = |batch: &Batch| Vec::from_iter(batch.members.iter().map(|it| (it.after, it.ancestors)));
+        assert_eq!((edges(&wide), wide.key), (edges(&chain), chain.key));
     }
 
     #[test]

@@ -24,7 +24,7 @@ use spread::Sides;
 
 use super::lengths::Micros;
 use super::pace::LIGHT;
-use crate::backend::{Driver, Stream};
+use crate::backend::Stream;
 use crate::threads::{Chore, Mutex};
 
 /// Which launches are batched.
@@ -82,9 +82,9 @@ pub(super) struct Batches {
 }
 
 impl Batches {
-    pub fn new(rules: Batching, driver: &Arc<dyn Driver>, on_worker: OnWorker) -> Self {
+    fn new(rules: Batching, graphs: Arc<Graphs>, on_worker: OnWorker) -> Self {
         let (accepted, sides, alert, last_opened) = Default::default();
-        Self { rules, accepted, graphs: Graphs::new(driver), on_worker, sides, alert, last_opened }
+        Self { rules, accepted, graphs, on_worker, sides, alert, last_opened }
     }
 
     pub fn streams(&self) -> Vec<Stream> {

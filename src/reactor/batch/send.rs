@@ -7,6 +7,7 @@ use super::super::Timeline;
 use super::super::guard::LaneGuard;
 use super::super::lane::{Class, Lane};
 use super::super::lengths::Micros;
+use super::graphs::Graphs;
 use super::members::{Batch, MOST};
 use super::spread::Sides;
 use super::{Batches, Batching, OnWorker};
@@ -22,7 +23,8 @@ const ALERT: Micros = 10;
 impl Timeline {
     /// Turns batching on.
     pub fn batch(&mut self, rules: Batching, on_worker: OnWorker) -> Result<()> {
-        let batches = self.batches.insert(Batches::new(rules, &self.driver, on_worker));
+        let batches =
+            self.batches.insert(Batches::new(rules, Graphs::new(&self.family, &self.driver), on_worker));
         for priority in [Priority::Low, Priority::Normal, Priority::High] {
             let (lanes, sides) =
                 (Class::Compute(priority).lanes(), batches.sides[priority as usize].get_mut());
@@ -81,6 +83,13 @@ impl Timeline {
         }
     }
 
+    /// Destroys the graphs of its batches that are not in flight. Blocks.
+    pub fn trim_graphs(&self) {
+        self.batches
+            .iter()
+            .for_each(|batches| batches.graphs.forget(&|_| true, |ticket| self.has_reached(ticket)));
+    }
+
     /// It has been [quiesced](Self::quiesce) for good. Blocks.
     pub fn destroy_graphs(&self) {
         self.batches.iter().for_each(|batches| batches.graphs.forget(&|_| true, |_| true));
@@ -122,6 +131,10 @@ impl LaneGuard<'_> {
     }
 
     fn launch_members(&mut self, batches: &Batches) -> Result<()> {
+        // The driver can put one of many branches into a hardware queue that waits for long work.
+        if self.timeline.family.has_taken_queues() {
+            self.tail.batch.chain();
+        }
         let (timeline, lane, batch) = (self.timeline, self.lane, &self.tail.batch);
         let (driver, last) = (&*timeline.driver, Ticket::new(lane.number, lane.issued()));
         let is_complete = |ticket| timeline.has_reached(ticket);
@@ -136,12 +149,23 @@ impl LaneGuard<'_> {
                 return Ok(());
             }
         }
-        // Behind another lane's batch it could wait for long, so it then keeps to its own stream.
+        // If the device has kept up with the single launches of the last batch, more streams would only cost waits.
+        let before = lane.owed.load(Relaxed) - 1;
+        let keeps_up = batch.follows && batch.launched == before && timeline.peek(lane, before);
+        self.tail.batch.launched = last.sequence();
+        // Behind another lane's batch it could wait for long.
         let are_free =
             |sides: &Sides| sides.last.is_none_or(|it| it.lane() == lane.number || is_complete(it));
-        let mut sides = batches.sides[lane.class.priority() as usize].try_lock().filter(|it| are_free(it));
+        let mut sides =
+            batches.sides[lane.class.priority() as usize].try_lock().filter(|it| !keeps_up && are_free(it));
         sides.iter_mut().for_each(|sides| sides.last = Some(last));
         // SAFETY: as for the graph.
-        unsafe { sides.as_deref_mut().unwrap_or(&mut Sides::default()).launch(driver, lane.stream, batch) }
+        unsafe {
+            sides.as_deref_mut().unwrap_or(&mut Sides::default()).launch(
+                driver,
+                lane.stream,
+                &self.tail.batch,
+            )
+        }
     }
 }

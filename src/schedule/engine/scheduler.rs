@@ -152,6 +152,7 @@ impl Scheduler {
     pub fn trim(&self) {
         for engine in self.all_engines() {
             self.unload_unused(engine);
+            engine.timeline.trim_graphs();
             engine.room.trim();
         }
         for Engine { memory, description, timeline, .. } in

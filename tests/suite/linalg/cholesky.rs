@@ -1,7 +1,7 @@
 //! `potrf`, and its verdict.
 
 use cutask::linalg::Triangle::{self, Lower, Upper};
-use cutask::linalg::{Side, potrf, syrk, trmm, trsm};
+use cutask::linalg::{Side, potrf, potrf_ahead, syrk, trmm, trsm};
 use cutask::{ErrorKind, Flow, Place, Result};
 
 use super::matrix::{Float, Matrix};
@@ -53,6 +53,23 @@ fn a_bad_minor_is_named_and_fails_only_its_readers() {
                 other.read().await?.half(Lower, |_, _| 0.0).assert_near::<f64>(&factor, bad);
             }
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn going_ahead_fails_the_task_and_the_fence_but_no_reader() {
+    alone(async |_, flow| {
+        let (factor, matrix) = problem(48, Upper, 1);
+        let good = matrix.framed::<f64>()?;
+        potrf_ahead(&flow, Upper, &good.tile)?.await?;
+        good.read().await?.half(Upper, |_, _| 0.0).assert_near::<f64>(&factor, 1);
+
+        let bad = matrix.map(|i, j, value| if (i, j) == (40, 40) { 0.0 } else { value }).framed::<f64>()?;
+        let (failed, words) = (potrf_ahead(&flow, Upper, &bad.tile)?, ["`potrf`", "minor of order 41"]);
+        trsm(&flow, Side::Left, 1.0, Upper.of(&bad.tile), &good.tile)?.await?;
+        assert_fails(failed.await, ErrorKind::InvalidInput, &words);
+        assert_fails(flow.fence().await, ErrorKind::InvalidInput, &words);
         Ok(())
     });
 }
