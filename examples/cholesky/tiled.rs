@@ -14,9 +14,10 @@ pub type Tiles = Vec<Vec<Tile<f64>>>;
 /// So many rows of tiles after the next are updated ahead of the rest.
 const LOOK_AHEAD: usize = 2;
 
-/// The rows of a tile. Larger ones fill a GPU no better, and leave fewer to overlap with each `potrf`.
+/// The rows of a tile: as few tiles as have at most 4,096 each, but two at least. Each step waits for a `potrf` and a
+/// `trsm`, and those leave most of a GPU idle on small tiles.
 pub fn side_for(rows: usize) -> usize {
-    rows.div_ceil(4).min(2048)
+    rows.div_ceil(rows.div_ceil(4096).max(2)).next_multiple_of(32)
 }
 
 /// Cuts a square matrix into tiles of `side`, or less at its edges.

@@ -66,6 +66,10 @@ impl Family {
         Arc::new(Self { waits, ..Self::default() })
     }
 
+    pub(super) fn has_calls_that_wait(&self) -> bool {
+        self.waits
+    }
+
     pub fn add(&self, timeline: &Arc<Timeline>) {
         self.members.lock().push(Arc::downgrade(timeline));
     }
@@ -141,12 +145,9 @@ impl Family {
         }
     }
 
-    /// Makes a driver call that now and then waits for running kernels, unless a long one is running. Short work goes
+    /// Makes a driver call that can wait for running kernels, unless a long one is running. Short work goes
     /// on meanwhile. Blocks.
     pub(super) fn beside_short_work<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
-        if !self.waits {
-            return Some(call());
-        }
         let _quieting = self.quieting.try_lock().filter(|_| !self.any_lane(Lane::has_long_work))?;
         let _reopen = Reopen(self);
         self.restrict(SHORT);

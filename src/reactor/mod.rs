@@ -5,6 +5,7 @@
 //! queries events and wakes whoever waits for a ticket.
 
 mod batch;
+mod branches;
 mod family;
 mod forecast;
 mod guard;
@@ -21,9 +22,10 @@ mod wait;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+pub(crate) use batch::{Batching, Burst, TimelineChore, Touch};
 #[cfg(test)]
-pub(crate) use batch::MOST_GRAPHS;
-pub(crate) use batch::{Batching, Burst, Touch};
+pub(crate) use batch::{FEWEST_BRANCHES, MOST_BRANCHES};
+pub(crate) use branches::Branches;
 pub(crate) use family::{Family, Need};
 pub(crate) use guard::{LaneGuard, Loan};
 pub(crate) use lane::Class;

@@ -33,6 +33,8 @@ pub(crate) struct Timeline {
     pub(super) lanes: Box<Table<Box<Lane>, NUMBERS>>,
     /// By priority, the streams that no lane has yet.
     pub(super) unused: crate::threads::Mutex<[Vec<Stream>; 3]>,
+    /// How many more the driver is thought to have at hand for graphs.
+    pub(super) free_branches: Arc<std::sync::atomic::AtomicUsize>,
     /// The number of the first within the runtime.
     pub(super) first_lane: usize,
     pub depth: Depth,
@@ -85,6 +87,7 @@ impl Timeline {
         let timeline = Self {
             lanes: Box::default(),
             unused: Default::default(),
+            free_branches: Arc::default(),
             lengths: Lengths::new(),
             processors: driver.device().processors,
             heavy: Default::default(),

@@ -13,7 +13,7 @@ use super::spy::{Call, Resource, Sabotage, Spy};
 use super::support::gate::{Gate, Untracked};
 use super::support::kernels::{add, increment};
 use super::support::{block_on, contents, test_with, two_devices, until, with_env};
-use crate::reactor::{Batching, MOST_GRAPHS};
+use crate::reactor::{Batching, FEWEST_BRANCHES, MOST_BRANCHES};
 use crate::{Backend, Builder, Data, ErrorKind, Flow, Grid, Result, Runtime, Token};
 
 const ARRAYS: usize = 6;
@@ -233,13 +233,14 @@ fn gated_work_of_another_flow_holds_no_batch_up() {
 
 #[test]
 fn workers_make_a_bounded_number_of_graphs() {
-    let spy = Spy::default();
-    test_with(eager(spy.watch(Runtime::builder().backend(Backend::Host))), async |runtime, flow| {
-        let (arrays, mut made) = ([(); 4].map(|()| Data::from([0])), Vec::new());
-        let (mut counts, mut beyond) = ([0; 4], 0);
-        // Each number stands for another order among eight tasks.
-        for order in (0..1 << 16).step_by(7).flat_map(|order: usize| [order; 3]) {
-            for array in (0..8).map(|at| order >> (2 * at) & 3) {
+    let (spy, most) = (Spy::default(), MOST_BRANCHES / FEWEST_BRANCHES);
+    let builder = Runtime::builder().backend(Backend::Host).tweak(|it| it.batching = Some(Batching::BLIND));
+    test_with(spy.watch(builder), async |runtime, flow| {
+        let (arrays, mut counts, mut made, mut beyond) =
+            ([(); 2].map(|()| Data::from([0])), [0; 2], Vec::new(), 0);
+        // Each number stands for another order among the tasks of two chains.
+        for order in (0..1 << 12).flat_map(|order: usize| [order; 2]).cycle() {
+            for array in [0].into_iter().chain((0..12).map(|at| order >> at & 1)) {
                 increment(&flow, &arrays[array])?;
                 counts[array] += 1;
             }
@@ -247,16 +248,18 @@ fn workers_make_a_bounded_number_of_graphs() {
             made.extend(
                 spy.take_entries().into_iter().filter(|it| matches!(it.call, Call::Made(Resource::Graph, _))),
             );
-            beyond += usize::from(made.len() >= MOST_GRAPHS);
+            beyond += usize::from(made.len() >= most);
             if beyond == 300 {
                 break;
             }
         }
-        assert!(made.len() == MOST_GRAPHS && made.iter().all(|it| it.thread == "cutask-worker"), "{made:?}");
-        for (array, count) in arrays.iter().zip(counts) {
-            assert_eq!(contents(array).await?, [count]);
-        }
-        runtime.shutdown().await.map(drop)
+        assert!(made.len() == most && made.iter().all(|it| it.thread == "cutask-worker"), "{}", made.len());
+        assert_eq!([contents(&arrays[0]).await?, contents(&arrays[1]).await?], counts.map(|count| [count]));
+        runtime.trim().await;
+        let released =
+            spy.take().into_iter().filter(|call| matches!(call, Call::Released(Resource::Graph, _)));
+        assert_eq!(released.count(), most);
+        Ok(())
     });
 }
 

@@ -96,6 +96,30 @@ fn a_load_waits_for_a_quiet_moment_and_lets_other_work_by() {
 }
 
 #[test]
+fn recordings_hold_nothing_up_beside_a_kernel_that_runs() {
+    with_env(&[], || {
+        test_with(Runtime::builder().tweak(|it| it.always_quiet = true), async |runtime, flow| {
+            let (gate, [x, y]) = (Gate::new(&runtime).await?, [(); 2].map(|()| Data::from([0])));
+            let (columns, mut graphs) = ([(); 8].map(|()| Data::from([0])), Vec::new());
+            let record =
+                || flow.record(|flow| columns.iter().try_for_each(|it| increment(flow, it).map(drop)));
+            gate.hold(&flow, &x).await?;
+            // The driver has streams at hand for these, and would have to make more for the next.
+            for _ in 0..12 {
+                graphs.push(record().await?);
+            }
+            let mut next = pin!(record());
+            assert!(is_pending(&mut next).await);
+            increment(&flow, &y)?.await?;
+            gate.open();
+            flow.replay(&next.await?)?;
+            assert_eq!([contents(&x).await?, contents(&y).await?, contents(&columns[7]).await?], [[1]; 3]);
+            Ok(())
+        });
+    });
+}
+
+#[test]
 fn no_submitter_enters_the_driver_during_a_quiet_moment() {
     let spy = Spy::default();
     test_with(spy.watch(Runtime::builder()).tweak(|it| it.always_quiet = true), async |runtime, flow| {

@@ -17,7 +17,7 @@ pub(crate) use user::{contain, discard, wake};
 
 use crate::error::{Error, ErrorKind, Result};
 
-pub(crate) type Chore = Box<dyn FnOnce() + Send>;
+type Chore = Box<dyn FnOnce() + Send>;
 
 pub(crate) fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     std::thread::Builder::new().name(name).spawn(body).map_err(|error| {

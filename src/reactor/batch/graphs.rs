@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::super::Family;
+use super::super::{Branches, Timeline, branches};
 use super::OnWorker;
 use super::members::{Batch, Member, positions};
 use super::seen::Seen;
@@ -12,12 +12,14 @@ use crate::error::{Error, Result};
 use crate::order::Ticket;
 use crate::threads::{Mutex, rank};
 
-/// The most graphs that an engine keeps, and that it makes at once.
-pub(crate) const KEPT: usize = 256;
+/// The most weight that an engine keeps. A graph weighs its branches, each of which has a tenth of a MiB on the device.
+pub(crate) const KEPT: usize = 1024;
+pub(crate) const LIGHTEST: usize = 2;
+/// The most graphs that are made at once.
 const BUILDING: usize = 4;
 /// Only a graph that so many batches have not used gives way. A cycle longer than the cache would else replace every
 /// graph before its use.
-const UNUSED: u64 = 16 * KEPT as u64;
+const UNUSED: u64 = 4096;
 
 pub(super) struct Graphs {
     state: Mutex<State>,
@@ -25,7 +27,6 @@ pub(super) struct Graphs {
     seen: Seen,
     /// Held while a graph is made, so that its code stays loaded.
     making: Mutex<(), { rank::EXECUTABLE }>,
-    family: Arc<Family>,
     driver: Arc<dyn Driver>,
 }
 
@@ -33,8 +34,8 @@ pub(super) struct Graphs {
 struct State {
     /// Those that no thread is patching.
     graphs: Vec<Graph>,
-    /// All of them.
-    count: usize,
+    /// That of all of them.
+    weight: usize,
     /// The batch that is to get the next, if it has members.
     wanted: Batch,
     /// The keys of those that are being made.
@@ -48,6 +49,8 @@ struct State {
 pub(super) struct Graph {
     key: u64,
     executable: Executable,
+    weight: usize,
+    _branches: Branches,
     /// What the executable holds.
     vertices: Vec<Vertex>,
     /// Its last replay, and the clock then.
@@ -55,7 +58,21 @@ pub(super) struct Graph {
     used: u64,
 }
 
+fn weight(vertices: &[Vertex]) -> usize {
+    branches::count(vertices).max(LIGHTEST)
+}
+
+impl State {
+    fn has_room(&self, weight: usize) -> bool {
+        self.weight + weight <= KEPT
+    }
+}
+
 impl Graph {
+    fn is_unused(&self, clock: u64) -> bool {
+        self.used + UNUSED < clock
+    }
+
     fn launches(&self) -> impl Iterator<Item = &OwnedLaunch> {
         self.vertices
             .iter()
@@ -100,17 +117,14 @@ impl Graph {
 }
 
 impl Graphs {
-    pub fn new(family: &Arc<Family>, driver: &Arc<dyn Driver>) -> Arc<Self> {
+    pub fn new(driver: &Arc<dyn Driver>) -> Self {
         let (seen, making) = Default::default();
-        let state =
-            State { graphs: Vec::with_capacity(KEPT), wanted: Batch::with_room(), ..State::default() };
-        Arc::new(Self {
-            state: Mutex::new(state),
-            seen,
-            making,
-            family: Arc::clone(family),
-            driver: Arc::clone(driver),
-        })
+        let state = State {
+            graphs: Vec::with_capacity(KEPT / LIGHTEST),
+            wanted: Batch::with_room(),
+            ..State::default()
+        };
+        Self { state: Mutex::new(state), seen, making, driver: Arc::clone(driver) }
     }
 
     /// A graph for a batch on `lane`. Without one, it asks for one if the batch has come before.
@@ -135,23 +149,21 @@ impl Graphs {
     }
 
     /// Has a worker make the graph that was asked for, if there is room. The reactor calls it, to spare submitters.
-    pub fn start_wanted(self: &Arc<Self>, is_complete: impl Fn(Ticket) -> bool, on_worker: &OnWorker) {
+    pub fn start_wanted(&self, on_worker: &OnWorker) {
         let mut state = self.state.lock();
         if state.wanted.members.is_empty() {
             return;
         }
-        let (key, generation, clock) = (state.wanted.key, state.generation, state.clock);
-        let is_unused = |it: &&Graph| clock - it.used > UNUSED && it.last.is_none_or(&is_complete);
-        let is_full = state.count + state.building.len() >= KEPT;
-        let replaced = is_full.then(|| state.graphs.iter().find(is_unused)).flatten().map(|it| it.executable);
-        let vertices = (state.building.len() < BUILDING && is_full == replaced.is_some())
-            .then(|| state.wanted.vertices());
+        let (key, generation, vertices) = (state.wanted.key, state.generation, state.wanted.vertices());
+        let has_room =
+            state.has_room(weight(&vertices)) || state.graphs.iter().any(|it| it.is_unused(state.clock));
         state.wanted.clear();
-        if let Some(vertices) = vertices {
+        if has_room && state.building.len() < BUILDING {
             state.building.push(key);
             drop(state);
-            let graphs = Arc::clone(self);
-            on_worker(Box::new(move || graphs.make(key, vertices, generation, replaced)));
+            on_worker(Box::new(move |timeline| {
+                timeline.batches.iter().for_each(|it| it.graphs.make(timeline, key, &vertices, generation))
+            }));
         }
     }
 
@@ -160,26 +172,34 @@ impl Graphs {
     }
 
     /// Without the graph, its batches go on as single launches. Blocks.
-    fn make(&self, key: u64, vertices: Vec<Vertex>, generation: u64, replaced: Option<Executable>) {
-        let _making = self.making.lock();
-        let clock = self.state.lock().clock;
-
-        let no_capture =
-            &mut |_, _, _: &mut dyn FnMut() -> _| Err(Error::invalid("a batch captures nothing"));
-        let made = self.family.beside_short_work(|| {
-            self.destroy(|it| Some(it.executable) == replaced && it.used + UNUSED < clock);
-            let state = self.state.lock();
-            let wanted = state.generation == generation && state.count < KEPT;
-            drop(state);
-            // SAFETY: the words are those of launches, and their code has not been forgotten.
-            wanted.then(|| unsafe { self.driver.instantiate(&vertices, no_capture) })
-        });
-        let mut state = self.state.lock();
-        state.building.retain(|&other| other != key);
-        if let Some(Ok(executable)) = made.flatten() {
-            state.count += 1;
-            state.graphs.push(Graph { key, executable, vertices, last: None, used: clock });
+    fn make(&self, timeline: &Timeline, key: u64, vertices: &[Vertex], generation: u64) {
+        let (_making, weight) = (self.making.lock(), weight(vertices));
+        let (clock, has_room) = (self.state.lock().clock, || self.state.lock().has_room(weight));
+        if !has_room() {
+            self.destroy(|it| it.is_unused(clock) && it.last.is_none_or(|last| timeline.has_reached(last)));
         }
+        let made = || {
+            let is_current = self.state.lock().generation == generation;
+            let _branches =
+                (is_current && has_room()).then(|| timeline.spare_branches(vertices)).flatten()?;
+            let no_capture =
+                &mut |_, _, _: &mut dyn FnMut() -> _| Err(Error::invalid("a batch captures nothing"));
+            // SAFETY: the words are those of launches, and their code has not been forgotten.
+            let executable = unsafe { self.driver.instantiate(vertices, no_capture) }.ok()?;
+            Some(Graph {
+                key,
+                executable,
+                weight,
+                _branches,
+                vertices: vertices.to_vec(),
+                last: None,
+                used: clock,
+            })
+        };
+        let (graph, mut state) = (made(), self.state.lock());
+        state.building.retain(|&other| other != key);
+        state.weight += graph.as_ref().map_or(0, |graph| graph.weight);
+        state.graphs.extend(graph);
     }
 
     /// Destroys the graphs that have `picked` code, and whose last replay `is_over`. Blocks.
@@ -198,7 +218,7 @@ impl Graphs {
     fn destroy(&self, picked: impl Fn(&Graph) -> bool) {
         let mut state = self.state.lock();
         let gone = Vec::from_iter(state.graphs.extract_if(.., |graph| picked(graph)));
-        state.count -= gone.len();
+        state.weight -= gone.iter().map(|graph| graph.weight).sum::<usize>();
         drop(state);
         // SAFETY: by the caller's promise, and they have left the list.
         gone.iter().for_each(|graph| unsafe { self.driver.destroy_graph(graph.executable) });

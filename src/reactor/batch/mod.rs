@@ -10,22 +10,22 @@ mod seen;
 mod send;
 mod spread;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub(crate) use burst::Burst;
 use graphs::Graphs;
 #[cfg(test)]
-pub(crate) use graphs::KEPT as MOST_GRAPHS;
+pub(crate) use graphs::{KEPT as MOST_BRANCHES, LIGHTEST as FEWEST_BRANCHES};
 pub(super) use members::Batch;
 pub(crate) use members::Touch;
 use seen::Seen;
 use spread::Sides;
 
+use super::Timeline;
 use super::lengths::Micros;
 use super::pace::LIGHT;
 use crate::backend::Stream;
-use crate::threads::{Chore, Mutex};
+use crate::threads::Mutex;
 
 /// Which launches are batched.
 #[derive(Clone, Copy, Debug)]
@@ -64,15 +64,16 @@ impl Batching {
     }
 }
 
-/// Runs a chore on a worker thread.
-pub(crate) type OnWorker = Box<dyn Fn(Chore) + Send + Sync>;
+pub(crate) type TimelineChore = Box<dyn FnOnce(&Timeline) + Send>;
+/// Runs a chore on a worker thread, unless the runtime is being released.
+pub(crate) type OnWorker = Box<dyn Fn(TimelineChore) + Send + Sync>;
 
 /// What one timeline keeps for its batches.
 pub(super) struct Batches {
     rules: Batching,
     /// The kernels and grids that the driver has taken. It could refuse another, when that is too late.
     accepted: Seen,
-    graphs: Arc<Graphs>,
+    graphs: Graphs,
     on_worker: OnWorker,
     /// By priority.
     sides: [Mutex<Sides>; 3],
@@ -82,7 +83,7 @@ pub(super) struct Batches {
 }
 
 impl Batches {
-    fn new(rules: Batching, graphs: Arc<Graphs>, on_worker: OnWorker) -> Self {
+    fn new(rules: Batching, graphs: Graphs, on_worker: OnWorker) -> Self {
         let (accepted, sides, alert, last_opened) = Default::default();
         Self { rules, accepted, graphs, on_worker, sides, alert, last_opened }
     }

@@ -23,8 +23,7 @@ const ALERT: Micros = 10;
 impl Timeline {
     /// Turns batching on.
     pub fn batch(&mut self, rules: Batching, on_worker: OnWorker) -> Result<()> {
-        let batches =
-            self.batches.insert(Batches::new(rules, Graphs::new(&self.family, &self.driver), on_worker));
+        let batches = self.batches.insert(Batches::new(rules, Graphs::new(&self.driver), on_worker));
         for priority in [Priority::Low, Priority::Normal, Priority::High] {
             let (lanes, sides) =
                 (Class::Compute(priority).lanes(), batches.sides[priority as usize].get_mut());
@@ -63,7 +62,7 @@ impl Timeline {
                 left => pause = pause.min(left),
             }
         }
-        batches.graphs.start_wanted(|ticket| self.has_reached(ticket), &batches.on_worker);
+        batches.graphs.start_wanted(&batches.on_worker);
         if now > batches.last_opened.load(Relaxed) + ALERT * window {
             // Either `note_opened` sees the flag, or this sees its batch.
             batches.alert.store(false, SeqCst);

@@ -89,6 +89,7 @@ impl Array {
         self.owner.get()
     }
 
+    #[inline(always)]
     pub(super) fn new(size: usize, start: Start, pinned: bool) -> Self {
         let (source, buffer) = match start {
             Start::Nothing if size > 0 => (None, None),
@@ -126,7 +127,10 @@ impl Drop for Array {
     fn drop(&mut self) {
         let Some(scheduler) = self.owner.get() else { return };
         let state = self.state.get_mut();
-        let mut buffers: SmallVec<[Buffer; 2]> = state.blocks.drain().map(|block| block.buffer).collect();
+        let mut buffers = SmallVec::<[Buffer; 2]>::new();
+        while let Some(block) = state.blocks.pop() {
+            buffers.push(block.buffer);
+        }
         if crate::exit::forked() {
             // Another thread may have held a pool's lock at the fork.
             return std::mem::forget(buffers);
@@ -142,7 +146,7 @@ impl Drop for Array {
         buffers.iter_mut().for_each(Buffer::give_notice);
         let quick = !buffers.iter().any(Buffer::is_slow_to_drop);
         if let Some(ticket) = users.waits.only().filter(|_| quick) {
-            buffers.into_iter().for_each(|buffer| scheduler.retire_block(ticket, buffer));
+            std::iter::from_fn(|| buffers.pop()).for_each(|buffer| scheduler.retire_block(ticket, buffer));
         } else if !buffers.is_empty() {
             scheduler.retire(users.waits, buffers, quick);
         }

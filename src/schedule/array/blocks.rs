@@ -86,8 +86,17 @@ impl Blocks {
             .chain(parts.take_while(move |it| meet(&it.range, &bytes)))
     }
 
-    pub fn drain(&mut self) -> impl Iterator<Item = Block> {
-        self.whole.drain(..).chain(std::mem::take(&mut self.parts).into_values())
+    /// Takes out any one of them.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Block> {
+        self.whole.pop().or_else(|| self.parts.pop_last().map(|(_, block)| block))
+    }
+
+    /// Whether the site has no block at all.
+    #[inline]
+    pub fn has_none(&self, site: Site) -> bool {
+        self.whole.iter().all(|block| block.site != site)
+            && (self.parts.is_empty() || self.meeting(site, 0..usize::MAX).next().is_none())
     }
 
     /// Adds a request that `bytes` stay at the site, or takes one back.

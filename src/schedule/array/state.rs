@@ -48,6 +48,7 @@ pub(crate) struct Rare {
 }
 
 impl State {
+    #[inline(always)]
     pub(super) fn new(size: usize, contents: Contents) -> Self {
         let (contents, history) = (Pieces::new(size, contents), History::new(size));
         Self { contents, turns: Turns::default(), history, blocks: Blocks::default(), listed: 0, rare: None }

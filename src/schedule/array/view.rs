@@ -81,6 +81,7 @@ impl ArrayView {
         Self::of(array)
     }
 
+    #[inline(always)]
     fn of(array: Array) -> Arc<Self> {
         let (bytes, array, body) = (array.size, Link(NonNull::dangling()), Body::Whole(array));
         let view =

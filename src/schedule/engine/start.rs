@@ -18,7 +18,7 @@ use crate::backend::host::HostDriver;
 use crate::error::{Error, Result};
 use crate::exit;
 use crate::memory::{DevicePool, PinnedPool};
-use crate::reactor::{Family, MAX_ENGINES, Need, Timeline, Timelines};
+use crate::reactor::{Family, MAX_ENGINES, Need, Timeline, TimelineChore, Timelines};
 use crate::schedule::wait::{Admission, Dispatcher, WaitList};
 use crate::threads::{self, Cleaner, Mutex, Pool};
 use crate::trace::Tracer;
@@ -174,8 +174,11 @@ impl Scheduler {
         }
         if let Some(rules) = self.settings.batching {
             let weak = Arc::downgrade(self);
-            timeline.batch(rules, Box::new(move |chore| on_worker(&weak, |_| chore())))?;
+            let run =
+                move |chore: TimelineChore| on_worker(&weak, move |it| chore(&it.engines[index].timeline));
+            timeline.batch(rules, Box::new(run))?;
         }
+        timeline.add_branches(0)?;
         let timeline = Arc::new(timeline);
         // Before anybody can wait for the engine.
         let dispatcher = Dispatcher::new(Arc::clone(&timeline));

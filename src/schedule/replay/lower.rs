@@ -8,6 +8,7 @@ use crate::backend::graph::{Action, Control, Executable, OwnedLaunch, Vertex};
 use crate::backend::{Address, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
+use crate::reactor::Branches;
 use crate::schedule::engine::Scheduler;
 use crate::schedule::residency::Addresses;
 use crate::schedule::work::{Op, StreamRun};
@@ -33,8 +34,8 @@ pub(super) struct Filled<'a> {
 }
 
 impl Filled<'_> {
-    /// Makes an executable, and returns it with the scratch memory that it uses. The kernels are loaded. Blocks.
-    pub fn instantiate(&self, engine: usize, plan: &Plan) -> Result<(Executable, Vec<Buffer>)> {
+    /// Makes an executable, and returns it with what it uses. The kernels are loaded. Blocks.
+    pub fn instantiate(&self, engine: usize, plan: &Plan) -> Result<(Executable, Vec<Buffer>, Branches)> {
         let vertex =
             |(position, node)| Ok(Vertex { after: plan.after(position), action: self.action(node)? });
         let vertices = plan.0.iter().enumerate().map(vertex).collect::<Result<Vec<_>>>()?;
@@ -42,6 +43,8 @@ impl Filled<'_> {
         if vertices.iter().any(|vertex| matches!(vertex.action, Action::Control { .. })) {
             engine.load_control()?;
         }
+        let branches =
+            engine.timeline.branches_for(&vertices).map_err(|error| engine.timeline.escalate(error))?;
         let mut capture = |position: usize, stream, finish: &mut dyn FnMut() -> Result<()>| {
             let Some(item) = plan.0[position].item.map(|at| &self.tape.items[at]) else { return finish() };
             let ran = self.call_closure(item, stream, &mut scratch);
@@ -56,7 +59,7 @@ impl Filled<'_> {
         };
         // SAFETY: each launch was checked when it was recorded, and nothing runs yet.
         let executable = unsafe { engine.driver.instantiate(&vertices, &mut capture) };
-        Ok((executable.map_err(|error| engine.timeline.escalate(error))?, scratch))
+        Ok((executable.map_err(|error| engine.timeline.escalate(error))?, scratch, branches))
     }
 
     /// What the node does.

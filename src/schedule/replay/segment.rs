@@ -15,7 +15,7 @@ use crate::code::MAX_THREADS;
 use crate::error::Result;
 use crate::memory::Buffer;
 use crate::order::Ticket;
-use crate::reactor::{Class, Cost};
+use crate::reactor::{Branches, Class, Cost};
 use crate::schedule::array::{ArrayView, Handle, Use};
 use crate::schedule::engine::{Scheduler, Target};
 use crate::schedule::residency::{self, Holds, Obstacle, Stop};
@@ -57,6 +57,7 @@ struct Built {
 struct Native {
     executable: Executable,
     driver: Arc<dyn Driver>,
+    _branches: Branches,
     /// What captured closures may have pointed the graph at.
     _keep: (Vec<Buffer>, Arc<Tape>),
 }
@@ -146,7 +147,7 @@ impl Replay {
         let (Self { segment, tape, values, .. }, plan) = (self, self.segment.plan(&self.tape));
         let (scheduler, engine) = (Arc::clone(&segment.scheduler), segment.target.engine);
         load_kernels(&scheduler, &tape.items[segment.range.clone()])?;
-        let (executable, scratch) = self.filled(&addresses).instantiate(engine, plan)?;
+        let (executable, scratch, _branches) = self.filled(&addresses).instantiate(engine, plan)?;
         let mut holders = vec![Vec::new(); addresses.len()];
         for (position, at) in
             plan.0.iter().enumerate().filter_map(|(position, node)| Some((position, node.item?)))
@@ -157,7 +158,7 @@ impl Replay {
             slots.chain(report).for_each(|slot| holders[slot].push(position));
         }
         let driver = Arc::clone(&scheduler.engines[engine].driver);
-        let native = Some(Native { executable, driver, _keep: (scratch, Arc::clone(tape)) });
+        let native = Some(Native { executable, driver, _branches, _keep: (scratch, Arc::clone(tape)) });
         let (tape, values, recent) = (Arc::clone(tape), values.clone(), VecDeque::new());
         Ok(Built { native, tape, values, addresses, holders, recent, scheduler })
     }

@@ -18,7 +18,7 @@ use crate::schedule::engine::Scheduler;
 
 /// Gives a whole array its block, if that can be done without blocking. `Ok` means: look again.
 pub(super) fn provide(view: &Arc<ArrayView>, device: usize, state: StateGuard<'_>) -> Result<(), Stop> {
-    let first = state.blocks.meeting(Site::Device(device), 0..view.size).next().is_none();
+    let first = state.blocks.has_none(Site::Device(device));
     drop(state);
     let scheduler = view.owner().filter(|_| first).ok_or(Obstacle::Room(device))?;
     let engine = &scheduler.engines[device];
@@ -33,7 +33,7 @@ pub(super) fn provide(view: &Arc<ArrayView>, device: usize, state: StateGuard<'_
 fn attach(scheduler: &Scheduler, array: &Arc<ArrayView>, device: usize, range: Range<usize>, buffer: Buffer) {
     let (engine, site) = (&scheduler.engines[device], Site::Device(device));
     let mut state = array.state.lock();
-    if state.blocks.meeting(site, range.clone()).next().is_some() {
+    if !state.blocks.has_none(site) && state.blocks.meeting(site, range.clone()).next().is_some() {
         return;
     }
     state.blocks.add(Block::new(site, range, buffer, engine.timeline.now()), array.size);
@@ -92,7 +92,7 @@ impl Evictor<'_> {
                     continue;
                 }
                 // One block serves all parts, and the whole.
-                let first = array.state.lock().blocks.meeting(site, 0..array.size).next().is_none();
+                let first = array.state.lock().blocks.has_none(site);
                 let whole = first && fit == Fit::Loose && memory.is_ample(array.size);
                 let range = if whole { 0..array.size } else { window.range.clone() };
                 attach(
