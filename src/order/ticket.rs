@@ -42,7 +42,7 @@ impl Tickets {
     }
 
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Ticket> {
+    pub fn iter(&self) -> impl Iterator<Item = Ticket> + Clone {
         self.0.iter().copied()
     }
 

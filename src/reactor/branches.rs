@@ -57,7 +57,7 @@ impl Timeline {
     pub(super) fn spare_branches(&self, vertices: &[Vertex]) -> Option<Branches> {
         let count = count(vertices);
         self.take_branches(count, LEFT).or_else(|| {
-            self.family.beside_short_work(|| self.add_branches(count))?.ok()?;
+            self.family.if_quiet(|| self.add_branches(count))?.ok()?;
             self.take_branches(count, LEFT)
         })
     }

@@ -145,13 +145,15 @@ impl Family {
         }
     }
 
-    /// Makes a driver call that can wait for running kernels, unless a long one is running. Short work goes
-    /// on meanwhile. Blocks.
-    pub(super) fn beside_short_work<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
-        let _quieting = self.quieting.try_lock().filter(|_| !self.any_lane(Lane::has_long_work))?;
+    /// As [`quietly`](Self::quietly), but it gives up unless only short work is in the way. Blocks.
+    pub(super) fn if_quiet<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+        let _quieting = self.quieting.try_lock().filter(|_| !self.has_lent_lanes())?;
         let _reopen = Reopen(self);
-        self.restrict(SHORT);
-        (!self.any_lane(Lane::has_long_work)).then(call)
+        (self.await_quiet(Duration::ZERO) && !self.has_lent_lanes()).then(call)
+    }
+
+    fn has_lent_lanes(&self) -> bool {
+        self.members().iter().flat_map(|it| it.lanes()).any(|lane| lane.lent.load(SeqCst))
     }
 
     fn restrict(&self, to: u8) {
@@ -180,7 +182,7 @@ impl Family {
         let start = Instant::now();
         loop {
             // An open stream task may have launched something. One that stays open may be waiting for this call.
-            let lent = self.members().iter().flat_map(|it| it.lanes()).any(|lane| lane.lent.load(SeqCst));
+            let lent = self.has_lent_lanes();
             let idle = !self.any_lane(|lane| lane.in_flight() > 0);
             if (idle && !lent) || start.elapsed() > limit || self.any_lane(Lane::has_long_work) {
                 return idle;

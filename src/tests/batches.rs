@@ -232,6 +232,23 @@ fn gated_work_of_another_flow_holds_no_batch_up() {
 }
 
 #[test]
+fn nothing_is_batched_behind_a_launch_that_may_outlast_its_forecast() {
+    let spy = Spy::default();
+    // The pause is then longer than the test.
+    let batching = Batching::EAGER.with_window(10_000_000);
+    let builder = Runtime::builder().backend(Backend::Host).tweak(|it| it.batching = Some(batching));
+    test_with(spy.watch(builder), async |runtime, flow| {
+        let x = Data::from([0]);
+        let submit = |flow: &Flow| increment(flow, &x);
+        let count = warm(&runtime, || submit(&flow)).await?;
+        submit(&runtime.flow().unbatched())?;
+        assert_single(&spy, || submit(&flow))?;
+        assert_eq!(contents(&x).await?, [count + 17]);
+        Ok(())
+    });
+}
+
+#[test]
 fn workers_make_a_bounded_number_of_graphs() {
     let (spy, most) = (Spy::default(), MOST_BRANCHES / FEWEST_BRANCHES);
     let builder = Runtime::builder().backend(Backend::Host).tweak(|it| it.batching = Some(Batching::BLIND));

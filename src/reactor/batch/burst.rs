@@ -1,7 +1,7 @@
 //! Which launches join a batch, and when it is full.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::super::guard::LaneGuard;
 use super::super::lane::Lane;
@@ -22,6 +22,9 @@ const STEP: u32 = 8;
 const CHAIN: u32 = 16;
 /// The most that a batch is forecast to take, which is how much later a future can resolve.
 const LENGTH: Micros = HORIZON / 4;
+
+/// For so many windows after a launch of doubtful length, nothing is batched.
+const PAUSE: Micros = 20;
 
 /// A thread's short launches for one flow, engine and priority.
 #[derive(Clone, Copy)]
@@ -52,6 +55,15 @@ pub(crate) struct Burst<'a> {
 }
 
 impl Timeline {
+    /// A launch is coming that may outlast its forecast. A batch with a member behind it would wait as a whole, so none
+    /// is filled until its lane would be seen to stall.
+    #[cold]
+    pub fn pause_batches(&self) {
+        if let Some(batches) = &self.batches {
+            batches.paused_until.store(self.micros() + PAUSE * batches.rules.window, Relaxed);
+        }
+    }
+
     /// The burst of a launch, if it is short and batching is on.
     #[inline(always)]
     pub fn burst(
@@ -61,11 +73,18 @@ impl Timeline {
         (code, geometry): (&Code, &Geometry),
     ) -> Option<Burst<'_>> {
         let batches = self.batches.as_ref()?;
-        let is_short = cost.length < batches.rules.short && !self.lengths.was_lately_long(cost.kind);
-        if geometry.cooperative || !(is_short || batches.rules.is_blind()) {
+        let is_blind = batches.rules.is_blind();
+        if geometry.cooperative || (cost.length >= batches.rules.short && !is_blind) {
+            return None;
+        }
+        if self.lengths.was_lately_long(cost.kind) && !is_blind {
+            self.pause_batches();
             return None;
         }
         let now = self.micros();
+        if now < batches.paused_until.load(Relaxed) {
+            return None;
+        }
         let mut burst = Burst { timeline: self, batches, flow, priority, now, before: None, identity: None };
         // A submitter that has seen its last launch end has been waiting for it, and will for the next.
         let goes_on = |run: &Run| {
@@ -121,6 +140,13 @@ impl<'a> Burst<'a> {
             (self.timeline, self.before.filter(|it| it.batched > 0 && self.may_join())?.last);
         let lane = timeline.lane_numbered(last.lane()).filter(|it| it.issued() == last.sequence())?;
         let others = request.needs.waits.iter().filter(|ticket| ticket.lane() != lane.number);
+        // Admitting it behind much work would book a hardware queue for a lane that it then leaves.
+        let backlogs = others.clone().map(|it| request.timelines.locate(it).1.backlog(it.sequence()));
+        if backlogs.chain([lane.backlog(last.sequence())]).any(|it| it.wait >= HORIZON)
+            && !self.batches.rules.is_blind()
+        {
+            return None;
+        }
         timeline.health().and_then(|()| request.timelines.ready_all(others)).ok()?;
         if !timeline.has_room(lane, request) {
             self.await_room(lane, request);

@@ -55,6 +55,11 @@ impl Batching {
     #[cfg(test)]
     pub const BLIND: Self = Self { blind: true, ..Self::EAGER };
 
+    #[cfg(test)]
+    pub fn with_window(self, window: Micros) -> Self {
+        Self { window, ..self }
+    }
+
     #[inline(always)]
     fn is_blind(&self) -> bool {
         #[cfg(test)]
@@ -80,12 +85,13 @@ pub(super) struct Batches {
     /// The reactor wakes often enough to send every batch on time.
     alert: AtomicBool,
     last_opened: AtomicU64,
+    paused_until: AtomicU64,
 }
 
 impl Batches {
     fn new(rules: Batching, graphs: Graphs, on_worker: OnWorker) -> Self {
-        let (accepted, sides, alert, last_opened) = Default::default();
-        Self { rules, accepted, graphs, on_worker, sides, alert, last_opened }
+        let (accepted, sides, alert, last_opened, paused_until) = Default::default();
+        Self { rules, accepted, graphs, on_worker, sides, alert, last_opened, paused_until }
     }
 
     pub fn streams(&self) -> Vec<Stream> {

@@ -76,6 +76,8 @@ impl Timeline {
     /// which keeps it loaded. Blocks.
     pub(in super::super) fn forget(&self, picked: &dyn Fn(&Code) -> bool) {
         if let Some(batches) = &self.batches {
+            // A fault is latched in the timeline.
+            self.lanes().for_each(|lane| _ = self.refresh(lane));
             batches.graphs.forget(picked, |ticket| self.has_reached(ticket));
             // Other code can get the same handle.
             batches.accepted.clear();

@@ -20,6 +20,9 @@ pub(crate) fn launch<C: Handle>(
     let code = attempt.code(&op.kernel)?;
     let loaded: &Loaded = &code;
     let geometry = loaded.geometry(&op.grid).map_err(|error| attempt.failed(error))?;
+    if attempt.origin.batches.is_none() {
+        attempt.engine.timeline.pause_batches();
+    }
     if !loaded.symbols.is_empty() || attempt.scheduler.tracer.is_some() {
         return launch_in_steps(attempt, op, uses, loaded, geometry);
     }
