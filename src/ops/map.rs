@@ -2,6 +2,8 @@
 
 pub(crate) mod arguments;
 mod declare;
+#[cfg(doctest)]
+mod mistakes;
 pub(crate) mod parameter;
 mod source;
 

@@ -36,15 +36,21 @@
 /// | `#[index] at: [usize; N]` | nothing | the position along each of the output's `N` axes |
 ///
 /// # Types
-/// In CUDA each type has its Rust name, such as `f32` or `u64`, and the expression's value is converted to
-/// the result's type.
+/// In CUDA each type has its Rust name, such as `f32` or `u64`. The expression's value is converted to the
+/// result's type as by Rust's `as`: a float saturates at the ends of an integer type, and NaN gives 0. A cast
+/// like `u8(x)` in the expression does the same. Other casts, such as `(u8)x`, `int(x)` and any in the prelude,
+/// are C++'s, and undefined for a float that is out of range.
 ///
 /// | Type | In the expression |
 /// |---|---|
-/// | `f16`, `bf16` | a `float`; a result is rounded to the nearest |
+/// | `f16`, `bf16` | a `float`; a result is rounded to a `float`, and then to the nearest |
 /// | `Complex<T>` | has `re`, `im`, `conj(z)` and the four operators; `{re, im}` makes one |
 /// | `[T; N]` | `Array<T, N>`, which can be indexed; `{a, b, c}` makes one |
 /// | your struct | the struct of its name and size from the prelude |
+///
+/// Complex division gives the same bits as Rust's `/`, unless that overflows or underflows on the way, as it does
+/// for an `f32` divisor above 10¹⁹ or below 10⁻¹⁹. The GPU still gives the quotient then. A twin that has to
+/// can call [`Complex::fdiv`](crate::Complex::fdiv).
 ///
 /// # Code
 /// Each line is optional, and they come in this order:
@@ -69,6 +75,29 @@ macro_rules! map {
             [[$(#[$meta])*] [$vis] $name [$out] [$($prelude)?] [$($cuda)?] [$($host)?]] [] $($params)*
         }
     };
+
+    // The rest are mistakes.
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($($params:tt)*) -> $out:ty; $($key:ident = $value:expr;)*) => {
+        $crate::__map! { @mistake "the lines are `prelude`, `cuda` and `host`, in that order and once each at most" }
+    };
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($($params:tt)*) -> $out:ty; $($rest:tt)*) => {
+        $crate::__map! { @mistake "only lines like `cuda = …;` can follow the signature, each with its name and its `;`" }
+    };
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($($params:tt)*) -> $($rest:tt)*) => {
+        $crate::__map! { @mistake "the signature ends with `;` after the return type, and has no body" }
+    };
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident < $($rest:tt)*) => {
+        $crate::__map! { @mistake "the function cannot be generic; declare one for each type" }
+    };
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($($params:tt)*) $($rest:tt)*) => {
+        $crate::__map! { @mistake "the function needs a return type, which is that of the output's elements" }
+    };
+    ($(#[$meta:meta])* $vis:vis fn $($rest:tt)*) => {
+        $crate::__map! { @mistake "write `unsafe fn`, which promises that the CUDA code touches only its own variables" }
+    };
+    ($($rest:tt)*) => {
+        $crate::__map! { @mistake "the declaration starts with a signature" }
+    };
 }
 
 /// As in `__kernel!`, every function is called by its path.
@@ -77,6 +106,19 @@ macro_rules! map {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __map {
+    (@mistake $($why:expr),+) => {
+        ::core::compile_error!(::core::concat!(
+            $($why,)+
+            ". The form is:\n\n",
+            "map! {\n",
+            "    unsafe fn saxpy(a: f32, x: [f32], y: [f32]) -> f32;\n",
+            "    prelude = \"/* optional CUDA C++ */\";\n",
+            "    cuda = \"a * x + y\";\n",
+            "    host = |a, x, y| a * x + y;\n",
+            "}\n"
+        ));
+    };
+
     (@twin $out:ty [] $($params:tt)*) => { ::core::option::Option::None };
     (@twin $out:ty [$host:expr] $([$p:ident, $t:ty, $unpack:ident])*) => {{
         const __CUTASK_TWIN: fn($($t),*) -> $out = $host;
@@ -154,6 +196,13 @@ macro_rules! __map {
                     unsafe { $crate::__private::Function::new::<$out>(::core::stringify!($name), site, &parameters, prelude, expression, twin) }
                 })
             }
+        }
+    };
+
+    ($head:tt $done:tt $($rest:tt)+) => {
+        $crate::__map! {
+            @mistake "parameters are `a: T`, `x: [T]`, `a: &T` or `#[index] i: usize`, with commas between, not `",
+            ::core::stringify!($($rest)+), "`"
         }
     };
 }

@@ -3,6 +3,16 @@
 use super::GROUPS;
 use super::parameter::{Kind, Parameter};
 
+const HEADERS: &str = concat!(
+    include_str!("types.h"),
+    include_str!("convert.h"),
+    include_str!("complex.h"),
+    include_str!("kernel.h")
+);
+
+const INTEGERS: [&str; 12] =
+    ["u8", "u16", "u32", "u64", "u128", "usize", "i8", "i16", "i32", "i64", "i128", "isize"];
+
 /// The kernel's name, as errors and profilers show it.
 pub(super) fn entry(name: &str) -> String {
     format!("cutask_map_{name}")
@@ -23,7 +33,11 @@ pub(super) struct Expression<'a> {
 impl Expression<'_> {
     pub fn source(&self) -> String {
         let Self { prelude, text, output, group, .. } = self;
-        let (kernel, out, align) = (include_str!("kernel.h"), cuda_type(output.type_name), output.align);
+        let (out, align) = (cuda_type(output.type_name), output.align);
+        let result =
+            if INTEGERS.contains(&&*out) { format!("cutask_map::Converted<{out}>") } else { out.clone() };
+        // C++ has no other way to give a cast between built-in types a meaning.
+        let casts = INTEGERS.map(|it| format!("#define {it}(...) cutask_map::cast<{it}>(__VA_ARGS__)\n")).concat();
         let entry = entry(self.name);
         let sizes: String = self.parameters.iter().chain([*output]).map(size_check).collect();
         let values = self.parameters.iter().map(|it| format!("{} {}", value_type(it), it.name));
@@ -32,8 +46,8 @@ impl Expression<'_> {
         let [in_prelude, in_signature, in_text] =
             ["prelude", "signature", "expression"].map(|it| self.line(it));
         format!(
-            "{kernel}\n{in_prelude}\n{prelude}\n\n{in_signature}\n\
-             __device__ __forceinline__ {out} cutask_expression({values}) {{ return\n\
+            "{HEADERS}\n{in_prelude}\n{prelude}\n\n{casts}{in_signature}\n\
+             __device__ __forceinline__ {result} cutask_expression({values}) {{ return\n\
              {in_text}\n{text}\n;}}\n{in_signature}\n{sizes}\
              __global__ void __launch_bounds__(cutask_map::THREADS) {entry}({taken}u8* out, usize len) {{\n\
              cutask_map::wait();\n\
@@ -83,7 +97,7 @@ fn value_type(parameter: &Parameter) -> String {
     if matches!(&*name, "f16" | "bf16") { "float".into() } else { name }
 }
 
-/// Drops the paths, and spells arrays as kernel.h does.
+/// Drops the paths, and spells arrays as types.h does.
 fn cuda_type(rust: &str) -> String {
     let names = rust.split_inclusive(['<', '[', ',', ';']).filter_map(|path| path.rsplit("::").next());
     names.collect::<String>().replace('[', "Array<").replace(';', ",").replace(']', ">")

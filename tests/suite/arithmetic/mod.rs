@@ -1,6 +1,8 @@
 //! Reductions, scans and maps.
 
+mod edges;
 mod gpu_large;
+mod gpu_twins;
 mod graphs;
 mod map;
 mod parts;
