@@ -6,7 +6,7 @@ use crate::backend::Driver;
 use crate::backend::cuda::Survey;
 pub use crate::backend::cuda::Unavailable;
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 
 /// A hold on the CUDA driver: which GPUs can be used, or why none can.
 ///
@@ -34,10 +34,10 @@ impl Probe {
         Self(())
     }
 
-    /// The GPUs that can launch kernels, indexed by ordinal.
+    /// The GPUs that can launch kernels, in the order of their ordinals.
     ///
-    /// The list ends before the first GPU that cannot be used, such as one that another process
-    /// has to itself. `CUDA_VISIBLE_DEVICES` can leave that one out.
+    /// The list leaves out a GPU that cannot be used, such as one that another process has to itself. So
+    /// take an ordinal from [`Device::ordinal`], and not from a position here.
     pub fn devices(&self) -> &[Device] {
         &Survey::get().devices
     }
@@ -49,13 +49,31 @@ impl Probe {
 
     /// Why no GPU can be used. It is `Some` exactly when [`devices`](Self::devices) is empty.
     pub fn unavailable(&self) -> Option<&Unavailable> {
-        let survey = Survey::get();
-        survey.obstacle.as_ref().filter(|_| survey.devices.is_empty())
+        Survey::get().obstacle.as_ref()
     }
 
     /// Opens a GPU with a memory pool of its own. Blocks while the driver creates its context.
     pub(crate) fn open(&self, ordinal: usize) -> Result<Box<dyn Driver>> {
         Survey::get().open(ordinal)
+    }
+
+    /// Opens each GPU that is free. It fails if none is. Blocks.
+    pub(crate) fn open_all(&self) -> Result<Vec<Box<dyn Driver>>> {
+        let survey = Survey::get();
+        let (mut drivers, mut refusals) = (Vec::new(), Vec::new());
+        for ordinal in 0..survey.devices.len() + survey.unusable.len() {
+            match survey.open(ordinal) {
+                Ok(driver) => drivers.push(driver),
+                // Another process can also have taken it since the survey.
+                Err(error) if error.kind() == ErrorKind::Unavailable => refusals.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+        if let ([], Some(first)) = (&drivers[..], refusals.first()) {
+            return Err(first.clone());
+        }
+        refusals.iter().for_each(|why| tracing::warn!(%why, "the runtime leaves a GPU out"));
+        Ok(drivers)
     }
 }
 

@@ -208,17 +208,30 @@ fn unlisted_code() {
 }
 
 #[test]
-fn prohibited_first_device_leaves_none() {
-    Machine::with(&["COMPUTE_MODES=2,0"])
+fn prohibited_and_taken_devices_leave_none() {
+    Machine::with(&["COMPUTE_MODES=2,3", "TAKEN=2"])
         .probe(|probe| assert_unavailable!(probe, Unavailable::Busy, "compute mode"));
 }
 
+#[track_caller]
+fn assert_only(probe: &Probe, ordinal: usize) {
+    assert_eq!(probe.devices().iter().map(|device| device.ordinal()).collect::<Vec<_>>(), [ordinal]);
+    assert_eq!((probe.unavailable(), device_count()), (None, 1));
+}
+
 #[test]
-fn exclusive_device_of_another_process_ends_the_list() {
-    Machine::with(&["COMPUTE_MODES=0,3", "RETAIN_RESULT=46"]).probe(|probe| {
-        assert_eq!(probe.devices().len(), 1);
-        assert_eq!(probe.unavailable(), None);
-    });
+fn prohibited_first_device_is_left_out() {
+    Machine::with(&["COMPUTE_MODES=2,0"]).probe(|probe| assert_only(&probe, 1));
+}
+
+#[test]
+fn first_device_of_another_process_is_left_out() {
+    Machine::with(&["COMPUTE_MODES=3,3", "TAKEN=1"]).probe(|probe| assert_only(&probe, 1));
+}
+
+#[test]
+fn last_device_of_another_process_is_left_out() {
+    Machine::with(&["COMPUTE_MODES=0,3", "TAKEN=2"]).probe(|probe| assert_only(&probe, 0));
 }
 
 #[test]

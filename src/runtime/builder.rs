@@ -93,8 +93,8 @@ impl Builder {
         self
     }
 
-    /// Uses the GPUs with these ordinals instead of all, and requires them unless the CPU backend is
-    /// forced. An ordinal that repeats gives several devices on one GPU.
+    /// Uses the GPUs with these ordinals instead of all that are free, and requires them unless the CPU
+    /// backend is forced. An ordinal that repeats gives several devices on one GPU.
     pub fn gpus(mut self, ordinals: impl IntoIterator<Item = usize>) -> Self {
         self.gpus = Some(ordinals.into_iter().take(MAX_DEVICES + 1).collect());
         self
@@ -275,7 +275,10 @@ impl Builder {
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         self.settings.driver_major = probe.driver_version().map(|(major, _)| major);
-        let ordinals = self.gpus.take().unwrap_or_else(|| (0..probe.devices().len()).collect());
+        let Some(ordinals) = self.gpus.take() else {
+            check_count(probe.devices().len())?;
+            return Ok(probe.open_all()?.into_iter().map(Arc::from).collect());
+        };
         check_count(ordinals.len())?;
         ordinals.into_iter().map(|ordinal| probe.open(ordinal).map(Arc::from)).collect()
     }

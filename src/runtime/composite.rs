@@ -28,6 +28,9 @@ impl Runtime {
     /// of it. Tasks use it there, with no copy, on every device that can reach all of those places.
     ///
     /// It counts towards their budgets, and is never evicted. On the host a guard gets a copy, as always.
+    ///
+    /// Blocks on the host lie on the NUMA node that is nearest to the grid's first GPU. A GPU with no virtual
+    /// memory management makes this [`Unsupported`](ErrorKind::Unsupported).
     pub async fn composite<T: Element>(
         &self,
         shape: impl Into<Shape>,

@@ -34,6 +34,10 @@ impl Runtime {
     /// Only the places of one split are disjoint, and tasks on the device itself use all of its SMs. The
     /// places last as long as the runtime, and the same split gives the same places again.
     ///
+    /// NVIDIA documents a green context as current on one thread at a time. cutask does not keep to that: its
+    /// own threads and those that submit use the context together, with no lock. Where only documented
+    /// behaviour will do, use [priorities](crate::Priority) instead.
+    ///
     /// On the CPU backend each place has streams of its own, and nothing is reserved.
     pub async fn split(&self, device: usize, groups: usize, processors: u32) -> Result<Split> {
         let scheduler = self.scheduler();

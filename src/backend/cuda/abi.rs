@@ -58,8 +58,11 @@ pub const DEVICE_ATTRIBUTE_REGISTERED_HOST_POINTER: c_uint = 91;
 pub const DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH: c_uint = 95;
 pub const DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: c_uint = 97;
 pub const DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED: c_uint = 99;
+pub const DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_uint = 102;
 pub const DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: c_uint = 115;
 pub const DEVICE_ATTRIBUTE_CLUSTER_LAUNCH: c_uint = 120;
+pub const DEVICE_ATTRIBUTE_HOST_NUMA_ID: c_uint = 134;
+pub const DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: c_uint = 141;
 
 pub const COMPUTEMODE_PROHIBITED: c_uint = 2;
 pub const COMPUTEMODE_EXCLUSIVE_PROCESS: c_uint = 3;
@@ -233,6 +236,47 @@ impl Copy2d {
     }
 }
 
+/// `CUDA_MEMCPY3D_PEER`, for one layer.
+#[repr(C)]
+pub(super) struct CopyPeer {
+    from: PeerSide,
+    to: PeerSide,
+    extent: [usize; 3],
+}
+
+#[repr(C)]
+struct PeerSide {
+    corner_and_level: [usize; 4],
+    memory_type: c_uint,
+    host: usize,
+    address: Address,
+    array: usize,
+    context: CUcontext,
+    pitch: usize,
+    height: usize,
+}
+
+impl CopyPeer {
+    pub fn new(to: (Address, CUcontext), from: (Address, CUcontext), rows: Rows) -> Self {
+        const DEVICE: c_uint = 2;
+        let side = |(address, context), pitch| PeerSide {
+            corner_and_level: [0; 4],
+            memory_type: DEVICE,
+            host: 0,
+            address,
+            array: 0,
+            context,
+            pitch,
+            height: rows.count,
+        };
+        Self {
+            from: side(from, rows.from_pitch),
+            to: side(to, rows.to_pitch),
+            extent: [rows.width, rows.count, 1],
+        }
+    }
+}
+
 /// `CUlaunchConfig`.
 #[repr(C)]
 pub(super) struct LaunchConfig {
@@ -249,6 +293,7 @@ const _: () = {
     assert!(size_of::<PoolProperties>() == 88);
     assert!(size_of::<LaunchAttribute>() == 72);
     assert!(size_of::<Copy2d>() == 128);
+    assert!(size_of::<CopyPeer>() == 200);
     assert!(size_of::<LaunchConfig>() == 56);
     assert!(size_of::<KernelParams>() == 72);
     assert!(size_of::<ConditionalParams>() == 256);

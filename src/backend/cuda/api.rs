@@ -14,7 +14,7 @@ use cudarc::driver::sys::{
 use libloading::Library;
 
 use super::Unavailable;
-use super::abi::{ConditionalParams, Copy2d, KernelParams, LaunchConfig, PoolProperties, code};
+use super::abi::{ConditionalParams, Copy2d, CopyPeer, KernelParams, LaunchConfig, PoolProperties, code};
 use super::failure::Failure;
 use super::green::Resource;
 use super::mapping::{Access, Properties};
@@ -132,6 +132,7 @@ entry_points! {
             bytes: usize, stream: CUstream
         );
         fn cuMemcpy2DAsync_v2(copy: *const Copy2d, stream: CUstream);
+        fn cuMemcpy3DPeerAsync(copy: *const CopyPeer, stream: CUstream);
         fn cuMemsetD2D8Async(
             address: CUdeviceptr, pitch: usize, value: u8, width: usize, height: usize, stream: CUstream
         );

@@ -6,7 +6,7 @@ use std::{mem, ptr};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUmodule, CUstream};
 use parking_lot::Mutex;
 
-use super::abi::{self, Copy2d, code};
+use super::abi::{self, Copy2d, CopyPeer, code};
 use super::api::Api;
 use super::context::{Context, Current};
 use super::decision::CONTROL_PTX;
@@ -191,11 +191,11 @@ impl Driver for Cuda {
     }
 
     fn granularity(&self) -> Result<usize> {
-        mapping::granularity(self.context.enter_relaxed()?.api, self.device.ordinal)
+        mapping::granularity(self.context.enter_relaxed()?.api, self.context.device, &self.device)
     }
 
     fn map(&self, runs: &[(Option<usize>, usize)], users: &[usize]) -> Result<Address> {
-        mapping::map(self.context.enter_relaxed()?.api, runs, users)
+        mapping::map(self.context.enter_relaxed()?.api, self.context.device, runs, users)
     }
 
     unsafe fn unmap(&self, address: Address, bytes: usize) {
@@ -339,7 +339,17 @@ impl Driver for Cuda {
         let (api, stream, bytes) = (current.api, stream.0 as CUstream, rows.width);
         if is_pitched(rows) {
             // SAFETY: the caller vouches for the stream, and for both sides until the copy has run.
-            return Ok(unsafe { api.cuMemcpy2DAsync_v2(&Copy2d::new(to, from, rows), stream) }?);
+            return Ok(unsafe {
+                match route {
+                    // Without peer access, only a copy that names the other context reaches its pool.
+                    Route::From(source) => {
+                        let copy =
+                            CopyPeer::new((to, self.context.handle()), (from, source as CUcontext), rows);
+                        api.cuMemcpy3DPeerAsync(&copy, stream)
+                    }
+                    _ => api.cuMemcpy2DAsync_v2(&Copy2d::new(to, from, rows), stream),
+                }
+            }?);
         }
         // SAFETY: the same.
         Ok(rows.starts(to, from).try_for_each(|(to, from)| unsafe {

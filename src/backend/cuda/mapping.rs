@@ -2,9 +2,14 @@
 
 use std::ffi::{c_int, c_uint};
 
-use super::abi::code;
-use super::api::Api;
+use cudarc::driver::sys::CUdevice;
+
+use super::abi;
+use super::api::{self, Api};
+use super::failure::Failure;
+use super::survey::attribute;
 use crate::backend::Address;
+use crate::device::Device;
 use crate::error::{Error, ErrorKind, Result};
 
 const ON_DEVICE: c_uint = 1;
@@ -36,21 +41,74 @@ impl Access {
     }
 }
 
-fn properties(ordinal: Option<usize>) -> Properties {
-    let (location_type, location_id) =
-        ordinal.map_or((ON_HOST_NODE, 0), |ordinal| (ON_DEVICE, ordinal as c_int));
-    Properties { allocation_type: PINNED, handle_types: 0, location_type, location_id, unused: [0; 2] }
+fn properties(location_type: c_uint, id: usize) -> Properties {
+    Properties {
+        allocation_type: PINNED,
+        handle_types: 0,
+        location_type,
+        location_id: id as c_int,
+        unused: [0; 2],
+    }
 }
 
-pub fn granularity(api: &'static Api, ordinal: usize) -> Result<usize> {
+/// Every device of a range is asked for this first, so this is where one that cannot map is refused.
+pub fn granularity(api: &'static Api, handle: CUdevice, device: &Device) -> Result<usize> {
+    if attribute(api, handle, abi::DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? == 0 {
+        let message = format!(
+            "{device} has no virtual memory management, which composite data needs; use ordinary data"
+        );
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
     let mut bytes = 0;
     // SAFETY: the pointers are to locals.
-    unsafe { api.cuMemGetAllocationGranularity(&mut bytes, &properties(Some(ordinal)), 0) }?;
+    unsafe { api.cuMemGetAllocationGranularity(&mut bytes, &properties(ON_DEVICE, device.ordinal), 0) }?;
     Ok(bytes)
 }
 
-/// As [`Driver::map`](crate::backend::Driver::map).
-pub fn map(api: &'static Api, runs: &[(Option<usize>, usize)], users: &[usize]) -> Result<Address> {
+/// The handle of new memory.
+fn create(api: &'static Api, properties: &Properties, bytes: usize) -> Result<u64, Failure> {
+    let mut handle = 0;
+    // SAFETY: the pointers are to a local and to live properties.
+    unsafe { api.cuMemCreate(&mut handle, bytes, properties, 0) }.map(|()| handle)
+}
+
+/// The same on the host's node that is nearest to `gpu`, or else on its first: the driver refuses a node
+/// that has no CPUs.
+fn create_on_host(api: &'static Api, gpu: CUdevice, bytes: usize) -> Result<u64> {
+    const WAY_OUT: &str = "leave the host out of the grid, or use pinned data";
+    let unsupported = |why: &str| Error::new(ErrorKind::Unsupported, format!("{why}; {WAY_OUT}"));
+    if api::load().version < Some((12, 2)) {
+        return Err(unsupported("blocks on the host need a driver for CUDA 12.2 or later"));
+    }
+    // Without NUMA the answer is -1, which comes as the 0 that the driver then wants.
+    let nearest = attribute(api, gpu, abi::DEVICE_ATTRIBUTE_HOST_NUMA_ID).unwrap_or(0);
+    let on = |node| create(api, &properties(ON_HOST_NODE, node as usize), bytes);
+    let failure =
+        match on(nearest).or_else(|first| if nearest == 0 { Err(first) } else { on(0).or(Err(first)) }) {
+            Err(failure) if failure.kind() == ErrorKind::Driver => failure,
+            created => return Ok(created?),
+        };
+    // Only newer drivers know this attribute.
+    if matches!(
+        attribute(api, gpu, abi::DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED),
+        Ok(0)
+    ) {
+        return Err(unsupported("the GPU cannot map blocks on the host"));
+    }
+    let why = format!(
+        "the driver refused memory on the host's NUMA node {nearest}; check with `numactl --hardware` that the \
+         node has CPUs and that this process may use it, or {WAY_OUT}"
+    );
+    Err(Error::from(failure).reclassify(ErrorKind::Unsupported, why))
+}
+
+/// As [`Driver::map`](crate::backend::Driver::map), with the host's runs near `gpu`.
+pub fn map(
+    api: &'static Api,
+    gpu: CUdevice,
+    runs: &[(Option<usize>, usize)],
+    users: &[usize],
+) -> Result<Address> {
     let (total, mut start, mut mapped) = (runs.iter().map(|&(_, bytes)| bytes).sum(), 0, 0);
     let mut users = users.to_vec();
     users.sort_unstable();
@@ -61,14 +119,10 @@ pub fn map(api: &'static Api, runs: &[(Option<usize>, usize)], users: &[usize]) 
     unsafe {
         api.cuMemAddressReserve(&mut start, total, 0, 0, 0)?;
         let filled = runs.iter().try_for_each(|&(owner, bytes)| {
-            let mut handle = 0;
-            api.cuMemCreate(&mut handle, bytes, &properties(owner), 0).map_err(|failure| match owner {
-                None if failure.code != code::OUT_OF_MEMORY => Error::from(failure).reclassify(
-                    ErrorKind::Unsupported,
-                    "blocks on the host need a driver for CUDA 12.2 or later",
-                ),
-                _ => failure.into(),
-            })?;
+            let handle = match owner {
+                Some(ordinal) => create(api, &properties(ON_DEVICE, ordinal), bytes)?,
+                None => create_on_host(api, gpu, bytes)?,
+            };
             let result =
                 api.cuMemMap(start + mapped as Address, bytes, 0, handle, 0).map(|()| mapped += bytes);
             let _ = api.cuMemRelease(handle);

@@ -22,14 +22,21 @@ pub(crate) struct Survey {
     /// Present once the driver is initialised.
     api: Option<&'static Api>,
     pub version: Option<(u32, u32)>,
-    /// The longest run of usable devices that starts at ordinal zero.
+    /// The usable devices, in the order of their ordinals.
     pub devices: Vec<Device>,
-    /// Why `devices` is empty, or ends before the driver's count.
+    /// The ordinals of the others, each with the reason.
+    pub unusable: Vec<(usize, Unavailable)>,
+    /// Why `devices` is empty, if it is.
     pub obstacle: Option<Unavailable>,
 }
 
-static FORKED: Survey =
-    Survey { api: None, version: None, devices: Vec::new(), obstacle: Some(Unavailable::Forked) };
+static FORKED: Survey = Survey {
+    api: None,
+    version: None,
+    devices: Vec::new(),
+    unusable: Vec::new(),
+    obstacle: Some(Unavailable::Forked),
+};
 
 impl Survey {
     /// The process's one survey. The first call blocks to make it.
@@ -49,7 +56,8 @@ impl Survey {
 
     /// Opens a device. Blocks while the driver creates its context.
     pub fn open(&self, ordinal: usize) -> Result<Box<dyn Driver>> {
-        let (Some(api), Some(device)) = (self.api, self.devices.get(ordinal)) else {
+        let (Some(api), Some(device)) = (self.api, self.devices.iter().find(|it| it.ordinal == ordinal))
+        else {
             return Err(self.refuse(ordinal));
         };
         let open = || Cuda::open(api, handle(api, ordinal)?, device.clone());
@@ -62,17 +70,24 @@ impl Survey {
     }
 
     fn refuse(&self, ordinal: usize) -> Error {
-        let why = match (self.devices.len(), &self.obstacle) {
-            (0, Some(obstacle)) => obstacle.to_string(),
-            (count, Some(obstacle)) => format!("the usable GPUs end before cuda:{count}, because {obstacle}"),
-            (count, None) => format!("ordinals start at 0 and the number of GPUs is {count}"),
-        };
+        let own = self.unusable.iter().find(|(it, _)| *it == ordinal).map(|(_, why)| why);
+        let count = self.devices.len() + self.unusable.len();
+        let why = own.or(self.obstacle.as_ref()).map_or_else(
+            || format!("ordinals start at 0 and the number of GPUs is {count}"),
+            ToString::to_string,
+        );
         Error::new(ErrorKind::Unavailable, format!("cuda:{ordinal} is not available: {why}"))
     }
 
     fn make() -> Self {
         let loaded = api::load();
-        let mut survey = Self { api: None, version: loaded.version, devices: Vec::new(), obstacle: None };
+        let mut survey = Self {
+            api: None,
+            version: loaded.version,
+            devices: Vec::new(),
+            unusable: Vec::new(),
+            obstacle: None,
+        };
         survey.obstacle = loaded.api.as_ref().map_err(Clone::clone).and_then(|api| survey.fill(api)).err();
         survey
     }
@@ -86,16 +101,23 @@ impl Survey {
         let mut count = 0;
         // SAFETY: the pointer is to a local.
         unsafe { api.cuDeviceGetCount(&mut count) }.map_err(Unavailable::from_failure)?;
-        if count <= 0 {
-            return Err(Unavailable::none_visible());
+        for ordinal in 0..count.max(0) as usize {
+            match examine(api, ordinal) {
+                Ok(device) => self.devices.push(device),
+                Err(why) => self.unusable.push((ordinal, why)),
+            }
         }
-        for ordinal in 0..count as usize {
-            let handle = handle(api, ordinal).map_err(Unavailable::from_failure)?;
-            check_access(api, handle)?;
-            self.devices.push(describe(api, handle, ordinal).map_err(Unavailable::from_failure)?);
+        if self.devices.is_empty() {
+            return Err(self.unusable.first().map_or_else(Unavailable::none_visible, |(_, why)| why.clone()));
         }
         Ok(())
     }
+}
+
+fn examine(api: &'static Api, ordinal: usize) -> Result<Device, Unavailable> {
+    let handle = handle(api, ordinal).map_err(Unavailable::from_failure)?;
+    check_access(api, handle)?;
+    describe(api, handle, ordinal).map_err(Unavailable::from_failure)
 }
 
 fn handle(api: &'static Api, ordinal: usize) -> Result<CUdevice, Failure> {

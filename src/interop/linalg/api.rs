@@ -7,7 +7,7 @@ use crate::nvidia::{Locator, Package, copy_string, functions};
 
 pub(super) type Handle = *mut c_void;
 pub(super) type Status = c_int;
-/// A side, a fill mode, an operation or a kind of diagonal.
+/// A side, a fill mode, an operation, a kind of diagonal or a property.
 pub(super) type Flag = c_int;
 type Int = c_int;
 // These point to the element type that the function's name has.
@@ -21,6 +21,7 @@ functions! {
         destroy = cublasDestroy_v2(Handle) -> Status;
         set_stream = cublasSetStream_v2(Handle, *mut c_void) -> Status;
         set_workspace = cublasSetWorkspace_v2(Handle, Out, usize) -> Status;
+        property = cublasGetProperty(Flag, *mut Int) -> Status;
         status_string = cublasGetStatusString(Status) -> *const c_char;
 
         sgemm = cublasSgemm_v2(Handle, Flag, Flag, Int, Int, Int, In, In, Int, In, Int, In, Out, Int) -> Status;
@@ -35,11 +36,12 @@ functions! {
 }
 
 functions! {
-    // SAFETY: the types are those of `cusolverDn.h`.
+    // SAFETY: the types are those of `cusolverDn.h` and `cusolver_common.h`.
     pub(super) unsafe struct Solver {
         create = cusolverDnCreate(*mut Handle) -> Status;
         destroy = cusolverDnDestroy(Handle) -> Status;
         set_stream = cusolverDnSetStream(Handle, *mut c_void) -> Status;
+        property = cusolverGetProperty(Flag, *mut Int) -> Status;
 
         spotrf_size = cusolverDnSpotrf_bufferSize(Handle, Flag, Int, Out, Int, *mut Int) -> Status;
         dpotrf_size = cusolverDnDpotrf_bufferSize(Handle, Flag, Int, Out, Int, *mut Int) -> Status;
@@ -56,25 +58,42 @@ pub(super) struct Lifecycle {
 }
 
 pub(super) trait Library: Sized + Sync + 'static {
+    const PACKAGE: Package;
+
     fn locator() -> &'static Locator<Self>;
+    /// The major version of the CUDA that this copy was built for, if it tells.
+    fn cuda_major(&self) -> Option<u32>;
     fn lifecycle(&self) -> Lifecycle;
     fn check(&self, status: Status) -> Result<()>;
 }
 
+fn major_version(property: unsafe extern "C" fn(Flag, *mut Int) -> Status) -> Option<u32> {
+    const MAJOR_VERSION: Flag = 0;
+    let mut major = 0;
+    // SAFETY: the pointer is to a local, and the call needs no handle.
+    let status = unsafe { property(MAJOR_VERSION, &mut major) };
+    u32::try_from(major).ok().filter(|_| status == 0)
+}
+
 impl Library for Blas {
+    const PACKAGE: Package = Package {
+        name: "cuBLAS",
+        purpose: "linear algebra on a GPU",
+        variable: "CUTASK_CUBLAS",
+        files: &[("libcublas.so.13", Some(13)), ("libcublas.so.12", Some(12)), ("libcublas.so", None)],
+        wheel_folder: "cublas",
+        pip_12: "nvidia-cublas-cu12",
+        pip_13: "nvidia-cublas",
+        conda: "libcublas",
+    };
+
     fn locator() -> &'static Locator<Self> {
-        const PACKAGE: Package = Package {
-            name: "cuBLAS",
-            purpose: "linear algebra on a GPU",
-            variable: "CUTASK_CUBLAS",
-            files: &[("libcublas.so.13", Some(13)), ("libcublas.so.12", Some(12)), ("libcublas.so", None)],
-            wheel_folder: "cublas",
-            pip_12: "nvidia-cublas-cu12",
-            pip_13: "nvidia-cublas",
-            conda: "libcublas",
-        };
-        static LOCATOR: Locator<Blas> = Locator::new(PACKAGE, Blas::load);
+        static LOCATOR: Locator<Blas> = Locator::new(Blas::PACKAGE, Blas::load);
         &LOCATOR
+    }
+
+    fn cuda_major(&self) -> Option<u32> {
+        major_version(self.property)
     }
 
     fn lifecycle(&self) -> Lifecycle {
@@ -95,24 +114,25 @@ impl Library for Blas {
 }
 
 impl Library for Solver {
+    const PACKAGE: Package = Package {
+        name: "cuSOLVER",
+        purpose: "a factorisation on a GPU",
+        variable: "CUTASK_CUSOLVER",
+        // Its version is one behind CUDA's.
+        files: &[("libcusolver.so.12", Some(13)), ("libcusolver.so.11", Some(12)), ("libcusolver.so", None)],
+        wheel_folder: "cusolver",
+        pip_12: "nvidia-cusolver-cu12",
+        pip_13: "nvidia-cusolver",
+        conda: "libcusolver",
+    };
+
     fn locator() -> &'static Locator<Self> {
-        const PACKAGE: Package = Package {
-            name: "cuSOLVER",
-            purpose: "a factorisation on a GPU",
-            variable: "CUTASK_CUSOLVER",
-            // Its version is one behind CUDA's.
-            files: &[
-                ("libcusolver.so.12", Some(13)),
-                ("libcusolver.so.11", Some(12)),
-                ("libcusolver.so", None),
-            ],
-            wheel_folder: "cusolver",
-            pip_12: "nvidia-cusolver-cu12",
-            pip_13: "nvidia-cusolver",
-            conda: "libcusolver",
-        };
-        static LOCATOR: Locator<Solver> = Locator::new(PACKAGE, Solver::load);
+        static LOCATOR: Locator<Solver> = Locator::new(Solver::PACKAGE, Solver::load);
         &LOCATOR
+    }
+
+    fn cuda_major(&self) -> Option<u32> {
+        major_version(self.property).map(|major| major + 1)
     }
 
     fn lifecycle(&self) -> Lifecycle {

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::api::{Blas, Handle, Library, Solver};
+use super::choice::choose;
 use crate::backend::Driver;
 use crate::{Error, ErrorKind, Result, StreamContext, exit};
 
@@ -112,7 +113,7 @@ impl<L: Library> Shelf<L> {
         let api = match self.api.get() {
             Some(api) => *api,
             None => {
-                let found = L::locator().find(context.0.driver_major(), |_| true)?;
+                let found = choose(context.0.driver_major(), self.driver.device())?;
                 *self.api.get_or_init(|| found)
             }
         };

@@ -5,6 +5,7 @@
 
 mod api;
 mod check;
+mod choice;
 mod cuda;
 mod handles;
 mod host;

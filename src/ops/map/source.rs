@@ -37,7 +37,8 @@ impl Expression<'_> {
         let result =
             if INTEGERS.contains(&&*out) { format!("cutask_map::Converted<{out}>") } else { out.clone() };
         // C++ has no other way to give a cast between built-in types a meaning.
-        let casts = INTEGERS.map(|it| format!("#define {it}(...) cutask_map::cast<{it}>(__VA_ARGS__)\n")).concat();
+        let casts =
+            INTEGERS.map(|it| format!("#define {it}(...) cutask_map::cast<{it}>(__VA_ARGS__)\n")).concat();
         let entry = entry(self.name);
         let sizes: String = self.parameters.iter().chain([*output]).map(size_check).collect();
         let values = self.parameters.iter().map(|it| format!("{} {}", value_type(it), it.name));

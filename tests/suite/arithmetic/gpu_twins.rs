@@ -21,14 +21,16 @@ async fn differences<'a, T: Element + Debug>(
     let all = inputs.iter().zip(gpu).zip(twin);
     let wrong = all.filter(|((_, gpu), twin)| format!("{gpu:?}") != format!("{twin:?}")).take(8);
     let name = std::any::type_name::<T>();
-    Ok(wrong.map(|((x, gpu), twin)| format!("{x:?} gives the {name}\n  {gpu:?}, not\n  {twin:?}\n")).collect())
+    Ok(wrong
+        .map(|((x, gpu), twin)| format!("{x:?} gives the {name}\n  {gpu:?}, not\n  {twin:?}\n"))
+        .collect())
 }
 
 /// Each power of two that is at or next to the end of some type's range or digits.
 const POWERS: [i32; 21] = [0, 1, 7, 8, 9, 11, 12, 15, 16, 23, 24, 25, 31, 32, 52, 53, 54, 63, 64, 126, 127];
 
 fn integer_edges() -> impl Iterator<Item = i128> {
-    let around = |power| [-17, -16, -1, 0, 1, 3].map(|step| (1i128 << power).wrapping_add(step));
+    let around = |power: i32| [-17, -16, -1, 0, 1, 3].map(|step| (1i128 << power).wrapping_add(step));
     POWERS.into_iter().flat_map(around).flat_map(|x| [x, x.wrapping_neg()])
 }
 

@@ -101,7 +101,11 @@ map! {
     };
 }
 
-pub async fn mapped<T: Element>(flow: &Flow, call: MapCall<'_, T>, shape: impl Into<Shape>) -> Result<Vec<T>> {
+pub async fn mapped<T: Element>(
+    flow: &Flow,
+    call: MapCall<'_, T>,
+    shape: impl Into<Shape>,
+) -> Result<Vec<T>> {
     let out = Data::unwritten(shape)?;
     flow.map(call, &out)?;
     contents(&out).await

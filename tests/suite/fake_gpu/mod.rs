@@ -51,10 +51,20 @@ impl Fake<'_> {
         let variables = [
             (FOLDER, folder),
             ("CUTASK_NCCL", folder),
+            ("CUTASK_CUBLAS", folder),
+            ("CUTASK_CUSOLVER", folder),
             ("LD_LIBRARY_PATH", &paths),
             ("CUTASK_BACKEND", "cuda"),
         ];
         in_child(closure, &variables, || block_on(body()));
+    }
+
+    /// From a test's body, adds this library in a folder below the one where the others are found.
+    #[cfg(feature = "linalg")]
+    pub fn install_below(&self, name: &str) {
+        let dir = Path::new(&env::var(FOLDER).unwrap()).join(name);
+        fs::create_dir(&dir).unwrap();
+        self.install(&dir);
     }
 
     fn install(&self, dir: &Path) {

@@ -109,8 +109,25 @@ int cuEventQuery(Event *event) {
     return fake_fault ? fake_fault : is_set(event->flag) ? 0 : 600;
 }
 
-int cuMemAlloc_v2(void **memory, size_t bytes) { return posix_memalign(memory, 256, bytes); }
-int cuMemAllocFromPoolAsync(void **memory, size_t bytes) { return posix_memalign(memory, 256, bytes); }
+typedef struct Block { char *start; size_t bytes; void *context; struct Block *next; } Block;
+static Block *blocks;
+
+int cuMemAlloc_v2(void **memory, size_t bytes) {
+    LOCKED;
+    if (posix_memalign(memory, 256, bytes)) abort();
+    blocks = memcpy(malloc(sizeof(Block)), &(Block){*memory, bytes, context, blocks}, sizeof(Block));
+    return 0;
+}
+
+int cuMemAllocFromPoolAsync(void **memory, size_t bytes) { return cuMemAlloc_v2(memory, bytes); }
+
+/* The context of device memory, and null for the host's. */
+static void *owner(const char *address) {
+    LOCKED;
+    Block *block = blocks;
+    while (block && (address < block->start || address >= block->start + block->bytes)) block = block->next;
+    return block ? block->context : NULL;
+}
 
 int cuMemHostAlloc(void **memory, size_t bytes) {
     LOCKED;
@@ -136,4 +153,30 @@ int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, Stream *strea
 
 int cuMemsetD8Async(void *to, unsigned char value, size_t bytes, Stream *stream) {
     return value ? INVALID_VALUE : cuMemcpyHtoDAsync_v2(to, NULL, bytes, stream);
+}
+
+/* Tiles. The two GPUs have no peer access, so a copy between them has to name both contexts. */
+
+typedef struct { size_t x, y; int type; void *host; char *device; void *array; size_t pitch; } Side;
+typedef struct { Side from, to; size_t width, height; } Copy2d;
+typedef struct { size_t x, y, z, level; int type; void *host; char *device; void *array, *context; size_t pitch, height; } PeerSide;
+typedef struct { PeerSide from, to; size_t width, height, depth; } CopyPeer;
+
+#define COPY_ROWS(it, stream) \
+    for (size_t row = 0; row < it->height; row++) \
+    cuMemcpyHtoDAsync_v2(it->to.device + row * it->to.pitch, it->from.device + row * it->from.pitch, it->width, stream)
+
+int cuMemcpy2DAsync_v2(const Copy2d *it, Stream *stream) {
+    void *from = owner(it->from.device), *to = owner(it->to.device);
+    if (from && to && from != to) return INVALID_VALUE;
+    COPY_ROWS(it, stream);
+    return 0;
+}
+
+static int is_sound(const PeerSide *side) { return side->type == 2 && side->context == owner(side->device); }
+
+int cuMemcpy3DPeerAsync(const CopyPeer *it, Stream *stream) {
+    if (!is_sound(&it->from) || !is_sound(&it->to) || it->depth != 1) return INVALID_VALUE;
+    COPY_ROWS(it, stream);
+    return 0;
 }

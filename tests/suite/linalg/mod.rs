@@ -4,6 +4,8 @@
 //! other tests' gates and break their captures.
 
 mod cholesky;
+#[cfg(target_os = "linux")]
+mod fake_versions;
 mod handles;
 mod matrix;
 mod products;

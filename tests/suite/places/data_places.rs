@@ -133,3 +133,16 @@ fn a_graph_uses_one_array_at_two_places() {
         Ok(())
     });
 }
+
+#[test]
+fn a_tile_moves_from_one_device_to_another() {
+    test_with(two_devices(1), async |_, flow| {
+        let values: Vec<u32> = (0..300 * 701).collect();
+        let x = Data::from(&values[..]).reshape([300, 701])?;
+        increment(&flow, &x)?;
+        // SAFETY: it issues nothing. Afterwards only the second device has the tile.
+        unsafe { flow.on(Place::device(1)).stream_task(x.tile(3..290, 11..402)?.write(), |_, _| Ok(())) }?;
+        assert!(contents(&x).await?.into_iter().eq(values.iter().map(|value| value + 1)));
+        Ok(())
+    });
+}

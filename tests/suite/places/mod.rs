@@ -13,6 +13,8 @@ mod any;
 mod composite;
 mod data_places;
 mod direct;
+#[cfg(target_os = "linux")]
+mod fake_machines;
 mod gpu_contexts;
 mod host;
 mod kernels;
