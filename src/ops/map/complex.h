@@ -68,7 +68,7 @@ template <typename T>
 __device__ Complex<T> quotient(Complex<T> a, Complex<T> b) {
     Complex<T> above = a * conj(b);
     auto below = squared(b);
-    if constexpr (IS_FLOAT<T>) {
+    if constexpr (Is<T>::FLOAT) {
         bool is_zero = a.re == 0 && a.im == 0;
         if (!is_normal(below) || !(is_zero || is_normal(fabs(above.re) + fabs(above.im))))
             return scaled_quotient(a, b);

@@ -2,13 +2,12 @@
 
 namespace cutask_map {
 
-template <typename T> constexpr bool IS_FLOAT = false;
-template <> constexpr bool IS_FLOAT<float> = true;
-template <> constexpr bool IS_FLOAT<double> = true;
-
-template <typename T> constexpr bool IS_HALF = false;
-template <> constexpr bool IS_HALF<f16> = true;
-template <> constexpr bool IS_HALF<bf16> = true;
+// NVRTC would give a `constexpr` variable device memory.
+template <typename T> struct Is { enum : bool { FLOAT = false, NARROW_FLOAT = false }; };
+template <> struct Is<f32> { enum : bool { FLOAT = true, NARROW_FLOAT = false }; };
+template <> struct Is<f64> : Is<f32> {};
+template <> struct Is<f16> { enum : bool { FLOAT = false, NARROW_FLOAT = true }; };
+template <> struct Is<bf16> : Is<f16> {};
 
 template <typename To, typename Float>
 __device__ constexpr To saturate(Float x) {
@@ -23,8 +22,8 @@ __device__ constexpr To saturate(Float x) {
 // What `u8(x)` and the like mean in the expression.
 template <typename To, typename From = int>
 __device__ constexpr To cast(From x = 0) {
-    if constexpr (IS_HALF<From>) return saturate<To>(float(x));
-    else if constexpr (IS_FLOAT<From>) return saturate<To>(x);
+    if constexpr (Is<From>::NARROW_FLOAT) return saturate<To>(float(x));
+    else if constexpr (Is<From>::FLOAT) return saturate<To>(x);
     else return To(x);
 }
 
@@ -36,7 +35,7 @@ struct Converted {
     Converted() = default;
     template <typename From>
     __device__ Converted(From x) {
-        if constexpr (IS_HALF<From> || IS_FLOAT<From>) value = cast<To>(x);
+        if constexpr (Is<From>::NARROW_FLOAT || Is<From>::FLOAT) value = cast<To>(x);
         else value = x;
     }
     __device__ operator To() const { return value; }

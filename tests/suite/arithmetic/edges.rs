@@ -56,6 +56,21 @@ fn whatever_else_cpp_converts_to_an_integer_still_converts() {
 }
 
 #[test]
+fn complex_division_works_where_squares_are_out_of_range() {
+    map! {
+        unsafe fn ratio(z: [Complex<f32>]) -> Complex<f32>;
+        cuda = "z / z";
+        host = |z| z.fdiv(z);
+    }
+    test(async |_, flow| {
+        let z = Data::from([Complex::new(1e20, 1e20), Complex::new(1e-30, -3e-30)]);
+        let ratios = mapped(&flow, ratio(&z), 2).await?;
+        assert!(ratios.iter().all(|ratio| (ratio - 1.0).norm() < 1e-6), "{ratios:?}");
+        Ok(())
+    });
+}
+
+#[test]
 fn complex_integers_divide_towards_zero() {
     map! {
         unsafe fn quotient(a: [Complex<i32>], b: Complex<i32>) -> Complex<i32>;

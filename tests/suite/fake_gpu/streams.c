@@ -173,10 +173,15 @@ int cuMemcpy2DAsync_v2(const Copy2d *it, Stream *stream) {
     return 0;
 }
 
+static _Atomic int peer_rows;
+
+int fake_peer_rows(void) { return peer_rows; }
+
 static int is_sound(const PeerSide *side) { return side->type == 2 && side->context == owner(side->device); }
 
 int cuMemcpy3DPeerAsync(const CopyPeer *it, Stream *stream) {
     if (!is_sound(&it->from) || !is_sound(&it->to) || it->depth != 1) return INVALID_VALUE;
+    peer_rows += it->height;
     COPY_ROWS(it, stream);
     return 0;
 }

@@ -26,6 +26,8 @@ fn a_tile_moves_between_gpus_with_no_peer_access() {
         touch(&flow, 0, x.write()).await?;
         touch(&flow, 1, x.tile(3..50, 10..41)?.write()).await?;
         assert_eq!(contents(&x).await?, values);
+        // SAFETY: that is its type.
+        assert_eq!(unsafe { symbol::<extern "C" fn() -> i32>("fake_peer_rows") }(), 47);
         Ok(())
     });
 }
