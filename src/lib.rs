@@ -68,7 +68,8 @@ mod threads;
 mod trace;
 
 pub use backend::Priority;
-pub use code::module::Module;
+pub use code::compile::precompile;
+pub use code::module::{Compiler, Module};
 pub use code::scalar::{Argument, Scalar};
 pub use code::{Extent, Grid, Kernel};
 pub use data::{
@@ -88,6 +89,7 @@ pub use interop::linalg;
 #[cfg(feature = "nccl")]
 pub use interop::nccl;
 pub use kernel::call::{Call, UncheckedCall};
+pub use kernel::descriptor::Descriptor;
 pub use num_complex::Complex;
 pub use ops::{MapCall, Normed, Ordered, Scannable, Select, Selection, Summable};
 pub use place::{Place, PlaceGrid, Position};
@@ -101,6 +103,7 @@ pub use {bytemuck, cudarc};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::code::Declaration;
+    pub use crate::code::fields::{Described, Question, TypeLayout, Undescribed};
     pub use crate::code::signature::{Param, Role};
     pub use crate::kernel::call::{Packer, Unpacker};
     pub use crate::kernel::exclusion::Exclusion;

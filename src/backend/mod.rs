@@ -100,6 +100,31 @@ pub(crate) struct Function {
     pub can_wait: bool,
     /// The size of each parameter, where the driver can tell.
     pub parameter_sizes: Option<Vec<usize>>,
+    /// The blocks of a cluster, if its source declares them.
+    pub cluster: Option<[u32; 3]>,
+    pub occupancy: Occupancy,
+}
+
+/// How many blocks of a kernel fit on a processor. It is asked at the load, as a submitter may not wait for the driver.
+#[derive(Clone, Debug)]
+pub(crate) struct Occupancy {
+    /// For blocks of one warp, two and so on, with no dynamic shared memory.
+    pub by_warps: [u8; 32],
+    /// A processor's shared memory, what a block takes beside its dynamic part, and what that is rounded up to.
+    pub shared_memory: u32,
+    pub per_block: u32,
+    pub unit: u32,
+}
+
+impl Occupancy {
+    pub const ONE: Self = Self { by_warps: [1; 32], shared_memory: u32::MAX, per_block: 0, unit: 1 };
+
+    /// At least one, so that a grid which cannot run is refused for its own reason.
+    pub fn blocks(&self, threads: usize, dynamic: u32) -> usize {
+        let by_threads = self.by_warps[threads.div_ceil(32).clamp(1, 32) - 1];
+        let bytes = (u64::from(self.per_block) + u64::from(dynamic)).next_multiple_of(self.unit.into());
+        (u64::from(self.shared_memory) / bytes.max(1)).min(by_threads.into()).max(1) as usize
+    }
 }
 
 /// A kernel's Rust twin. It is handed the launch's argument words.

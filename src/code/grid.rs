@@ -1,7 +1,7 @@
 //! The shape of a launch.
 
 use super::MAX_THREADS;
-use crate::backend::Geometry;
+use crate::backend::{Geometry, Occupancy};
 use crate::device::{Device, Feature};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -58,8 +58,12 @@ pub struct Grid {
     /// In threads if `covers`, and else in blocks.
     size: [usize; 3],
     covers: bool,
+    /// It has as many blocks as fit on the device. Until the kernel is known, `size` is just large.
+    fills: bool,
     block: Option<[u32; 3]>,
     cluster: Option<[u32; 3]>,
+    /// The cluster is the kernel's own, which can be larger than a portable one.
+    declared: bool,
     shared_memory: u32,
     cooperative: bool,
     /// The launch is known to be over within microseconds.
@@ -72,14 +76,16 @@ impl Grid {
     /// At least one thread for each point of `extent`.
     ///
     /// Unless [`block`](Self::block) is set, a block has up to 256 threads: fewer if the extent or the
-    /// kernel's `__launch_bounds__` is smaller.
+    /// kernel's `__launch_bounds__` is smaller, and more if the device could not cover the extent otherwise.
     #[inline]
     pub fn over(extent: impl Into<Extent>) -> Self {
         let size = extent.into().0;
         Self {
             size,
             covers: true,
+            fills: false,
             block: None,
+            declared: false,
             cluster: None,
             shared_memory: 0,
             cooperative: false,
@@ -92,6 +98,15 @@ impl Grid {
     #[inline]
     pub fn new(blocks: impl Into<Extent>, threads: impl Into<Extent>) -> Self {
         Self { covers: false, ..Self::over(blocks).block(threads) }
+    }
+
+    /// As many blocks along x as the kernel's place can run at once, for a kernel that loops over its work.
+    ///
+    /// That follows from the kernel's registers, the [`block`](Self::block), which has up to 256 threads by default, and
+    /// the [`shared_memory`](Self::shared_memory). Without clusters, it is the largest
+    /// [`cooperative`](Self::cooperative) grid.
+    pub fn occupancy() -> Self {
+        Self { covers: false, fills: true, plain: false, ..Self::over(1 << 20) }
     }
 
     /// Sets the threads of a block.
@@ -110,7 +125,7 @@ impl Grid {
     }
 
     /// Groups up to eight blocks into each cluster. A grid made by [`over`](Self::over) is rounded up
-    /// to whole clusters.
+    /// to whole clusters. A kernel with `__cluster_dims__` needs no such call.
     pub fn cluster(self, blocks: impl Into<Extent>) -> Self {
         Self { cluster: Some(blocks.into().narrow()), plain: false, ..self }
     }
@@ -156,7 +171,39 @@ impl Grid {
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
         }
-        self.any_geometry(MAX_THREADS, device.shared_memory).map(drop)
+        self.fitted(MAX_THREADS, None, (&Occupancy::ONE, 1))?
+            .any_geometry(MAX_THREADS, device.shared_memory)
+            .map(drop)
+    }
+
+    #[inline(always)]
+    pub(crate) fn fills(&self) -> bool {
+        self.fills
+    }
+
+    /// The grid for a kernel with these limits, on so many processors.
+    #[inline(never)]
+    pub(crate) fn fitted(
+        mut self,
+        max_threads: u32,
+        declared: Option<[u32; 3]>,
+        (occupancy, processors): (&Occupancy, u32),
+    ) -> Result<Self> {
+        if let Some(declared) = declared {
+            if let Some(given) = self.cluster.filter(|&given| given != declared) {
+                return Err(bad(format!(
+                    "it has clusters of {given:?}, but the kernel declares {declared:?}; leave them out"
+                )));
+            }
+            self = Self { cluster: Some(declared), declared: true, plain: false, ..self };
+        }
+        if self.fills {
+            let block = *self.block.get_or_insert([max_threads.min(DEFAULT_THREADS as u32), 1, 1]);
+            let blocks = occupancy.blocks(volume(widen(block)), self.shared_memory) * processors as usize;
+            let cluster @ [x, y, z] = widen(self.cluster.unwrap_or([1; 3]));
+            self.size = [(blocks / volume(cluster).max(1)).max(1) * x, y, z];
+        }
+        Ok(self)
     }
 
     /// Fills in the defaults for a kernel with these limits.
@@ -175,7 +222,7 @@ impl Grid {
     fn any_geometry(&self, max_threads: u32, max_shared_memory: u32) -> Result<Geometry> {
         let threads = match self.block {
             Some(block) => check_block(block, max_threads)?,
-            None => default_block(self.size, DEFAULT_THREADS.min(max_threads as usize)),
+            None => self.covering_block(max_threads as usize),
         };
         let mut blocks = self.size;
         if self.covers {
@@ -208,9 +255,24 @@ impl Grid {
         })
     }
 
+    /// The default block, unless the extent then has too many along an axis.
+    fn covering_block(&self, max_threads: usize) -> [usize; 3] {
+        let (usual, cluster) =
+            (default_block(self.size, DEFAULT_THREADS.min(max_threads)), self.cluster.unwrap_or([1; 3]));
+        let least = [0, 1, 2].map(|at| {
+            let most = MAX_BLOCKS[at] - MAX_BLOCKS[at] % (cluster[at] as usize).clamp(1, MAX_BLOCKS[at]);
+            if self.size[at] <= most { 1 } else { self.size[at].div_ceil(most) }
+        });
+        if (0..3).all(|at| usual[at] >= least[at]) || volume(least) > max_threads || least[2] > MAX_BLOCK[2] {
+            return usual;
+        }
+        let [x, y, z] = least;
+        [usual[0].min(DEFAULT_THREADS.max(volume(least)).min(max_threads) / (y * z)).max(x), y, z]
+    }
+
     fn whole_clusters(&self, blocks: [usize; 3], cluster: [u32; 3]) -> Result<[usize; 3]> {
-        let cluster = cluster.map(|size| size as usize);
-        if !(1..=MAX_CLUSTER).contains(&volume(cluster)) {
+        let cluster = widen(cluster);
+        if !(1..=MAX_CLUSTER).contains(&volume(cluster)) && !self.declared {
             return Err(bad(format!("a cluster has {cluster:?} blocks; use 1 to {MAX_CLUSTER} in all")));
         }
         let whole =
@@ -224,13 +286,17 @@ impl Grid {
     }
 }
 
+fn widen(sizes: [u32; 3]) -> [usize; 3] {
+    sizes.map(|size| size as usize)
+}
+
 fn volume(sizes: [usize; 3]) -> usize {
     sizes.into_iter().fold(1, usize::saturating_mul)
 }
 
 #[inline]
 fn check_block(block: [u32; 3], max_threads: u32) -> Result<[usize; 3]> {
-    let block = block.map(|size| size as usize);
+    let block = widen(block);
     if !(1..=max_threads as usize).contains(&volume(block)) || block[2] > MAX_BLOCK[2] {
         return Err(bad(format!(
             "a block has {block:?} threads; use 1 to {max_threads} in all, and at most {MAX_BLOCK:?} along the axes"
@@ -276,6 +342,42 @@ mod tests {
         assert_eq!(shape(Grid::over([1000, 2]), 1024), ([8, 1, 1], [128, 2, 1]));
         assert_eq!(shape(Grid::over([1, 1, 1000]), 1024), ([1, 1, 16], [1, 1, 64]));
         assert_eq!(shape(Grid::over(700).cluster(2), 1024), ([4, 1, 1], [256, 1, 1]));
+    }
+
+    #[test]
+    fn blocks_grow_where_an_axis_would_have_too_many() {
+        assert_eq!(shape(Grid::over([32, 524_281]), 1024), ([2, 58_254, 1], [28, 9, 1]));
+        let tall = [
+            [1000, 65_535 * 1024, 1],
+            [1000, 1000, 65_535 * 64],
+            [70, 65_535 * 30, 65_535 * 30],
+            [1 << 40, 1, 1],
+        ];
+        for size in tall {
+            let (blocks, threads) = shape(Grid::over(size), 1024);
+            assert!(
+                volume(widen(threads)) <= 1024
+                    && (0..3).all(|at| widen(blocks)[at] * widen(threads)[at] >= size[at])
+            );
+        }
+        assert_eq!(shape(Grid::over([32, 65_535 * 8]).cluster([1, 2]), 1024).0[1] % 2, 0);
+        assert!(Grid::over([1, 65_535 * 1024 + 1]).geometry(1024, 0).is_err());
+        assert!(Grid::over([1, 65_535 * 64 + 1]).geometry(64, 0).is_err());
+    }
+
+    #[test]
+    fn a_grid_is_fitted_to_its_kernel() {
+        let occupancy = Occupancy { by_warps: [8; 32], shared_memory: 100_000, per_block: 1000, unit: 128 };
+        let blocks = |grid: Grid, declared| {
+            grid.fitted(1024, declared, (&occupancy, 11))?.geometry(1024, 1 << 16).map(|it| it.blocks)
+        };
+        assert_eq!(blocks(Grid::over(1300), Some([4, 1, 1])).unwrap(), [8, 1, 1]);
+        assert_eq!(blocks(Grid::over(1300), Some([16, 1, 1])).unwrap(), [16, 1, 1]);
+        assert_eq!(blocks(Grid::occupancy(), None).unwrap(), [88, 1, 1]);
+        assert_eq!(blocks(Grid::occupancy().shared_memory(24_000), None).unwrap(), [33, 1, 1]);
+        assert_eq!(blocks(Grid::occupancy().cluster([3, 2]), None).unwrap(), [42, 2, 1]);
+        assert!(blocks(Grid::over(1).cluster(2), Some([4, 1, 1])).is_err());
+        assert!(blocks(Grid::new(6, 1), Some([4, 1, 1])).is_err());
     }
 
     #[test]

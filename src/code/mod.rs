@@ -2,6 +2,7 @@
 
 pub(crate) mod compile;
 pub(crate) mod element;
+pub(crate) mod fields;
 mod grid;
 pub(crate) mod module;
 pub(crate) mod scalar;

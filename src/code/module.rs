@@ -31,10 +31,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// ```
 ///
 /// # CUDA C++
-/// NVRTC compiles the source for the device, as C++17. The source holds device code only, and a
-/// function with no execution space counts as `__device__`. The common C headers (`<stdint.h>`,
-/// `<cmath>` and the like) are always there. CUDA's own, such as `<cuda_fp16.h>` and CUB, are found
-/// if they are installed beside NVRTC.
+/// The source is compiled as C++17, by NVRTC or else by nvcc. Under NVRTC a function with no execution space counts as
+/// `__device__`, and the standard headers that device code uses are there. CUDA's own, such as `<cuda_fp16.h>` and CUB,
+/// are found if they are installed beside NVRTC. A file with host code needs nvcc, and that code is never run: a
+/// `__constant__` that `main` would fill stays zero.
 ///
 /// A kernel is named as in C++, such as `ns::scale<float, 4>`, and the types of its parameters are
 /// checked against its Rust declaration.
@@ -64,6 +64,18 @@ pub(crate) struct Settings {
     pub defines: Vec<(String, String)>,
     pub headers: Vec<(String, Cow<'static, str>)>,
     pub options: Vec<String>,
+    pub instances: Vec<String>,
+    pub compiler: Option<Compiler>,
+}
+
+/// A compiler of CUDA C++, for [`Module::compiler`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compiler {
+    /// The library, which is quick, and takes only device code.
+    Nvrtc,
+    /// The program, which needs a host compiler.
+    Nvcc,
 }
 
 impl Module {
@@ -82,7 +94,7 @@ impl Module {
         Self::new(Source::Binary(bytes.into()))
     }
 
-    /// A `.cu`, `.ptx`, `.cubin` or `.fatbin` file, told apart by its extension.
+    /// A `.cu`, `.cuh`, `.h`, `.hpp`, `.ptx`, `.cubin` or `.fatbin` file, told apart by its extension.
     ///
     /// The file is read when a kernel is compiled. Its folder is searched for headers first.
     pub fn file(path: impl Into<PathBuf>) -> Self {
@@ -107,12 +119,27 @@ impl Module {
         self.edit(|settings| set(&mut settings.headers, name.into(), text.into()))
     }
 
-    /// Passes one option to NVRTC, such as `--use_fast_math`.
+    /// Passes one option to the compiler, such as `--use_fast_math`.
     ///
     /// `-arch=…` replaces the device's architecture, and `-std=…` (C++11 or later) replaces C++17.
     #[must_use]
     pub fn option(self, flag: impl Into<String>) -> Self {
         self.edit(|settings| settings.options.push(flag.into()))
+    }
+
+    /// Uses only this compiler. By default nvcc is tried if NVRTC is missing, or refuses the source.
+    #[must_use]
+    pub fn compiler(self, compiler: Compiler) -> Self {
+        self.edit(|settings| settings.compiler = Some(compiler))
+    }
+
+    /// Lists an instance of a kernel template, such as `put<int>`, so that it shares the module's variables.
+    ///
+    /// An instance that is not listed can need a copy of the module. It is refused if it would then miss what another
+    /// kernel writes to a variable, or the reverse.
+    #[must_use]
+    pub fn instance(self, name: impl Into<String>) -> Self {
+        self.edit(|settings| settings.instances.push(name.into()))
     }
 
     pub(crate) fn built_in(ptx: &'static str) -> Self {
@@ -178,11 +205,13 @@ impl fmt::Debug for Module {
             Source::Binary(bytes) => out.field("binary", &format_args!("{} bytes", bytes.len())),
             Source::File(path) => out.field("file", path),
         };
-        let Settings { include_dirs, defines, headers, options } = self.settings();
+        let Settings { include_dirs, defines, headers, options, instances, compiler } = self.settings();
         out.field("include_dirs", include_dirs)
             .field("defines", defines)
             .field("headers", &headers.iter().map(|(name, _)| name).collect::<Vec<_>>())
             .field("options", options)
+            .field("instances", instances)
+            .field("compiler", compiler)
             .finish()
     }
 }

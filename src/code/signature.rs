@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::element::ElementType;
+use super::fields::TypeLayout;
 use crate::order::Mode;
 
 /// How a parameter reaches the kernel.
@@ -27,12 +28,29 @@ pub struct Param {
     pub(crate) role: Role,
     /// The type of the scalar, or of the elements.
     pub(crate) element: ElementType,
+    pub(crate) layout: Option<fn() -> TypeLayout>,
+    /// The declaration vouches that it is only read, whatever its type in CUDA allows.
+    pub(crate) only_read: bool,
 }
 
 impl Param {
     /// A parameter whose scalar or element type is `T`.
     pub fn of<T: 'static>(name: &'static str, role: Role) -> Self {
-        Self { name, role, element: ElementType::of::<T>() }
+        Self { name, role, element: ElementType::of::<T>(), layout: None, only_read: false }
+    }
+
+    /// With more to check, and less.
+    #[must_use]
+    pub fn with(self, layout: fn() -> TypeLayout, only_read: bool) -> Self {
+        Self { layout: Some(layout), only_read, ..self }
+    }
+
+    /// All that its check depends on.
+    pub(crate) fn fingerprint(&self) -> String {
+        let Self { name, role, element, only_read, .. } = *self;
+        let (symbol, layout) =
+            (matches!(role, Role::Symbol(_)).then_some(name), self.layout.map(|it| it().fingerprint()));
+        format!("{:?}", (role, symbol, element.class, element.size, only_read, layout))
     }
 
     /// The size in bytes of each CUDA parameter that this one becomes.
@@ -58,6 +76,7 @@ impl fmt::Display for Param {
             Role::Slice(_) => write!(f, "`{name}: &[{type_name}]`"),
             Role::Tile(mode) if mode.writes() => write!(f, "`{name}: &mut Tile<{type_name}>`"),
             Role::Tile(_) => write!(f, "`{name}: &Tile<{type_name}>`"),
+            Role::Pointer(Mode::Overwrite) => write!(f, "`{name}: *out {type_name}`"),
             Role::Pointer(mode) if mode.writes() => write!(f, "`{name}: *mut {type_name}`"),
             Role::Pointer(_) => write!(f, "`{name}: *const {type_name}`"),
             Role::Symbol(_) => write!(f, "symbol `{name}` of `{type_name}`"),

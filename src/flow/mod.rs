@@ -1,6 +1,7 @@
 //! Flows to submit tasks to, and the futures that they return.
 
 mod cancel;
+mod describe;
 mod fence;
 mod host;
 mod origin;

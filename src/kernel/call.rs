@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::NoUninit;
 
+use super::descriptor::Descriptor;
 use crate::code::scalar::{Argument, Variable};
 use crate::code::{Kernel, KernelRef, words_of};
 use crate::data::{Access, Data, Element, Layout, Tile, TileMut, TileRef};
@@ -35,13 +36,15 @@ impl Call<'_> {
     pub fn with(mut self, access: impl Access) -> Self {
         let mut uses = Uses::default();
         access.declare(&mut uses);
-        self.extra.extend(uses.0.into_iter().map(|Use { view, mode, .. }| {
-            // The kernel cannot reach this data, so it cannot give it contents.
-            let mode =
-                if mode.writes() && (view.size > 0 || mode != Mode::Overwrite) { Mode::Write } else { mode };
-            Use::new(view, mode, Use::UNUSED)
-        }));
+        uses.0.into_iter().for_each(|Use { view, mode, .. }| self.order_by(view, mode));
         self
+    }
+
+    fn order_by(&mut self, view: Arc<ArrayView>, mode: Mode) {
+        // The kernel is not given this data, so it cannot give it contents.
+        let mode =
+            if mode.writes() && (view.size > 0 || mode != Mode::Overwrite) { Mode::Write } else { mode };
+        self.extra.push(Use::new(view, mode, Use::UNUSED));
     }
 
     /// Makes the task a checked one. The kernel's first parameter, a `u64`, becomes the address of four
@@ -101,6 +104,12 @@ impl<'a> Packer<'a> {
             self.0.variables.push(Variable { id, word: words.len(), limit: None });
         }
         self.bytes(bytemuck::bytes_of(value));
+    }
+
+    pub fn descriptor<H: NoUninit>(&mut self, descriptor: &Descriptor<H>, mode: Mode) {
+        self.bytes(bytemuck::bytes_of(&descriptor.value));
+        self.0.order_by(Arc::clone(&descriptor.data), mode);
+        self.0.order_by(Arc::clone(&descriptor.owner), Mode::Read);
     }
 
     #[inline(always)]

@@ -44,9 +44,13 @@
 /// | `x: &Tile<T>` (or `&mut`, `&out`, `&acc`) | as the slice | a pointer, and `size_t` rows, columns and leading dimension | [`TileRef`](crate::TileRef) or [`TileMut`](crate::TileMut) |
 /// | `x: *const T` | read | `const T*` | `*const T` |
 /// | `x: *mut T` | read and write | `T*` | `*mut T` |
+/// | `x: *out T` | write all, read nothing | `T*` | `*mut T` |
+/// | `#[only_read] x: &[T]` (or `&Tile<T>`, `*const T`) | read | as without, but `const` can be missing | as without |
+/// | `x: &Descriptor<H>` (or `&mut`) | as the slice, to [its data](crate::Descriptor) | `H` | `H` |
 /// | `#[symbol] x: &[T]` (or `&mut`, `&out`) | as the slice | the `__constant__` or `__device__` variable `x` | as the slice |
 ///
 /// A scalar is any [`bytemuck::NoUninit`] type, passed by value or as a [`&Scalar`](crate::Scalar).
+/// A struct is checked by its size, or with [`fields!`](crate::fields) by its fields.
 /// The elements of an `&out` slice are unspecified
 /// until the kernel writes them. A symbol's data is copied in before each launch and out after it,
 /// so launches that use a module's symbols run one at a time.
@@ -87,6 +91,24 @@ macro_rules! kernel {
             [Call checked] [] $($params)*
         }
     };
+    ($(#[$meta:meta])* $vis:vis fn $($rest:tt)*) => {
+        $crate::__kernel! { @error "write `unsafe fn`, which promises that the CUDA code stays inside its arguments" }
+    };
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident<$($rest:tt)*) => {
+        $crate::__kernel! { @error "a kernel has no generics: declare each instance, and name it with `entry = \"k<float>\";`" }
+    };
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($($params:tt)*) -> $($rest:tt)*) => {
+        $crate::__kernel! { @error "a kernel returns nothing: give it an `&out [T]` parameter" }
+    };
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($($params:tt)*); $($rest:tt)*) => {
+        $crate::__kernel! { @error "the signature is followed only by these lines, in this order, each with its `;`. Give each kernel a `kernel!` of its own" }
+    };
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident($($params:tt)*) $($rest:tt)*) => {
+        $crate::__kernel! { @error "end the signature with `;`, and give the code as `cuda = …;` and `host = …;`" }
+    };
+    ($($rest:tt)*) => {
+        $crate::__kernel! { @error "it starts with a Rust signature, and CUDA code goes in a string" }
+    };
 }
 
 /// Every function is called by its path, as a method of a trait in the user's scope could take its place.
@@ -95,6 +117,14 @@ macro_rules! kernel {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __kernel {
+    (@error $why:literal) => {
+        ::core::compile_error!(::core::concat!(
+            "kernel!: ", $why, ". The form is:\n",
+            "    unsafe fn name(a: f32, x: &[f32], y: &mut [f32]);\n",
+            "    cuda = \"…\";\n    entry = \"…\";\n    dependent = true;\n    host = |a, x, y| …;\n",
+            "Each line after the first is optional."
+        ));
+    };
     (@slice $head:tt $kind:tt [$($done:tt)*] $role:ident $p:ident: &out [$t:ty] $(, $($rest:tt)*)?) => {
         $crate::__kernel! { $head $kind [$($done)* [$p, $t, $role [Overwrite], &'data $crate::Data<$t>, &mut [$t], slice_mut]] $($($rest)*)? }
     };
@@ -119,13 +149,26 @@ macro_rules! __kernel {
     (@slice $head:tt $kind:tt [$($done:tt)*] Slice $p:ident: &Tile<$t:ty> $(, $($rest:tt)*)?) => {
         $crate::__kernel! { $head $kind [$($done)* [$p, $t, Tile [Read], &'data $crate::Tile<$t>, $crate::TileRef<'_, $t>, tile]] $($($rest)*)? }
     };
+    (@slice $head:tt $kind:tt [$($done:tt)*] Slice $p:ident: &mut Descriptor<$t:ty> $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Descriptor [Write], &$crate::Descriptor<$t>, $t, scalar]] $($($rest)*)? }
+    };
+    (@slice $head:tt $kind:tt [$($done:tt)*] Slice $p:ident: &Descriptor<$t:ty> $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Descriptor [Read], &$crate::Descriptor<$t>, $t, scalar]] $($($rest)*)? }
+    };
     (@slice $head:tt $kind:tt $done:tt $role:ident $p:ident: $($rest:tt)*) => {
         ::core::compile_error!(::core::concat!("`", ::core::stringify!($p), "` has to be `[T]` or `Tile<T>` behind `&`, `&mut`, `&out` or `&acc`"));
     };
 
-    (@pack $packer:ident $p:ident $t:ty, Tile $mode:ident) => { $crate::__private::Packer::tile(&mut $packer, $p, $crate::__private::Mode::$mode) };
+    (@pack $packer:ident $p:ident $t:ty, Tile $mode:ident) => { $crate::__private::Packer::tile(&mut $packer, $p, $crate::__kernel!(@mode $mode)) };
+    (@pack $packer:ident $p:ident $t:ty, Descriptor $mode:ident) => { $crate::__private::Packer::descriptor(&mut $packer, $p, $crate::__kernel!(@mode $mode)) };
     (@pack $packer:ident $p:ident $t:ty, Scalar) => { $crate::__private::Packer::scalar::<$t>(&mut $packer, $p) };
-    (@pack $packer:ident $p:ident $t:ty, $role:ident $mode:ident) => { $crate::__private::Packer::data(&mut $packer, $p, $crate::__private::Mode::$mode) };
+    (@pack $packer:ident $p:ident $t:ty, $role:ident $mode:ident) => { $crate::__private::Packer::data(&mut $packer, $p, $crate::__kernel!(@mode $mode)) };
+    (@role Descriptor $mode:ident) => { $crate::__private::Role::Scalar };
+    (@role $role:ident $($mode:ident)?) => { $crate::__private::Role::$role $(($crate::__kernel!(@mode $mode)))? };
+    (@mode OnlyRead) => { $crate::__private::Mode::Read };
+    (@mode $mode:ident) => { $crate::__private::Mode::$mode };
+    (@only_read OnlyRead) => { true };
+    (@only_read $($mode:ident)?) => { false };
     (@flag) => { false };
     (@flag $value:expr) => { $value };
     (@option) => { ::core::option::Option::None };
@@ -146,6 +189,21 @@ macro_rules! __kernel {
 
     ($head:tt $kind:tt $done:tt #[symbol] $($rest:tt)*) => {
         $crate::__kernel! { @slice $head $kind $done Symbol $($rest)* }
+    };
+    ($head:tt $kind:tt [$($done:tt)*] #[only_read] $p:ident: &[$t:ty] $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Slice [OnlyRead], &'data $crate::Data<$t>, &[$t], slice]] $($($rest)*)? }
+    };
+    ($head:tt $kind:tt [$($done:tt)*] #[only_read] $p:ident: &Tile<$t:ty> $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head $kind [$($done)* [$p, $t, Tile [OnlyRead], &'data $crate::Tile<$t>, $crate::TileRef<'_, $t>, tile]] $($($rest)*)? }
+    };
+    ($head:tt $kind:tt [$($done:tt)*] #[only_read] $p:ident: *const $t:ty $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head [UncheckedCall unchecked] [$($done)* [$p, $t, Pointer [OnlyRead], &'data $crate::Data<$t>, *const $t, pointer]] $($($rest)*)? }
+    };
+    ($head:tt $kind:tt $done:tt #[only_read] $($rest:tt)*) => {
+        ::core::compile_error!("`#[only_read]` goes on a parameter of `&[T]`, `&Tile<T>` or `*const T`");
+    };
+    ($head:tt $kind:tt [$($done:tt)*] $p:ident: *out $t:ty $(, $($rest:tt)*)?) => {
+        $crate::__kernel! { $head [UncheckedCall unchecked] [$($done)* [$p, $t, Pointer [Overwrite], &'data $crate::Data<$t>, *mut $t, pointer]] $($($rest)*)? }
     };
     ($head:tt $kind:tt $done:tt $p:ident: &$($rest:tt)*) => {
         $crate::__kernel! { @slice $head $kind $done Slice $p: &$($rest)* }
@@ -187,9 +245,15 @@ macro_rules! __kernel {
             $vis fn kernel() -> $crate::Kernel {
                 static __CUTASK_KERNEL: ::std::sync::OnceLock<$crate::__private::Declaration> = ::std::sync::OnceLock::new();
                 $crate::__private::Declaration::kernel(::std::sync::OnceLock::get_or_init(&__CUTASK_KERNEL, || {
-                    let params = [$($crate::__private::Param::of::<$t>(
-                        ::core::stringify!($p),
-                        $crate::__private::Role::$role $(($crate::__private::Mode::$mode))?,
+                    #[allow(unused_imports)]
+                    use $crate::__private::Undescribed as _;
+                    let params = [$($crate::__private::Param::with(
+                        $crate::__private::Param::of::<$t>(
+                            ::core::stringify!($p),
+                            $crate::__kernel!(@role $role $($mode)?),
+                        ),
+                        $crate::__private::Question::<$t>(::core::marker::PhantomData).__cutask_layout(),
+                        $crate::__kernel!(@only_read $($mode)?),
                     )),*];
                     let module = $crate::__kernel!(@option $($cuda)?);
                     let entry = $crate::__kernel!(@option $($entry)?);
@@ -203,5 +267,11 @@ macro_rules! __kernel {
                 }))
             }
         }
+    };
+    ($head:tt $kind:tt $done:tt $($rest:tt)+) => {
+        ::core::compile_error!(::core::concat!(
+            "kernel!: parameters are written as in Rust, such as `a: f32, x: &mut [f32]`, and not `",
+            ::core::stringify!($($rest)+), "`"
+        ));
     };
 }

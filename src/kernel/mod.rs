@@ -3,4 +3,5 @@
 pub(crate) mod call;
 pub(crate) mod checked;
 mod declare;
+pub(crate) mod descriptor;
 pub(crate) mod exclusion;

@@ -19,14 +19,19 @@ pub(crate) struct Package {
     pub files: &'static [(&'static str, Option<u32>)],
     /// Its folder under PyPI's `nvidia`, where it is not in the shared `cu13`.
     pub wheel_folder: &'static str,
+    /// Empty if PyPI has none.
     pub pip_12: &'static str,
     pub pip_13: &'static str,
     pub conda: &'static str,
 }
 
+const LIBRARIES: &[&str] = &["lib64", "lib"];
+
 /// The copies of one library that the process has loaded, each as a `T`.
 pub(crate) struct Locator<T: 'static> {
     package: Package,
+    /// The folders of a toolkit that can have it.
+    folders: &'static [&'static str],
     load: fn(&Path) -> Result<T, String>,
     loaded: Mutex<BTreeMap<PathBuf, &'static T>>,
 }
@@ -42,12 +47,35 @@ enum Place {
 impl<T> Locator<T> {
     /// `load` is given a path, or a bare name for the system's loader. Its error says why not.
     pub const fn new(package: Package, load: fn(&Path) -> Result<T, String>) -> Self {
-        Self { package, load, loaded: Mutex::new(BTreeMap::new()) }
+        Self { package, folders: LIBRARIES, load, loaded: Mutex::new(BTreeMap::new()) }
+    }
+
+    /// The same for a program, whose bare name is looked for on `PATH`.
+    pub const fn of_program(package: Package, load: fn(&Path) -> Result<T, String>) -> Self {
+        Self { package, folders: &["bin"], load, loaded: Mutex::new(BTreeMap::new()) }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.package.name
+    }
+
+    /// How to get a copy for this version of CUDA.
+    pub fn advice(&self, major: Option<u32>) -> String {
+        let Package { variable, pip_12, pip_13, conda, .. } = self.package;
+        let (pip, version) =
+            if major.is_some_and(|it| it < 13) { (pip_12, " cuda-version=12") } else { (pip_13, "") };
+        let pip = if pip.is_empty() { String::new() } else { format!("`pip install {pip}`, ") };
+        format!(
+            "Install it with {pip}`conda install -c conda-forge {conda}{version}` or NVIDIA's toolkit, or set \
+             {variable} to its file or folder, which is then the only place that is tried."
+        )
     }
 
     /// The first copy that `suits`, or else the first that loads. Blocks.
     pub fn find(&self, driver_major: Option<u32>, suits: impl Fn(&T) -> bool) -> Result<&'static T> {
-        let places = self.package.places(&|name| std::env::var_os(name).filter(|value| !value.is_empty()));
+        let places = self
+            .package
+            .places(self.folders, &|name| std::env::var_os(name).filter(|value| !value.is_empty()));
         self.search(&places, driver_major, suits)
     }
 
@@ -57,7 +85,7 @@ impl<T> Locator<T> {
         driver_major: Option<u32>,
         suits: impl Fn(&T) -> bool,
     ) -> Result<&'static T> {
-        let Package { name, purpose, variable, files: names, pip_12, pip_13, conda, .. } = self.package;
+        let Package { name, purpose, files: names, .. } = self.package;
         let too_new = |major: u32| driver_major.is_some_and(|driver| major > driver);
         let mut files: Vec<_> = places.iter().flat_map(|place| place.files(names)).collect();
         // Nothing is ever unloaded, so what is named as too new is loaded only as a last resort.
@@ -80,13 +108,11 @@ impl<T> Locator<T> {
             tracing::warn!(?file, driver_major, "no {name} suits the device");
             return Ok(library);
         }
-        let pip = if too_new(13) { pip_12 } else { pip_13 };
+        let advice = self.advice(driver_major);
         let names = names.iter().map(|&(name, _)| name).collect::<Vec<_>>().join(", ");
         let places: String = places.iter().map(|place| format!("\n  {}", place.name())).collect();
         let message = format!(
-            "{purpose} needs {name}, and none was found. Install it with `pip install {pip}`, \
-             `conda install -c conda-forge {conda}` or NVIDIA's system packages, or set {variable} to its \
-             file or folder, which is then the only place that is tried. Looked for {names} in:{places}{failures}"
+            "{purpose} needs {name}, and none was found. {advice} Looked for {names} in:{places}{failures}"
         );
         Err(Error::new(ErrorKind::Unavailable, message))
     }
@@ -117,16 +143,16 @@ impl Place {
     fn name(&self) -> String {
         match self {
             Self::File(path) | Self::Folder(path) => path.display().to_string(),
-            Self::Loader => "the system loader's paths".to_owned(),
+            Self::Loader => "the system's paths".to_owned(),
         }
     }
 }
 
 impl Package {
     /// Where to look, in order, given a way to read environment variables.
-    fn places(&self, env: &dyn Fn(&str) -> Option<OsString>) -> Vec<Place> {
+    fn places(&self, folders: &[&str], env: &dyn Fn(&str) -> Option<OsString>) -> Vec<Place> {
         let var = |name| env(name).and_then(|path| std::path::absolute(path).ok());
-        let toolkit = |root: PathBuf| ["lib64", "lib"].map(|lib| Place::Folder(root.join(lib)));
+        let toolkit = |root: PathBuf| folders.iter().map(move |folder| Place::Folder(root.join(folder)));
 
         match var(self.variable) {
             Some(path) if path.is_dir() => {
@@ -154,8 +180,11 @@ impl Package {
             .chain(var("PYTHONUSERBASE").or_else(|| Some(var("HOME")?.join(".local"))))
             .chain(["/usr/local", "/usr"].map(PathBuf::from));
         for nvidia in prefixes.flat_map(|prefix| nvidia_folders(&prefix)) {
+            // A wheel has no `lib64`.
             places.extend(
-                ["cu13", self.wheel_folder].map(|wheel| Place::Folder(nvidia.join(wheel).join("lib"))),
+                ["cu13", self.wheel_folder]
+                    .into_iter()
+                    .filter_map(|wheel| toolkit(nvidia.join(wheel)).next_back()),
             );
         }
 
@@ -223,7 +252,7 @@ mod tests {
         fs::create_dir_all(&nvidia).unwrap();
         fs::create_dir(root.join("bin")).unwrap();
         fs::write(root.join("bin/python3"), "").unwrap();
-        let places = PACKAGE.places(&|name| match name {
+        let places = PACKAGE.places(LIBRARIES, &|name| match name {
             "CUDA_HOME" => Some(root.join("cuda").into()),
             "PATH" => Some(root.join("bin").into()),
             _ => None,
@@ -241,7 +270,8 @@ mod tests {
     #[test]
     fn the_variable_rules_out_every_other_place() {
         let dir = tempfile::tempdir().unwrap();
-        let places = |path: &Path| PACKAGE.places(&|name| (name == PACKAGE.variable).then(|| path.into()));
+        let places =
+            |path: &Path| PACKAGE.places(LIBRARIES, &|name| (name == PACKAGE.variable).then(|| path.into()));
         let file = dir.path().join("mine.so");
         assert_eq!(places(&file), [Place::File(file)]);
         assert_eq!(places(dir.path()), ["", "lib64", "lib"].map(|lib| Place::Folder(dir.path().join(lib))));

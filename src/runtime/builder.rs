@@ -40,6 +40,7 @@ pub struct Builder {
     host_devices: usize,
     shuffle: Option<u64>,
     check_cuda: Option<bool>,
+    precompiled: Vec<&'static [u8]>,
     settings: Settings,
     #[cfg(test)]
     wrap: Option<spy::Wrap>,
@@ -55,6 +56,7 @@ impl Default for Builder {
             pinned_limit: 2 << 30,
             memory_budget: None,
             kernel_cache: default_cache(),
+            precompiled: Default::default(),
             check_cuda: None,
             device_control_flow: env::var_os("CUTASK_DEVICE_CONTROL_FLOW").is_none_or(|value| value != "0"),
             trace: env::var_os("CUTASK_TRACE").filter(|file| !file.is_empty()).map(Into::into),
@@ -77,6 +79,7 @@ impl Default for Builder {
             host_devices: 1,
             shuffle: None,
             check_cuda: None,
+            precompiled: Vec::new(),
             settings,
             #[cfg(test)]
             wrap: None,
@@ -189,6 +192,13 @@ impl Builder {
         self
     }
 
+    /// Adds the kernels of a file from [`precompile`](crate::precompile), usually through `include_bytes!`. They then need
+    /// no compiler, and no source files. Other kernels are compiled as ever.
+    pub fn precompiled(mut self, file: &'static [u8]) -> Self {
+        self.precompiled.push(file);
+        self
+    }
+
     /// The file to write a timeline to, which Perfetto opens, or `None` to write none. The default is
     /// `CUTASK_TRACE`.
     pub fn trace(mut self, file: Option<PathBuf>) -> Self {
@@ -232,6 +242,7 @@ impl Builder {
 
     /// Blocks.
     fn start(mut self, cleaner: Cleaner) -> Result<Arc<Scheduler>> {
+        self.precompiled.iter().try_for_each(|file| self.settings.precompiled.add(file))?;
         let forced = self.backend.map_or_else(forced_by_environment, |backend| Ok(Some(backend)))?;
         let mut absent = None;
         let drivers = match forced {

@@ -71,11 +71,8 @@ pub const FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: c_uint = 0;
 pub const FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: c_uint = 1;
 pub const FUNC_ATTRIBUTE_PTX_VERSION: c_uint = 5;
 pub const FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
-#[allow(dead_code)]
 pub const FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH: c_uint = 11;
-#[allow(dead_code)]
 pub const FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT: c_uint = 12;
-#[allow(dead_code)]
 pub const FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH: c_uint = 13;
 pub const FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED: c_uint = 14;
 

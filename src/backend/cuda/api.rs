@@ -32,13 +32,13 @@ macro_rules! entry_points {
         required { $(fn $name:ident($($arg:ident: $ty:ty),*);)* }
         optional { $(fn $new:ident($($new_arg:ident: $new_ty:ty),*);)* }
     ) => {
-        #[allow(non_snake_case, dead_code)]
+        #[allow(non_snake_case)]
         pub(super) struct Api {
             $($name: unsafe extern "system" fn($($ty),*) -> u32,)*
             $($new: Option<unsafe extern "system" fn($($new_ty),*) -> u32>,)*
         }
 
-        #[allow(non_snake_case, dead_code, clippy::too_many_arguments)]
+        #[allow(non_snake_case, clippy::too_many_arguments)]
         impl Api {
             fn resolve(library: &'static Library) -> Result<Self, Unavailable> {
                 // SAFETY: each field has the type that `cuda.h` gives the symbol.
@@ -185,21 +185,10 @@ entry_points! {
         fn cuStreamUpdateCaptureDependencies(stream: CUstream, tips: *const usize, count: usize, flags: c_uint);
     }
     optional {
-        // Every driver has these, but few programs need them.
+        // Every driver has it, but few programs need it.
         fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
             blocks: *mut c_int, function: CUfunction, threads: c_int, shared_memory: usize
         );
-        fn cuLinkCreate_v2(option_count: c_uint, options: *mut c_uint, values: *mut *mut c_void, link: *mut *mut c_void);
-        fn cuLinkAddData_v2(
-            link: *mut c_void, kind: c_uint, data: *mut c_void, bytes: usize, name: *const c_char,
-            option_count: c_uint, options: *mut c_uint, values: *mut *mut c_void
-        );
-        fn cuLinkAddFile_v2(
-            link: *mut c_void, kind: c_uint, path: *const c_char,
-            option_count: c_uint, options: *mut c_uint, values: *mut *mut c_void
-        );
-        fn cuLinkComplete(link: *mut c_void, cubin: *mut *mut c_void, bytes: *mut usize);
-        fn cuLinkDestroy(link: *mut c_void);
         // Since 12.3.
         fn cuGraphConditionalHandleCreate(
             handle: *mut u64, graph: CUgraph, context: CUcontext, default: c_uint, flags: c_uint

@@ -10,7 +10,7 @@ use super::abi::{self, code};
 use super::api::Api;
 use super::context::Current;
 use super::failure::Failure;
-use crate::backend::{Address, Function, Library};
+use crate::backend::{Address, Function, Library, Occupancy};
 use crate::device::{Device, Feature};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exit;
@@ -128,10 +128,16 @@ unsafe fn prepare(api: &'static Api, device: &Device, handle: CUfunction) -> Res
         }
     };
 
-    let dynamic = device.max_shared_memory().saturating_sub(get(abi::FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?);
+    let fixed = get(abi::FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+    let (dynamic, mut cluster) = (device.max_shared_memory().saturating_sub(fixed), [0; 3]);
     request(abi::FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)?;
     if device.supports(Feature::ClusterLaunch) {
         request(abi::FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+        cluster = [
+            get(abi::FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH)?,
+            get(abi::FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT)?,
+            get(abi::FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)?,
+        ];
     }
     Ok(Function {
         handle: handle as usize,
@@ -140,7 +146,29 @@ unsafe fn prepare(api: &'static Api, device: &Device, handle: CUfunction) -> Res
         can_wait: get(abi::FUNC_ATTRIBUTE_PTX_VERSION)? >= 90,
         // SAFETY: the caller vouches for the function.
         parameter_sizes: unsafe { parameter_sizes(api, handle) }?,
+        cluster: (cluster[0] > 0).then(|| cluster.map(|size| size.max(1))),
+        // SAFETY: the same.
+        occupancy: unsafe { occupancy(api, device, handle, fixed) },
     })
+}
+
+/// # Safety
+/// The function's module is loaded in the current context.
+unsafe fn occupancy(api: &'static Api, device: &Device, handle: CUfunction, fixed: u32) -> Occupancy {
+    let by_warps = std::array::from_fn(|index| {
+        let (mut blocks, threads) = (0, 32 * (index as c_int + 1));
+        // SAFETY: the caller vouches for the function, and the pointer is to a local. A refusal leaves it zero.
+        let _ = unsafe { api.cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, handle, threads, 0) };
+        u8::try_from(blocks).unwrap_or(u8::MAX)
+    });
+    // From 8.0 the system takes a kilobyte of each block's, and one block can have all the rest.
+    let (reserved, unit) = if device.compute_capability >= Some((8, 0)) { (1024, 128) } else { (0, 256) };
+    Occupancy {
+        by_warps,
+        shared_memory: device.max_shared_memory() + reserved,
+        per_block: fixed + reserved,
+        unit,
+    }
 }
 
 /// # Safety

@@ -67,6 +67,28 @@ struct __variable<_Type[_Len], _Rust>
     : __truth<__scalar<_Type[_Len], _Rust>::__value || __variable<_Type, _Rust>::__value> {};
 template <class _Type> struct __writable : __truth<!__is_constant<_Type>::__value> {};
 
+// What a type is, holds or points to.
+template <class _Type> struct __innermost : __plain<_Type> {};
+template <class _Type, decltype(sizeof 0) _Len> struct __innermost<_Type[_Len]> : __innermost<_Type> {};
+template <class _Type> struct __inner : __innermost<_Type> {};
+template <class _Type> struct __inner<_Type*> : __innermost<_Type> {};
+
+template <class _Type> struct __as_field { using __type = _Type; };
+template <class _Type> struct __as_field<_Type*> { using __type = unsigned long; };
+template <class _Type> struct __as_field<_Type* __restrict__> { using __type = unsigned long; };
+
+// An array in Rust also stands for a vector type, an integer for a pointer, and an unknown type for anything.
+template <class _Type, class _Rust, int _Size, bool _Array, class _Element = typename __as_field<typename __innermost<_Type>::__type>::__type>
+struct __field : __truth<sizeof(_Type) == _Size &&
+                         (__scalar<_Element, _Rust>::__value || __same<_Rust, __rust<__record, _Size>>::__value ||
+                          (_Array && __class_of<_Element>::__value == __record))> {};
+
+#ifdef __CUDACC_RTC__
+#define __CUTASK_OFFSET(__name, ...) int(__INTADDR__(&((__VA_ARGS__*)0)->__name))
+#else
+#define __CUTASK_OFFSET(__name, ...) int(__builtin_offsetof(__VA_ARGS__, __name))
+#endif
+
 template <class... _Types> struct __list { static constexpr int __count = sizeof...(_Types); };
 template <class... _Types> __device__ __list<_Types...> __parameters(void (*)(_Types...));
 

@@ -1,16 +1,25 @@
 //! Compiled kernels on disk. Any trouble here costs a compilation, and is never an error.
 //!
-//! An entry is a checksum, a line for each linker name, an empty line, and the image.
+//! An entry is a checksum, a line of JSON, and the image.
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use sha2::{Digest as _, Sha256};
 
-use super::nvrtc::{Input, Nvrtc, Output};
+use super::{Image, ImageFacts};
 
 pub(super) type Digest = [u8; 32];
+
+/// Past this many bytes, the entries that were used longest ago are deleted.
+const LIMIT: u64 = 512 << 20;
+/// The least that an entry counts as, which bounds the time to list them.
+const SMALLEST: u64 = 64 << 10;
+/// An entry's time of modification is that of its last use, give or take this.
+const SLACK: Duration = Duration::from_secs(3600);
+const UNFINISHED: &str = ".cutask-unfinished-";
 
 /// `CUTASK_CACHE_DIR`, or else `cutask` in the user's cache folder.
 pub(crate) fn default_cache() -> Option<PathBuf> {
@@ -42,43 +51,55 @@ pub(super) struct Entry<'a> {
     key: Digest,
 }
 
+/// What an entry depends on beyond its key.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Origin {
+    /// The identity of the nvcc that made it.
+    pub nvcc: Option<String>,
+    /// The files that it read, the system's too.
+    pub files: Vec<PathBuf>,
+}
+
+type Header = (ImageFacts, Option<String>, Vec<PathBuf>, Digest);
+
 impl<'a> Entry<'a> {
-    /// `includes` stands for every file that the input can include.
-    pub fn new(folder: &'a Path, nvrtc: &Nvrtc, input: Input<'_>, includes: Digest) -> Self {
-        let Input { file, source, headers, options, names } = input;
-        let mut hasher = Hasher::default();
-        hasher.field("cutask cache 1").field(format!("{:?} {}", nvrtc.version, nvrtc.len));
-        hasher.field(file).field(source).field(includes).field(format!("{options:?} {names:?}"));
-        for (name, text) in headers {
-            hasher.field(name).field(text);
-        }
-        Self { folder, key: hasher.finish() }
+    pub fn new(folder: &'a Path, key: Digest) -> Self {
+        Self { folder, key }
     }
 
-    pub fn load(&self) -> Option<Output> {
+    pub fn load(&self) -> Option<(Image, Origin)> {
         let bytes = fs::read(self.path()).ok()?;
         let (checksum, body) = bytes.split_first_chunk()?;
         if *checksum != self.checksum(body) {
             return None;
         }
-        let end = body.windows(2).position(|pair| pair == b"\n\n")?;
-        let names = str::from_utf8(&body[..end]).ok()?.lines().map(str::to_owned).collect();
-        Some(Output { image: body[end + 2..].to_vec(), names })
+        let (header, image) = body.split_at(body.iter().position(|&byte| byte == b'\n')? + 1);
+        let (facts, nvcc, files, stamps): Header = serde_json::from_slice(header).ok()?;
+        (stamps == stamps_of(&files)).then_some(())?;
+        let _ = self.note_use();
+        Some((Image { files: files.clone(), ..Image::from_parts(facts, image) }, Origin { nvcc, files }))
     }
 
-    pub fn store(&self, output: &Output) {
-        if let Err(error) = self.write(output) {
+    fn note_use(&self) -> io::Result<()> {
+        let (file, now) = (fs::File::open(self.path())?, SystemTime::now());
+        if file.metadata()?.modified()? + SLACK < now { file.set_modified(now) } else { Ok(()) }
+    }
+
+    pub fn store(&self, image: &Image, origin: &Origin) {
+        if let Err(error) = self.write(image, origin).and_then(|()| prune(self.folder, LIMIT)) {
             tracing::debug!(folder = ?self.folder, %error, "cannot write to the kernel cache");
         }
     }
 
     // Readers see the old entry or the new one. There is no sync: the checksum covers a crash.
-    fn write(&self, output: &Output) -> io::Result<()> {
-        let body = [output.names.join("\n").as_bytes(), b"\n\n", &output.image].concat();
+    fn write(&self, image: &Image, Origin { nvcc, files }: &Origin) -> io::Result<()> {
+        let header: Header = (image.facts(), nvcc.clone(), files.clone(), stamps_of(files));
+        let body = [&serde_json::to_vec(&header)?, &b"\n"[..], &image.bytes].concat();
         fs::create_dir_all(self.folder)?;
         // The umask decides, so that a cache filled by one user can serve another.
         let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(self.folder)?;
+        let mut file =
+            tempfile::Builder::new().prefix(UNFINISHED).permissions(permissions).tempfile_in(self.folder)?;
         file.write_all(&self.checksum(&body))?;
         file.write_all(&body)?;
         file.persist(self.path())?;
@@ -96,19 +117,64 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// It changes when one of the files does.
+fn stamps_of(files: &[PathBuf]) -> Digest {
+    let stamps = files.iter().map(|file| file.metadata().map(|it| (it.len(), it.modified().ok())).ok());
+    Hasher::default().field(format!("{:?}", Vec::from_iter(stamps))).finish()
+}
+
+/// Deletes the oldest entries past `limit`. The folder can be shared, so it touches only files with names like ours.
+fn prune(folder: &Path, limit: u64) -> io::Result<()> {
+    let is_ours = |name: &str| {
+        let is_key = |stem: &str| stem.len() == 64 && stem.bytes().all(|byte| byte.is_ascii_hexdigit());
+        name.starts_with(UNFINISHED) || name.strip_suffix(".kernel").is_some_and(is_key)
+    };
+    let describe = |entry: fs::DirEntry| {
+        let metadata = entry.metadata().ok().filter(|_| entry.file_name().to_str().is_some_and(is_ours))?;
+        Some((metadata.modified().ok()?, metadata.len().max(SMALLEST), entry.path()))
+    };
+    let mut entries = Vec::from_iter(folder.read_dir()?.flatten().filter_map(describe));
+    entries.sort();
+    let mut total = 0;
+    for (_, size, path) in entries.into_iter().rev() {
+        total += size;
+        // Another process may have deleted it, or own it.
+        let _ = (total > limit).then(|| fs::remove_file(path));
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn output() -> Output {
-        Output { image: b"\n\n\0image".repeat(100), names: vec!["k".to_owned(), "table".to_owned()] }
+    fn output() -> (Image, Origin) {
+        let facts =
+            ("k".to_owned(), vec!["table".to_owned()], true, [("table".to_owned(), (false, true))].into());
+        (Image::from_parts(facts, &b"\n\n\0image".repeat(100)), Origin::default())
+    }
+
+    #[test]
+    fn the_entries_used_longest_ago_go_and_other_files_stay() {
+        let dir = tempfile::tempdir().unwrap();
+        let entries = [0, 1, 2, 3].map(|byte| Entry { folder: dir.path(), key: [byte; 32] });
+        fs::write(dir.path().join("notes.kernel"), vec![0; 1 << 20]).unwrap();
+        for (age, entry) in (1..).zip(&entries) {
+            entry.store(&output().0, &output().1);
+            let time = SystemTime::now() - 2 * age * SLACK;
+            fs::File::open(entry.path()).unwrap().set_modified(time).unwrap();
+        }
+        entries[3].load().unwrap();
+        prune(dir.path(), 2 * SMALLEST).unwrap();
+        assert_eq!(entries.map(|entry| entry.load().is_some()), [true, false, false, true]);
+        assert!(dir.path().join("notes.kernel").exists());
     }
 
     #[test]
     fn damaged_and_misplaced_entries_are_misses() {
         let dir = tempfile::tempdir().unwrap();
         let [entry, other] = [1, 2].map(|byte| Entry { folder: dir.path(), key: [byte; 32] });
-        entry.store(&output());
+        entry.store(&output().0, &output().1);
         assert_eq!(entry.load(), Some(output()));
 
         let bytes = fs::read(entry.path()).unwrap();
@@ -128,7 +194,7 @@ mod tests {
             for _ in 0..4 {
                 scope.spawn(|| {
                     for _ in 0..50 {
-                        entry.store(&output());
+                        entry.store(&output().0, &output().1);
                         assert_eq!(entry.load(), Some(output()));
                     }
                 });

@@ -26,6 +26,9 @@ pub(super) struct Found {
     pub digest: Option<Digest>,
     /// The included names that some file answers to.
     pub on_disk: HashSet<String>,
+    /// The files that are not the toolkit's, and whether any starts with a byte order mark.
+    pub user_files: Vec<PathBuf>,
+    pub has_bom: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -59,7 +62,7 @@ impl Search<'_> {
 
         let mut hasher = Hasher::default();
         let (mut asked, mut read, mut on_disk) = (HashSet::new(), HashSet::new(), HashSet::new());
-        let mut complete = true;
+        let (mut complete, mut user_files, mut has_bom) = (true, Vec::new(), false);
         while let Some(Pending { include, folder, in_toolkit }) = pending.pop() {
             let (name, beside) = match include {
                 Include::Quoted(name) => (name, Some(folder)),
@@ -88,6 +91,8 @@ impl Search<'_> {
                 if read.insert(path.clone()) {
                     let bytes = fs::read(&path).inspect_err(|_| complete = false).unwrap_or_default();
                     hasher.field(&bytes);
+                    user_files.extend((!in_toolkit).then(|| path.clone()));
+                    has_bom |= bytes.starts_with("\u{feff}".as_bytes());
                     pending.extend(includes_of(
                         &String::from_utf8_lossy(&bytes),
                         folder_of(&path),
@@ -96,7 +101,7 @@ impl Search<'_> {
                 }
             }
         }
-        Found { digest: complete.then(|| hasher.finish()), on_disk }
+        Found { digest: complete.then(|| hasher.finish()), on_disk, user_files, has_bom }
     }
 }
 

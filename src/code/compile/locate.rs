@@ -1,9 +1,11 @@
-//! Finds NVRTC, and the CUDA headers that are installed with it.
+//! Finds the compilers, and the CUDA headers that are installed with NVRTC.
 
 use std::path::{Path, PathBuf};
 
+use super::nvcc::Nvcc;
 use super::nvrtc::Nvrtc;
-use crate::error::Result;
+use super::options::Architectures;
+use crate::error::{Error, ErrorKind, Result};
 use crate::nvidia::{Locator, Package};
 
 const PACKAGE: Package = Package {
@@ -17,12 +19,56 @@ const PACKAGE: Package = Package {
     conda: "cuda-nvrtc",
 };
 
-/// The first NVRTC that suits the device and the driver, or else the first that loads.
+const NVCC: Package = Package {
+    name: "nvcc",
+    purpose: "a file with host code",
+    variable: "CUTASK_NVCC",
+    files: &[("nvcc", None)],
+    wheel_folder: "cuda_nvcc",
+    // CUDA 12's wheel has only the assembler.
+    pip_12: "",
+    pip_13: "nvidia-cuda-nvcc",
+    conda: "cuda-nvcc",
+};
+
+/// CUDA 13 compiles for no older GPU.
+const OLDEST_FOR_13: (u32, u32) = (7, 5);
+
 pub(super) fn nvrtc(capability: (u32, u32), driver_major: Option<u32>) -> Result<&'static Nvrtc> {
     static NVRTC: Locator<Nvrtc> = Locator::new(PACKAGE, Nvrtc::load);
-    NVRTC.find(driver_major, |nvrtc| {
-        driver_major.is_none_or(|driver| nvrtc.version.0 <= driver) && nvrtc.supports(capability)
-    })
+    find(&NVRTC, capability, driver_major, |it| (it.version.0, &it.architectures))
+}
+
+pub(super) fn nvcc(capability: (u32, u32), driver_major: Option<u32>) -> Result<&'static Nvcc> {
+    static PROGRAM: Locator<Nvcc> = Locator::of_program(NVCC, Nvcc::load);
+    find(&PROGRAM, capability, driver_major, |it| (it.major(), &it.architectures))
+}
+
+/// The first compiler whose code the driver can load: for this very GPU, or else as PTX.
+fn find<T>(
+    locator: &Locator<T>,
+    capability: (u32, u32),
+    driver_major: Option<u32>,
+    abilities: fn(&T) -> (u32, &Architectures),
+) -> Result<&'static T> {
+    let newest = if capability < OLDEST_FOR_13 { Some(12) } else { driver_major };
+    let suits = |it: &T| {
+        let (major, known) = abilities(it);
+        driver_major.is_none_or(|driver| major <= driver) && known.best(capability).is_some()
+    };
+    let exact = locator.find(newest, |it| suits(it) && abilities(it).1.has(capability))?;
+    let found = if suits(exact) { exact } else { locator.find(newest, suits)? };
+    if suits(found) {
+        return Ok(found);
+    }
+    let (name, (major, minor)) = (locator.name(), capability);
+    let driver = driver_major.map(|major| format!(" with a CUDA {major} driver")).unwrap_or_default();
+    let message = format!(
+        "the {name} that was found is of CUDA {}, whose code cannot run on sm_{major}{minor}{driver}. {}",
+        abilities(found).0,
+        locator.advice(newest)
+    );
+    Err(Error::new(ErrorKind::Unavailable, message))
 }
 
 /// The folders of CUDA headers that go with the NVRTC in the file `library`.

@@ -2,22 +2,33 @@
 //!
 //! Everything here can block, and nothing needs a GPU or its driver.
 
+mod ahead;
 mod assertion;
 mod binary;
 mod cache;
+mod explain;
+mod in_process;
 mod includes;
 mod locate;
+mod nvcc;
 mod nvrtc;
+mod options;
 mod ptx;
+mod scratch;
 mod shims;
 mod source;
 #[cfg(test)]
 mod tests;
+mod unit;
+mod variables;
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+pub(crate) use ahead::Precompiled;
+pub use ahead::precompile;
 pub(crate) use cache::default_cache;
+pub(crate) use variables::{Variables, shared};
 
 use super::module::{Module, Source};
 use super::signature::{Param, Role};
@@ -45,11 +56,29 @@ pub(crate) struct Image {
     pub symbols: Vec<String>,
     /// Whether the parameters have been verified. If not, [`check_sizes`] is left to do.
     pub checked: bool,
+    /// Those that the kernel uses, if it was compiled from CUDA C++.
+    pub variables: Variables,
+    /// What it was made from.
+    pub files: Vec<PathBuf>,
+}
+
+/// What is stored of an image beside its bytes.
+type ImageFacts = (String, Vec<String>, bool, Variables);
+
+impl Image {
+    fn facts(&self) -> ImageFacts {
+        (self.entry.clone(), self.symbols.clone(), self.checked, self.variables.clone())
+    }
+
+    fn from_parts((entry, symbols, checked, variables): ImageFacts, bytes: &[u8]) -> Self {
+        Self { bytes: bytes.to_vec(), entry, symbols, checked, variables, files: Vec::new() }
+    }
 }
 
 /// Compiles the module, or checks one that is already compiled.
 pub(crate) fn build(request: &Request) -> Result<Image> {
     check_name(request.entry)?;
+    request.module.settings().instances.iter().try_for_each(|name| check_name(name))?;
     match request.module.source() {
         Source::Cuda(text) => source::compile(request, text, None),
         Source::Ptx(text) => from_ptx(request, text),
@@ -97,19 +126,26 @@ fn from_file(request: &Request, path: &Path) -> Result<Image> {
     // Old sources often have comments in some other encoding.
     let text = || read().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     let in_file = |error: Error| error.context(format!("in {}", path.display()));
-    match path.extension().and_then(OsStr::to_str) {
-        Some("cu") => source::compile(request, &text()?, Some(path)),
+    let extension = path.extension().and_then(OsStr::to_str).map(str::to_ascii_lowercase);
+    let mut image = match extension.as_deref() {
+        Some("cu" | "cuh" | "h" | "hpp") => source::compile(request, &text()?, Some(path)),
         Some("ptx") => from_ptx(request, &text()?).map_err(in_file),
         Some("cubin" | "fatbin") => from_binary(request, read()?).map_err(in_file),
-        _ => Err(Error::invalid(format!("{} is not a .cu, .ptx, .cubin or .fatbin file", path.display()))),
-    }
+        _ if path.as_os_str().as_encoded_bytes().contains(&b'{') => {
+            Err(Error::invalid("`Module::file` was given source code, and not a path; use `Module::cuda`"))
+        }
+        _ => Err(Error::invalid(format!(
+            "{} is not a .cu, .cuh, .h, .hpp, .ptx, .cubin or .fatbin file",
+            path.display()
+        ))),
+    }?;
+    image.files.push(path.to_owned());
+    Ok(image)
 }
 
 fn from_ptx(request: &Request, text: &str) -> Result<Image> {
-    let text = text.trim_end_matches('\0');
-    if text.contains('\0') {
-        return Err(compile_error("the PTX contains a NUL byte; a cubin or fatbin needs `Module::binary`"));
-    }
+    let text = unit::without_bom(text).trim_end_matches('\0');
+    explain::check_text(text)?;
     check_sizes(request.entry, request.params, &ptx::parameter_sizes(text, request.entry)?)?;
     Ok(precompiled(request, [text.as_bytes(), b"\0"].concat(), true))
 }
@@ -121,12 +157,24 @@ fn from_binary(request: &Request, bytes: Vec<u8>) -> Result<Image> {
 
 fn precompiled(request: &Request, bytes: Vec<u8>, checked: bool) -> Image {
     let symbols = symbols(request.params).map(str::to_owned).collect();
-    Image { bytes, entry: request.entry.to_owned(), symbols, checked }
+    Image {
+        bytes,
+        entry: request.entry.to_owned(),
+        symbols,
+        checked,
+        variables: Variables::new(),
+        files: Vec::new(),
+    }
 }
 
 /// The name is pasted into generated code, so it has to stay one expression on one line.
 fn check_name(entry: &str) -> Result<()> {
     let allowed = |c: char| c.is_alphanumeric() || "_$:<>,()[]*&+-.' ".contains(c);
+    if entry.contains("<<<") {
+        return Err(Error::invalid(format!(
+            "{entry:?} has a launch in it; name only the kernel, and give `Flow::launch` a `Grid`"
+        )));
+    }
     if entry.trim().is_empty() || !entry.chars().all(allowed) {
         return Err(Error::invalid(format!(
             "{entry:?} is not the name of a kernel, such as `scale` or `ns::scale<float, 4>`"

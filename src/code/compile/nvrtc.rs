@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use std::ptr;
 
 use super::compile_error;
+use super::options::Architectures;
+pub(super) use super::unit::Outcome;
+use super::unit::Output;
 use crate::error::{Error, ErrorKind, Result};
 use crate::nvidia::{copy_string, functions, open};
 
@@ -44,7 +47,7 @@ pub(super) struct Nvrtc {
     pub path: PathBuf,
     /// The file's length, which tells apart patch releases that report the same version.
     pub len: u64,
-    architectures: Vec<c_int>,
+    pub architectures: Architectures,
 }
 
 /// Everything that one compilation is given.
@@ -57,19 +60,6 @@ pub(super) struct Input<'a> {
     pub options: &'a [String],
     /// C++ expressions whose linker names are wanted.
     pub names: &'a [String],
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Output {
-    /// A cubin, or for a virtual architecture PTX that ends in a NUL.
-    pub image: Vec<u8>,
-    /// The linker name of each of [`Input::names`].
-    pub names: Vec<String>,
-}
-
-pub(super) enum Outcome {
-    Built(Output),
-    Rejected { log: String },
 }
 
 impl Nvrtc {
@@ -91,14 +81,8 @@ impl Nvrtc {
         // already loaded. If it is nowhere, the compiler's log says so.
         let _ = open(&path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}")));
         let len = path.metadata().map_or(0, |metadata| metadata.len());
+        let architectures = Architectures(architectures.into_iter().map(c_int::unsigned_abs).collect());
         Ok(Self { api, version: (major.unsigned_abs(), minor.unsigned_abs()), path, len, architectures })
-    }
-
-    pub fn supports(&self, (major, minor): (u32, u32)) -> bool {
-        self.architectures
-            .iter()
-            .map(|arch| arch.unsigned_abs())
-            .any(|arch| (arch / 10, arch % 10) == (major, minor))
     }
 
     pub fn compile(&self, input: Input<'_>) -> Result<Outcome> {
@@ -126,15 +110,14 @@ impl Nvrtc {
             tracing::debug!(file = input.file, "NVRTC warns:\n{log}");
         }
 
-        let mut image = program.read(api.cubin_size, api.cubin)?;
-        if image.is_empty() {
-            image = program.read(api.ptx_size, api.ptx)?;
-        }
+        let (cubin, ptx) = (program.read(api.cubin_size, api.cubin)?, program.read(api.ptx_size, api.ptx)?);
+        let (text, image) =
+            (String::from_utf8_lossy(&ptx).into_owned(), if cubin.is_empty() { ptx } else { cubin });
         if image.len() <= 1 {
             return Err(compile_error("with these options NVRTC makes neither a cubin nor PTX"));
         }
         let names = names.strings.iter().map(|name| program.linker_name(name)).collect::<Result<_>>()?;
-        Ok(Outcome::Built(Output { image, names }))
+        Ok(Outcome::Built(Output { image, ptx: text, names, files: Vec::new() }))
     }
 
     fn check(&self, status: c_int) -> Result<()> {

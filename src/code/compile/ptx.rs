@@ -64,7 +64,7 @@ fn size(parameter: &str) -> Option<usize> {
 }
 
 /// Replaces each comment and string with a space.
-fn code_only(mut text: &str) -> String {
+pub(super) fn code_only(mut text: &str) -> String {
     let mut code = String::with_capacity(text.len());
     while let Some(start) = text.find(['/', '"']) {
         code.push_str(&text[..start]);

@@ -4,18 +4,36 @@
 //! types, macros and the names in `std`.
 
 use std::path::PathBuf;
-use std::{fs, io};
+use std::sync::LazyLock;
 
-use tempfile::TempDir;
+/// What a source finds declared under NVRTC. No one suits all sources, so they are tried in turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Dialect {
+    /// As under nvcc: what it includes unasked is there, and `int64_t` is `long`.
+    Nvcc,
+    /// The same with `long long`, as `atomicAdd` and some of CUDA's headers for NVRTC want it.
+    LongLong,
+    /// Only what the source includes, for one that declares the rest itself.
+    Bare,
+}
+
+pub(super) const DIALECTS: [Dialect; 3] = [Dialect::Nvcc, Dialect::LongLong, Dialect::Bare];
+
+pub(super) const ASSERT: &str = include_str!("shims/assert.h");
+const LIMITS: &str = include_str!("shims/limits.h");
+const MATH: &str = include_str!("shims/math.h");
+const STDDEF: &str = include_str!("shims/stddef.h");
+const STDLIB: &str = include_str!("shims/stdlib.h");
 
 const STANDARD: &[(&[&str], &str)] = &[
     (&["stdint.h", "cstdint", "inttypes.h", "cinttypes"], include_str!("shims/stdint.h")),
-    (&["stddef.h", "cstddef", "sys/types.h"], include_str!("shims/stddef.h")),
-    (&["limits.h", "climits"], include_str!("shims/limits.h")),
+    (&["stddef.h", "cstddef", "sys/types.h"], STDDEF),
+    (&["limits.h", "climits"], LIMITS),
     (&["float.h", "cfloat"], include_str!("shims/float.h")),
-    (&["math.h", "cmath"], include_str!("shims/math.h")),
-    (&["stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring"], include_str!("shims/stdlib.h")),
-    (&["assert.h", "cassert", "stdbool.h", "time.h", "ctime"], ""),
+    (&["math.h", "cmath"], MATH),
+    (&["stdio.h", "cstdio", "stdlib.h", "cstdlib", "string.h", "cstring"], STDLIB),
+    (&["assert.h", "cassert"], ASSERT),
+    (&["stdbool.h", "time.h", "ctime", "initializer_list", "new"], ""),
 ];
 
 /// Headers whose device-side contents are built in. The real ones also declare the host API.
@@ -28,13 +46,31 @@ const BUILT_IN: &[&str] = &[
     "vector_types.h",
 ];
 
-/// Stand-ins that forward to CCCL.
-const CCCL: &[(&str, &str)] = &[
-    ("cub/cub.cuh", include_str!("shims/cub.h")),
-    ("limits", "#include <cuda/std/limits>\nnamespace std { using ::cuda::std::numeric_limits; }\n"),
-    ("type_traits", "#include <cuda/std/type_traits>\nnamespace std { using namespace ::cuda::std; }\n"),
-    ("utility", "#include <cuda/std/utility>\nnamespace std { using namespace ::cuda::std; }\n"),
-];
+/// A header of the C++ library, which forwards to CCCL's.
+struct Forwarder {
+    name: &'static str,
+    target: String,
+    text: String,
+}
+
+/// Each line of the table has a header, CCCL's name for it, and the names that it gives. `*` adds the name with `_t`,
+/// and `?` with `_v`. A directive would also give CCCL's math, which clashes with CUDA's under `using namespace std`.
+static FORWARDERS: LazyLock<Vec<Forwarder>> = LazyLock::new(|| {
+    let forwarder = |line: &'static str| {
+        let mut words = line.split(' ');
+        let (name, target) = (words.next()?, format!("cuda/std/{}", words.next()?));
+        let plain = words.clone().map(|word| word.trim_end_matches(['*', '?']).to_owned());
+        let short =
+            words.filter(|it| it.ends_with(['*', '?'])).map(|it| it.replace('*', "_t").replace('?', "_v"));
+        let names: String = plain.chain(short).map(|name| format!("using ::cuda::std::{name};")).collect();
+        let text = format!(
+            "#include <{target}>\nnamespace std {{\n#ifdef __CUTASK_BARE\n{}\n#else\n{names}\n#endif\n}}\n",
+            if name == "limits" { &names } else { "using namespace ::cuda::std;" }
+        );
+        Some(Forwarder { name, target, text })
+    };
+    include_str!("shims/standard.txt").lines().filter_map(forwarder).collect()
+});
 
 /// The name and text of each shim that goes with these folders of CUDA headers.
 pub(super) fn needed(toolkit_dirs: &[PathBuf]) -> Vec<(&'static str, &'static str)> {
@@ -46,24 +82,30 @@ pub(super) fn needed(toolkit_dirs: &[PathBuf]) -> Vec<(&'static str, &'static st
     let missing = BUILT_IN.iter().filter(|name| !(complete && installed(name)));
     shims.extend(missing.map(|&name| (name, "#include <stdint.h>\n#include <stdlib.h>\n")));
     if installed("cuda/std/limits") {
-        shims.extend(CCCL);
+        shims.push(("cub/cub.cuh", include_str!("shims/cub.h")));
     }
+    shims.extend(FORWARDERS.iter().filter(|it| installed(&it.target)).map(|it| (it.name, &*it.text)));
     shims
 }
 
-/// Puts shims, if there are any, in a temporary folder. Failing is no error: they may go unused.
-pub(super) fn write(shims: &[(&str, &str)]) -> Option<TempDir> {
-    let write = || -> io::Result<TempDir> {
-        let dir = TempDir::with_prefix("cutask-")?;
-        for (name, text) in shims {
-            let path = dir.path().join(name);
-            fs::create_dir_all(path.parent().unwrap_or(dir.path()))?;
-            fs::write(path, text)?;
-        }
-        Ok(dir)
-    };
-    if shims.is_empty() {
-        return None;
+impl Dialect {
+    /// What comes before the source. It includes nothing, as the user's headers can have the standard names.
+    pub fn prelude(self) -> String {
+        let int64 = match self {
+            Self::Nvcc => "long",
+            Self::LongLong => "long long",
+            Self::Bare => return "#define __CUTASK_BARE\n".to_owned(),
+        };
+        let (implicit, stdlib) =
+            (include_str!("shims/implicit.h"), STDLIB.replace("#include <stddef.h>", ""));
+        format!("#define __CUTASK_INT64 {int64}\n{LIMITS}{STDDEF}{stdlib}{implicit}{MATH}")
     }
-    write().inspect_err(|error| tracing::warn!(%error, "cannot write the standard headers")).ok()
+
+    /// CCCL's integers with this dialect's `int64_t`, if its own are others.
+    pub fn cccl_integers(self, toolkit_dirs: &[PathBuf]) -> Option<(&'static str, String)> {
+        const NAME: &str = "cuda/std/cstdint";
+        let read = |dir: &PathBuf| std::fs::read_to_string(dir.join(NAME)).ok();
+        let text = toolkit_dirs.iter().filter(|_| self == Self::Nvcc).find_map(read)?;
+        Some((NAME, text.replace("signed long long", "signed long")))
+    }
 }

@@ -1,179 +1,157 @@
-//! Compiles CUDA C++, through the cache, and explains a failure.
+//! Compiles CUDA C++, through the cache, with the first compiler that takes it.
 
 use std::path::{Path, PathBuf};
 
-use super::assertion::Assertion;
-use super::cache::Entry;
-use super::includes::{Search, folder_of};
-use super::nvrtc::{Input, Nvrtc, Outcome, Output};
-use super::{Image, Request, compile_error, locate, shims, symbols};
-use crate::error::{Error, ErrorKind, Result};
+use super::cache::{Entry, Hasher, Origin};
+use super::in_process::InProcess;
+use super::includes::{Found, Search, folder_of};
+use super::nvcc::Nvcc;
+use super::nvrtc::Nvrtc;
+use super::options::{self, PRE_INCLUDE};
+use super::shims::{self, DIALECTS};
+use super::unit::{Checks, Outcome, Output, Unit};
+use super::{Image, Request, explain, locate, symbols, variables};
+use crate::code::module::Compiler;
+use crate::error::{Error, Result};
 
-/// The file that NVRTC blames for an error in a name expression.
-pub(super) const NAME_MAP: &str = "__nv_name_map";
-
-/// The header that holds the module's macros. With `-D` they would also apply to NVRTC's built-in
-/// header, which a name as common as `T` breaks.
-const DEFINES: &str = "cutask-defines.h";
+/// A unit, with what this machine has to compile it.
+struct Job<'a> {
+    unit: Unit<'a>,
+    /// Absent if the module asks for nvcc.
+    nvrtc: Option<Result<&'static Nvrtc>>,
+    toolkit_dirs: Vec<PathBuf>,
+    shims: Vec<(&'static str, &'static str)>,
+}
 
 /// `path` is the file that `text` came from, if any.
 pub(super) fn compile(request: &Request, text: &str, path: Option<&Path>) -> Result<Image> {
-    let nvrtc = locate::nvrtc(request.capability, request.driver_major)?;
-    let settings = request.module.settings();
-    let text = text.trim_start_matches('\u{feff}');
-    let toolkit_dirs = locate::include_dirs(&nvrtc.path);
-    let mut user_dirs: Vec<_> = path.map(|path| folder_of(path).to_owned()).into_iter().collect();
-    user_dirs.extend_from_slice(&settings.include_dirs);
-    let options = options(request, &user_dirs, &toolkit_dirs)?;
-    user_dirs.extend(values(&settings.options, "-I", "--include-path").into_iter().map(PathBuf::from));
+    explain::check_text(text)?;
+    let unit = Unit::new(request, text, path);
+    let wants_nvrtc = unit.settings.compiler != Some(Compiler::Nvcc);
+    let nvrtc = wants_nvrtc.then(|| locate::nvrtc(request.capability, request.driver_major));
+    let toolkit_dirs =
+        nvrtc.iter().flatten().flat_map(|nvrtc| locate::include_dirs(&nvrtc.path)).collect::<Vec<_>>();
+    let job = Job { unit, nvrtc, shims: shims::needed(&toolkit_dirs), toolkit_dirs };
 
-    let path = path.unwrap_or(Path::new("kernel.cu"));
-    let defines: String = settings.defines.iter().map(|(name, value)| define(name, value)).collect();
-    let mut own = vec![(DEFINES, &*defines)];
-    own.extend(settings.headers.iter().map(|(name, text)| (&**name, &**text)));
-    let shims = shims::needed(&toolkit_dirs);
-    let search = Search {
-        home: folder_of(path),
-        source: text,
-        headers: &own,
-        pre_includes: &values(&settings.options, "-include", "--pre-include"),
-        user_dirs: &user_dirs,
-        toolkit_dirs: &toolkit_dirs,
-    };
-    let scan = || search.run(|name| shims.iter().find(|shim| shim.0 == name).map(|shim| shim.1));
-    let found = scan();
-    // A header in memory hides every file of its name, even one beside the file that includes it.
-    // So a shim whose name is in use, by the user or by CCCL 2, takes its turn in the search path.
-    let (displaced, in_memory): (Vec<_>, Vec<_>) = (shims.iter().copied())
-        .filter(|shim| own.iter().all(|header| header.0 != shim.0))
-        .partition(|shim| found.on_disk.contains(shim.0));
-    let headers = [&own[..], &in_memory].concat();
-
-    let assertion = Assertion::new(request.entry, request.params);
-    let variables = symbols(request.params).map(|name| format!("&{name}"));
-    let names: Vec<_> = std::iter::once(request.entry.to_owned()).chain(variables).collect();
-    let input = Input {
-        file: &path.to_string_lossy(),
-        // The empty line ends a trailing backslash.
-        source: &format!("{text}\n\n{}", assertion.code()),
-        headers: &headers,
-        options: &options,
-        names: &names,
-    };
-
+    let found = job.scan();
     let entry =
-        request.cache.zip(found.digest).map(|(folder, digest)| Entry::new(folder, nvrtc, input, digest));
-    if let Some(output) = entry.as_ref().and_then(Entry::load) {
-        tracing::debug!(kernel = request.entry, "found in the cache");
-        return Ok(image(output));
-    }
-    tracing::debug!(kernel = request.entry, nvrtc = ?nvrtc.path, cached = entry.is_some(), "compiling");
-    let shim_dir = shims::write(&displaced);
-    let mut options = options.clone();
-    if let Some(dir) = &shim_dir {
-        options.insert(options.len() - toolkit_dirs.len(), include(dir.path())?);
-    }
-    let input = Input { options: &options, ..input };
-    match nvrtc.compile(input)? {
-        Outcome::Built(output) => {
+        request.cache.zip(found.digest).map(|(folder, includes)| Entry::new(folder, job.key(includes)));
+    // The entry also keeps the choice of a compiler. What nvcc made is good until another nvcc is found.
+    let is_current = |origin: &Origin| {
+        origin.nvcc.as_ref().is_none_or(|it| job.nvcc().ok().is_none_or(|now| now.identity() == *it))
+    };
+    let image = match entry.as_ref().and_then(Entry::load).filter(|(_, origin)| is_current(origin)) {
+        Some((image, _)) => {
+            tracing::debug!(kernel = request.entry, "found in the cache");
+            image
+        }
+        None => {
+            let (output, nvcc) = job.build(&found)?;
+            let origin = Origin { nvcc: nvcc.map(Nvcc::identity), files: output.files.clone() };
+            let image = image(request, output);
             // A header that was edited meanwhile would file the new code under the old key.
-            if let Some(entry) = entry.filter(|_| scan().digest == found.digest) {
-                entry.store(&output);
+            if let Some(entry) = entry.filter(|_| job.scan().digest == found.digest) {
+                entry.store(&image, &origin);
             }
-            Ok(image(output))
+            image
         }
-        // The source alone tells its own errors from the assertion's, and gives a clean log.
-        Outcome::Rejected { log } => {
-            Err(match nvrtc.compile(Input { source: text, names: &names[..1], ..input })? {
-                Outcome::Built(_) => assertion.explain(&log),
-                Outcome::Rejected { log } => rejection(request, nvrtc, &log),
-            })
+    };
+    Ok(Image { files: [image.files, found.user_files].concat(), ..image })
+}
+
+impl Job<'_> {
+    fn scan(&self) -> Found {
+        let Unit { path, headers, user_dirs, settings, .. } = &self.unit;
+        let search = Search {
+            home: folder_of(path),
+            source: &self.unit.source(Checks::None),
+            headers,
+            pre_includes: &options::values(&settings.options, PRE_INCLUDE),
+            user_dirs,
+            toolkit_dirs: &self.toolkit_dirs,
+        };
+        search.run(|name| self.shims.iter().find(|shim| shim.0 == name).map(|shim| shim.1))
+    }
+
+    /// `includes` stands for every file that the source can include.
+    fn key(&self, includes: [u8; 32]) -> [u8; 32] {
+        let (unit, mut hasher) = (&self.unit, Hasher::default());
+        let nvrtc = self.nvrtc.iter().flatten().next().map(|nvrtc| (nvrtc.version, nvrtc.len));
+        let (capability, names) = (unit.request.capability, unit.names(Checks::All));
+        hasher.field("cutask cache 2").field(unit.source(Checks::All)).field(includes).field(unit.defines());
+        hasher
+            .field(format!("{nvrtc:?} {capability:?} {names:?} {:?}", (&unit.user_dirs, &self.toolkit_dirs)));
+        hasher.field(format!("{:?} {:?}", unit.settings.options, unit.settings.compiler));
+        for (name, text) in &unit.headers {
+            hasher.field(name).field(text);
         }
+        hasher.field(DIALECTS[0].prelude()).finish()
+    }
+
+    fn nvcc(&self) -> Result<&'static Nvcc> {
+        locate::nvcc(self.unit.request.capability, self.unit.request.driver_major)
+    }
+
+    /// Also returns the nvcc that it took.
+    fn build(&self, found: &Found) -> Result<(Output, Option<&'static Nvcc>)> {
+        let unit = &self.unit;
+        tracing::debug!(kernel = unit.request.entry, "compiling");
+        let first = match self.nvrtc.clone() {
+            None => None,
+            Some(Err(missing)) => Some(missing),
+            Some(Ok(nvrtc)) => {
+                match self.try_nvrtc(&InProcess::new(
+                    nvrtc,
+                    unit,
+                    (&self.toolkit_dirs, &self.shims),
+                    found,
+                ))? {
+                    Ok(output) => return Ok((output, None)),
+                    Err(refusal) => Some(refusal),
+                }
+            }
+        };
+        let nvcc = match first {
+            Some(error) if unit.settings.compiler == Some(Compiler::Nvrtc) => return Err(error),
+            _ => self.nvcc(),
+        };
+        let with_nvcc = |nvcc: &'static Nvcc| match nvcc.compile(unit, Checks::All)? {
+            Outcome::Built(output) => Ok((output, Some(nvcc))),
+            Outcome::Rejected { log } => {
+                let name = format!("nvcc {}", nvcc.version);
+                Err(explain::failure(unit, &name, &log, nvcc.compile(unit, Checks::None)?))
+            }
+        };
+        nvcc.and_then(with_nvcc).map_err(|second| explain::both(first, second))
+    }
+
+    /// The inner error is one that nvcc might not have.
+    fn try_nvrtc(&self, compiler: &InProcess) -> Result<Result<Output, Error>> {
+        let mut logs = Vec::new();
+        for dialect in DIALECTS {
+            match compiler.compile(dialect, Checks::All)? {
+                Outcome::Built(output) => return Ok(Ok(output)),
+                Outcome::Rejected { log } => logs.push((dialect, log)),
+            }
+        }
+        // The dialect that the source was written for comes furthest.
+        let distance = |log: &str| (!explain::is_past_source(log), explain::errors(log).count());
+        let (dialect, log) =
+            logs.into_iter().min_by_key(|(_, log)| distance(log)).unwrap_or((DIALECTS[0], String::new()));
+        let (major, minor) = compiler.nvrtc.version;
+        let name = format!("NVRTC {major}.{minor}");
+        let error = explain::failure(&self.unit, &name, &log, compiler.compile(dialect, Checks::None)?);
+        if explain::is_past_source(&log) {
+            return Err(error);
+        }
+        Ok(Err(explain::with_advice(error, &log, compiler.nvrtc, &self.toolkit_dirs)))
     }
 }
 
-fn define(name: &str, value: &str) -> String {
-    format!("#define {name} {value}").replace(['\r', '\n'], " ") + "\n\n"
-}
-
-fn image(Output { image, names }: Output) -> Image {
+fn image(request: &Request, Output { image, ptx, names, files }: Output) -> Image {
     let mut names = names.into_iter();
-    Image { bytes: image, entry: names.next().unwrap_or_default(), symbols: names.collect(), checked: true }
-}
-
-/// NVRTC's options, which end with one for each of `toolkit_dirs`.
-fn options(request: &Request, user_dirs: &[PathBuf], toolkit_dirs: &[PathBuf]) -> Result<Vec<String>> {
-    let settings = request.module.settings();
-    let (major, minor) = request.capability;
-    let defaults = [
-        ("-arch", "--gpu-architecture", format!("=sm_{major}{minor}")),
-        ("-std", "--std", "=c++17".to_owned()),
-        // These two let through what nvcc takes: helpers with no execution space, and `__int128`.
-        ("-default-device", "--device-as-default-execution-space", String::new()),
-        ("-device-int128", "--device-int128", String::new()),
-    ];
-    let mut options: Vec<_> = (defaults.into_iter())
-        .filter(|(short, long, _)| values(&settings.options, short, long).is_empty())
-        .map(|(_, long, value)| format!("{long}{value}"))
-        .collect();
-    for dir in user_dirs {
-        options.push(include(dir)?);
-    }
-    options.push(format!("--pre-include={DEFINES}"));
-    options.extend_from_slice(&settings.options);
-    for dir in toolkit_dirs {
-        options.push(include(dir)?);
-    }
-    Ok(options)
-}
-
-fn include(dir: &Path) -> Result<String> {
-    match dir.to_str() {
-        Some(dir) => Ok(format!("--include-path={dir}")),
-        None => Err(Error::invalid(format!("the include path {} is not UTF-8", dir.display()))),
-    }
-}
-
-/// The value of each use of an option, whether it follows `=`, a space, nothing, or stands alone.
-fn values<'a>(options: &'a [String], short: &str, long: &str) -> Vec<&'a str> {
-    let value = |(index, option): (usize, &'a String)| {
-        let option = option.trim();
-        let rest = option.strip_prefix(long).or_else(|| option.strip_prefix(short))?;
-        Some(match rest.trim_start_matches(['=', ' ']) {
-            "" => options.get(index + 1).map_or("", |next| next.trim()),
-            value => value,
-        })
-    };
-    options.iter().enumerate().filter_map(value).collect()
-}
-
-/// The error for a source that fails without the assertion.
-fn rejection(request: &Request, nvrtc: &Nvrtc, log: &str) -> Error {
-    let Request { entry, capability, .. } = *request;
-    let first = log.lines().find(|line| line.contains("error: ") || line.contains("): error #"));
-    if let Some((_, why)) =
-        first.filter(|line| line.starts_with(NAME_MAP)).and_then(|line| line.split_once("error: "))
-    {
-        let message = format!(
-            "the source has no kernel `{entry}` ({why}); name one `__global__` function that is not \
-             overloaded, with its namespace and template arguments, such as `ns::scale<float, 4>`"
-        );
-        return Error::new(ErrorKind::Signature, message);
-    }
-    let (major, minor) = nvrtc.version;
-    let hint = if !nvrtc.supports(capability) {
-        format!(
-            "\nThis NVRTC cannot compile for sm_{}{}: set CUTASK_NVRTC to one that can.",
-            capability.0, capability.1
-        )
-    } else if log.contains("open source file") {
-        format!(
-            "\nAdd the header's folder with `Module::include_dir`. CUDA's own headers are found if they are \
-             installed beside {}. Host headers cannot be used.",
-            nvrtc.path.display()
-        )
-    } else {
-        String::new()
-    };
-    compile_error(format!("kernel `{entry}` did not compile with NVRTC {major}.{minor}:\n{log}{hint}"))
+    let entry = names.next().unwrap_or_default();
+    let symbols = Vec::from_iter(names.take(symbols(request.params).count()));
+    let variables = variables::used_by(&ptx, &entry, &symbols);
+    Image { bytes: image, entry, symbols, checked: true, variables, files }
 }

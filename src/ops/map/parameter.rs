@@ -41,9 +41,10 @@ impl Parameter {
     pub(super) fn input(&self) -> Option<Param> {
         let Self { name, type_name, size, .. } = *self;
         match self.kind {
-            Kind::Uniform | Kind::Coordinates => {
-                Some(Param { name, role: Role::Scalar, element: ElementType::record(type_name, size) })
-            }
+            Kind::Uniform | Kind::Coordinates => Some(Param {
+                element: ElementType::record(type_name, size),
+                ..Param::of::<u8>(name, Role::Scalar)
+            }),
             Kind::Each | Kind::Single => Some(Param::of::<u8>(name, Role::Pointer(Mode::Read))),
             Kind::Index => None,
         }

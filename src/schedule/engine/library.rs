@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::settings::Settings;
-use crate::backend::{self, Address, Code, Driver, Function, Geometry};
-use crate::code::compile::{self, Image};
+use crate::backend::{self, Address, Code, Driver, Function, Geometry, Occupancy};
+use crate::code::compile::{self, Image, Variables};
 use crate::code::signature::Role;
 use crate::code::{Declaration, Grid, KernelRef, MAX_THREADS};
 use crate::error::{Error, ErrorKind, Result};
@@ -21,6 +21,8 @@ pub(crate) struct Loaded {
     max_threads: u32,
     max_shared_memory: u32,
     dependent: bool,
+    cluster: Option<[u32; 3]>,
+    occupancy: Occupancy,
     pub symbols: Vec<Symbol>,
     /// A twin has none.
     pub module: Option<Arc<Module>>,
@@ -28,7 +30,15 @@ pub(crate) struct Loaded {
 
 impl Loaded {
     #[inline(always)]
-    pub fn geometry(&self, grid: &Grid) -> Result<Geometry> {
+    pub fn geometry(&self, grid: &Grid, driver: &dyn Driver) -> Result<Geometry> {
+        let fitted;
+        let grid = if self.cluster.is_some() || grid.fills() {
+            fitted =
+                grid.fitted(self.max_threads, self.cluster, (&self.occupancy, driver.device().processors))?;
+            &fitted
+        } else {
+            grid
+        };
         let geometry = grid.geometry(self.max_threads, self.max_shared_memory)?;
         Ok(Geometry { dependent: self.dependent && !geometry.cooperative, ..geometry })
     }
@@ -50,8 +60,25 @@ pub(crate) struct Module {
     /// The id of the user's module that it was made from.
     source: u64,
     library: backend::Library,
+    /// The entry of each kernel that has been found in it, with the variables that it uses.
+    users: Mutex<Vec<(String, Variables)>>,
     pub last_symbol_user: Mutex<Option<Ticket>, { rank::EXECUTABLE }>,
     driver: Arc<dyn Driver>,
+}
+
+impl Module {
+    /// Fails if a kernel of another copy would pass values to one of this copy's through a variable.
+    fn check_apart(&self, entry: &str, variables: &Variables) -> Result<()> {
+        let users = self.users.lock();
+        let shared =
+            users.iter().find_map(|(other, theirs)| Some((other, compile::shared(variables, theirs)?)));
+        let Some((other, variable)) = shared else { return Ok(()) };
+        let message = format!(
+            "`{entry}` cannot share the variable `{variable}` with `{other}`, as the module was loaded before both \
+             were known; list each instance of a template beforehand, with `Module::instance`"
+        );
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
 }
 
 impl Drop for Module {
@@ -142,14 +169,17 @@ impl Library {
     fn build(&self, declaration: &Declaration, settings: &Settings, family: &Family) -> Result<Loaded> {
         let device = self.driver.device();
         let compile = |module, capability| {
-            compile::build(&compile::Request {
+            let (entry, params, cache) =
+                (&declaration.entry, &declaration.params, settings.kernel_cache.as_deref());
+            let request = compile::Request {
                 module,
-                entry: &declaration.entry,
-                params: &declaration.params,
+                entry,
+                params,
                 capability,
                 driver_major: settings.driver_major,
-                cache: settings.kernel_cache.as_deref(),
-            })
+                cache,
+            };
+            settings.precompiled.get_or((declaration, module), capability, || compile::build(&request))
         };
         match (device.compute_capability, &declaration.module, &declaration.twin) {
             (Some(capability), Some(module), _) => {
@@ -167,6 +197,8 @@ impl Library {
                     max_threads: MAX_THREADS,
                     max_shared_memory: device.shared_memory,
                     dependent: false,
+                    cluster: None,
+                    occupancy: Occupancy::ONE,
                     symbols: Vec::new(),
                     module: None,
                 })
@@ -178,11 +210,32 @@ impl Library {
     fn link(&self, declaration: &Declaration, source: u64, image: &Image, family: &Family) -> Result<Loaded> {
         let mut modules = self.modules.lock();
         modules.retain(|module| module.strong_count() > 0);
-        let mut copies = modules.iter().filter_map(Weak::upgrade).filter(|module| module.source == source);
-        let bind = |module| family.quietly(Need::Soon, || self.bind(declaration, module, image).ok());
-        if let Some(loaded) = copies.find_map(bind) {
-            return Ok(loaded);
+        let copies =
+            Vec::from_iter(modules.iter().filter_map(Weak::upgrade).filter(|module| module.source == source));
+        let bind =
+            |module| family.quietly(Need::Soon, || self.bind(declaration, Arc::clone(module), image).ok());
+        let found = copies.iter().find_map(bind);
+        let home = found.as_ref().and_then(|loaded| loaded.module.as_ref());
+        for other in copies.iter().filter(|&copy| home.is_none_or(|home| !Arc::ptr_eq(home, copy))) {
+            other.check_apart(&declaration.entry, &image.variables)?;
         }
+        let loaded = found.map_or_else(|| self.load_copy(declaration, source, image, family), Ok)?;
+        if let Some(module) = &loaded.module {
+            if !copies.iter().any(|copy| Arc::ptr_eq(copy, module)) {
+                modules.push(Arc::downgrade(module));
+            }
+            module.users.lock().push((declaration.entry.clone(), image.variables.clone()));
+        }
+        Ok(loaded)
+    }
+
+    fn load_copy(
+        &self,
+        declaration: &Declaration,
+        source: u64,
+        image: &Image,
+        family: &Family,
+    ) -> Result<Loaded> {
         // SAFETY: `compile::build` checked that the image is whole.
         unsafe { self.driver.compile(&image.bytes) };
         family.quietly(Need::Soon, || {
@@ -191,10 +244,10 @@ impl Library {
             let module = Arc::new(Module {
                 source,
                 library,
+                users: Mutex::default(),
                 last_symbol_user: Mutex::default(),
                 driver: Arc::clone(&self.driver),
             });
-            modules.push(Arc::downgrade(&module));
             self.bind(declaration, module, image)
         })
     }
@@ -208,8 +261,15 @@ impl Library {
         };
         // SAFETY: the module is loaded.
         let function = unsafe { self.driver.function(module.library, &image.entry) }?;
-        let Function { handle, max_threads, max_shared_memory, can_wait, parameter_sizes } =
-            function.ok_or_else(|| missing("kernel", &image.entry))?;
+        let Function {
+            handle,
+            max_threads,
+            max_shared_memory,
+            can_wait,
+            parameter_sizes,
+            cluster,
+            occupancy,
+        } = function.ok_or_else(|| missing("kernel", &image.entry))?;
         if let Some(sizes) = parameter_sizes.filter(|_| !image.checked) {
             compile::check_sizes(&declaration.entry, &declaration.params, &sizes)?;
         }
@@ -239,6 +299,8 @@ impl Library {
             max_threads,
             max_shared_memory,
             dependent: declaration.dependent && can_wait,
+            cluster,
+            occupancy,
             symbols,
             module: Some(module),
         })

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
+use crate::code::compile::Precompiled;
 use crate::device::{Backend, Device};
 use crate::error::{Error, ErrorKind, Result};
 use crate::probe::Unavailable;
@@ -19,6 +20,7 @@ pub(crate) struct Settings {
     pub pinned_limit: usize,
     pub memory_budget: Option<usize>,
     pub kernel_cache: Option<PathBuf>,
+    pub precompiled: Precompiled,
     /// The capability for which the CPU backend compiles each kernel's CUDA code, to check it.
     pub check_cuda: Option<(u32, u32)>,
     pub device_control_flow: bool,

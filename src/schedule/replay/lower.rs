@@ -70,14 +70,14 @@ impl Filled<'_> {
         Ok(match &item.op {
             Op::Kernel(op) => {
                 let refuse = |error: Error| error.in_task(item.label, "cannot be recorded");
-                let Some(Ok(loaded)) = self.scheduler.engines[item.target.engine].library.get(&op.kernel)
-                else {
+                let engine = &self.scheduler.engines[item.target.engine];
+                let Some(Ok(loaded)) = engine.library.get(&op.kernel) else {
                     return Err(refuse(Error::new(
                         ErrorKind::NotReady,
                         "its kernel is not loaded; prepare it first",
                     )));
                 };
-                let geometry = loaded.geometry(&op.grid).map_err(refuse)?;
+                let geometry = loaded.geometry(&op.grid, &*engine.driver).map_err(refuse)?;
                 let mut words = self.values.words(self.tape, op);
                 self.place(item, &mut words);
                 if let Ok(index) = self.checked.binary_search(&at) {

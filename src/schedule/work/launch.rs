@@ -19,7 +19,8 @@ pub(crate) fn launch<C: Handle>(
 ) -> Result<Ticket, Stop> {
     let code = attempt.code(&op.kernel)?;
     let loaded: &Loaded = &code;
-    let geometry = loaded.geometry(&op.grid).map_err(|error| attempt.failed(error))?;
+    let geometry =
+        loaded.geometry(&op.grid, &*attempt.engine.driver).map_err(|error| attempt.failed(error))?;
     if attempt.origin.batches.is_none() {
         attempt.engine.timeline.pause_batches();
     }

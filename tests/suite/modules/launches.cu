@@ -45,3 +45,21 @@ __global__ void neighbours(unsigned* x, size_t n) {
     if (threadIdx.x == 0 && blockIdx.x < n) x[blockIdx.x] = next;
 #endif
 }
+
+#if __CUDA_ARCH__ >= 900
+#define CLUSTERS_OF_FOUR __cluster_dims__(4, 1, 1)
+#else
+#define CLUSTERS_OF_FOUR
+#endif
+
+__global__ void CLUSTERS_OF_FOUR count_clustered(unsigned* x, size_t n) {
+    if (n && threadIdx.x == 0) atomicAdd(x, 1);
+}
+
+// Counts its blocks.
+__global__ void count_blocks(unsigned* x, size_t n) {
+    __shared__ unsigned one[300];
+    one[threadIdx.x % 300] = 1;
+    __syncthreads();
+    if (n && threadIdx.x == 0) atomicAdd(x, one[n % blockDim.x % 300]);
+}

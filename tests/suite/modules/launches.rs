@@ -28,7 +28,7 @@ macro_rules! kernels {
     )*};
 }
 
-kernels!(reverse bounded mirror neighbours);
+kernels!(reverse bounded mirror neighbours count_clustered count_blocks);
 
 #[test]
 #[ignore = "needs NVRTC and CUDA's headers"]
@@ -50,6 +50,7 @@ fn gpu_grids_cover_their_extent() {
             (Grid::over(777), [777, 1, 1]),
             (Grid::over([33, 70]), [33, 70, 1]),
             (Grid::over([5, 19, 67]), [5, 19, 67]),
+            (Grid::over([32, 524_281]), [32, 524_281, 1]),
             (Grid::over([33, 70]).block([3, 7]), [33, 70, 1]),
         ] {
             let cells = Data::zeros((width * height * depth) as usize)?;
@@ -116,6 +117,42 @@ fn gpu_clusters_share_memory_or_are_refused() {
             assert_eq!(contents(&x).await?, [1, 2, 3, 0, 5, 6, 7, 4]);
         } else {
             assert_fails(launched, ErrorKind::Unsupported, &["cluster"]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU of compute capability 9.0"]
+fn gpu_clusters_of_the_source_round_the_grid() {
+    on_gpu(async |_, flow| {
+        let x = Data::zeros(1)?;
+        let launch = |flow: &cutask::Flow| flow.launch(count_clustered(&x), Grid::over(1300));
+        for _ in 0..10 {
+            (0..40).try_for_each(|_| launch(&flow).map(drop))?;
+            flow.fence().await?;
+        }
+        flow.replay(&flow.record(launch).await?)?;
+        assert_eq!(contents(&x).await?, [8 * 401]);
+        let partial = async { flow.launch(count_clustered(&x), Grid::new(6, 32))?.await };
+        assert_fails(partial.await, ErrorKind::InvalidInput, &["whole clusters"]);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_occupancy_gives_the_largest_cooperative_grid() {
+    on_gpu(async |_, flow| {
+        for (threads, bytes) in
+            [(32, 0), (100, 0), (256, 0), (1024, 0), (64, 7000), (64, 21_100), (256, 40_000)]
+        {
+            let (x, shape) =
+                (Data::zeros(1)?, |grid: Grid| grid.block(threads).shared_memory(bytes).cooperative());
+            flow.launch(count_blocks(&x), shape(Grid::occupancy()))?;
+            let one_more = shape(Grid::new(contents(&x).await?[0] as usize + 1, 1));
+            let refused = async { flow.launch(count_blocks(&x), one_more)?.await }.await;
+            assert!(refused.is_err(), "{threads} threads, {bytes} bytes");
         }
         Ok(())
     });

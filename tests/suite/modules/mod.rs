@@ -1,9 +1,13 @@
 //! People's existing CUDA code.
 
+mod ahead;
+mod compilers;
+mod descriptors;
 mod errors;
 mod gpu_images;
 mod launches;
 mod sources;
+mod whole;
 
 use cutask::{Backend, Flow, Kernel, Result, Runtime};
 

@@ -4,6 +4,9 @@
 #include <limits.h>
 #include <stddef.h>
 
+#ifndef __CUTASK_INT64
+#define __CUTASK_INT64 long long
+#endif
 #define __CUTASK_INTEGERS(name, type) \
     typedef signed type int##name##_t; \
     typedef unsigned type uint##name##_t; \
@@ -11,17 +14,17 @@
 __CUTASK_INTEGERS(8, char)
 __CUTASK_INTEGERS(16, short)
 __CUTASK_INTEGERS(32, int)
-__CUTASK_INTEGERS(64, long long)
+__CUTASK_INTEGERS(64, __CUTASK_INT64)
 __CUTASK_INTEGERS(_least8, char)
 __CUTASK_INTEGERS(_least16, short)
 __CUTASK_INTEGERS(_least32, int)
-__CUTASK_INTEGERS(_least64, long long)
+__CUTASK_INTEGERS(_least64, __CUTASK_INT64)
 __CUTASK_INTEGERS(_fast8, char)
 __CUTASK_INTEGERS(_fast16, short)
 __CUTASK_INTEGERS(_fast32, int)
-__CUTASK_INTEGERS(_fast64, long long)
-__CUTASK_INTEGERS(ptr, long long)
-__CUTASK_INTEGERS(max, long long)
+__CUTASK_INTEGERS(_fast64, __CUTASK_INT64)
+__CUTASK_INTEGERS(ptr, __CUTASK_INT64)
+__CUTASK_INTEGERS(max, __CUTASK_INT64)
 #undef __CUTASK_INTEGERS
 
 #ifndef INT32_MAX

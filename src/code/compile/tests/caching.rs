@@ -6,10 +6,10 @@ use super::*;
 
 const KERNEL: &str = "__device__ int out; __global__ void k() { out = VALUE; } __global__ void other() {}";
 
-struct Cache(tempfile::TempDir);
+pub(super) struct Cache(tempfile::TempDir);
 
 impl Cache {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
 
@@ -28,7 +28,7 @@ impl Cache {
 
     /// Asserts that the request misses, and then hits with the same result.
     #[track_caller]
-    fn misses_once(&self, request: Request) {
+    pub fn misses_once(&self, request: Request) {
         let before = self.entries();
         let image = self.build(Request { ..request });
         let after = self.entries();

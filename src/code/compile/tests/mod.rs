@@ -1,11 +1,16 @@
 //! Tests of [`build`] as a whole.
 
 mod caching;
+mod dialects;
+mod fields;
+mod files;
 mod images;
 mod signatures;
 mod sources;
+mod variables;
 
 use super::*;
+use crate::code::module::Compiler;
 use crate::order::Mode::{Overwrite, Read, Write};
 
 fn request<'a>(module: &'a Module, entry: &'a str, params: &'a [Param]) -> Request<'a> {
@@ -14,6 +19,11 @@ fn request<'a>(module: &'a Module, entry: &'a str, params: &'a [Param]) -> Reque
 
 fn compile(module: impl Into<Module>, entry: &str, params: &[Param]) -> Result<Image> {
     build(&request(&module.into(), entry, params))
+}
+
+/// The parameters of `k(int* out, size_t n)`.
+fn out() -> [Param; 1] {
+    [Param::of::<i32>("out", Role::Slice(Write))]
 }
 
 fn scalar<T: 'static>(name: &'static str) -> Param {
