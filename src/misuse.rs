@@ -30,6 +30,9 @@ cases! {
         "fn keep(_: TileRef<'_, u8>) {} kernel! { unsafe fn k(x: &Tile<u8>); host = |x| keep(x); }",
         "fn keep(_: TileRef<'static, u8>) {} kernel! { unsafe fn k(x: &Tile<u8>); host = |x| keep(x); }";
     ADeclarationWithoutItsPromise: "kernel! { unsafe fn k(); }", "kernel! { fn k(); }";
+    LinesOutOfOrder: r#"kernel! { unsafe fn k(); cuda = ""; entry = "k"; }"#, r#"kernel! { unsafe fn k(); entry = "k"; cuda = ""; }"#;
+    AKernelThatReturns: "kernel! { unsafe fn k(x: &out [u8]); }", "kernel! { unsafe fn k() -> u8; }";
+    VouchingForWhatIsWritten: "kernel! { unsafe fn k(#[only_read] x: &[u8]); }", "kernel! { unsafe fn k(#[only_read] x: &mut [u8]); }";
     AnotherElementType: "let _ = double(&x)", "let _ = double(&n)";
     ASafeLaunchOfRawPointers: "flow.launch(double(&x), Grid::over(1))?", "flow.launch(raw(&x), Grid::over(1))?";
     ASafeStreamTask: "unsafe { flow.stream_task((), |_, ()| Ok(())) }?", "flow.stream_task((), |_, ()| Ok(()))?";

@@ -6,8 +6,8 @@ use half::{bf16, f16};
 
 use super::element::ElementType;
 
-/// Has the fields of a struct checked against CUDA's, by name, offset and type, wherever a [`kernel!`](crate::kernel) has it
-/// as a scalar, an element or a field. Other structs are checked only by size.
+/// Has the fields of a struct checked against CUDA's, by name, offset and type, wherever [`kernel!`](crate::kernel) or
+/// [`map!`](crate::map) has it as a scalar, an element or a field. Other structs are checked only by size.
 ///
 /// ```
 /// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]

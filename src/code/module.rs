@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::fields::TypeLayout;
+
 /// The device code of one or more kernels: CUDA C++, PTX, a cubin or a fatbin.
 ///
 /// A module is a description, and is cheap to clone. Making one reads nothing and cannot fail:
@@ -66,6 +68,8 @@ pub(crate) struct Settings {
     pub options: Vec<String>,
     pub instances: Vec<String>,
     pub compiler: Option<Compiler>,
+    /// Types that are checked by their fields, though no kernel has them as parameters.
+    pub structs: Vec<(String, fn() -> TypeLayout)>,
 }
 
 /// A compiler of CUDA C++, for [`Module::compiler`].
@@ -142,6 +146,10 @@ impl Module {
         self.edit(|settings| settings.instances.push(name.into()))
     }
 
+    pub(crate) fn checking(self, type_name: String, layout: fn() -> TypeLayout) -> Self {
+        self.edit(|settings| set(&mut settings.structs, type_name, layout))
+    }
+
     pub(crate) fn built_in(ptx: &'static str) -> Self {
         Self::new(Source::BuiltIn(ptx))
     }
@@ -205,7 +213,8 @@ impl fmt::Debug for Module {
             Source::Binary(bytes) => out.field("binary", &format_args!("{} bytes", bytes.len())),
             Source::File(path) => out.field("file", path),
         };
-        let Settings { include_dirs, defines, headers, options, instances, compiler } = self.settings();
+        let Settings { include_dirs, defines, headers, options, instances, compiler, structs: _ } =
+            self.settings();
         out.field("include_dirs", include_dirs)
             .field("defines", defines)
             .field("headers", &headers.iter().map(|(name, _)| name).collect::<Vec<_>>())

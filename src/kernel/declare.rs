@@ -165,6 +165,11 @@ macro_rules! __kernel {
     (@pack $packer:ident $p:ident $t:ty, $role:ident $mode:ident) => { $crate::__private::Packer::data(&mut $packer, $p, $crate::__kernel!(@mode $mode)) };
     (@role Descriptor $mode:ident) => { $crate::__private::Role::Scalar };
     (@role $role:ident $($mode:ident)?) => { $crate::__private::Role::$role $(($crate::__kernel!(@mode $mode)))? };
+    (@layout $t:ty) => {{
+        #[allow(unused_imports)]
+        use $crate::__private::Undescribed as _;
+        $crate::__private::Question::<$t>(::core::marker::PhantomData).__cutask_layout()
+    }};
     (@mode OnlyRead) => { $crate::__private::Mode::Read };
     (@mode $mode:ident) => { $crate::__private::Mode::$mode };
     (@only_read OnlyRead) => { true };
@@ -245,14 +250,12 @@ macro_rules! __kernel {
             $vis fn kernel() -> $crate::Kernel {
                 static __CUTASK_KERNEL: ::std::sync::OnceLock<$crate::__private::Declaration> = ::std::sync::OnceLock::new();
                 $crate::__private::Declaration::kernel(::std::sync::OnceLock::get_or_init(&__CUTASK_KERNEL, || {
-                    #[allow(unused_imports)]
-                    use $crate::__private::Undescribed as _;
                     let params = [$($crate::__private::Param::with(
                         $crate::__private::Param::of::<$t>(
                             ::core::stringify!($p),
                             $crate::__kernel!(@role $role $($mode)?),
                         ),
-                        $crate::__private::Question::<$t>(::core::marker::PhantomData).__cutask_layout(),
+                        $crate::__kernel!(@layout $t),
                         $crate::__kernel!(@only_read $($mode)?),
                     )),*];
                     let module = $crate::__kernel!(@option $($cuda)?);

@@ -40,25 +40,27 @@ pub struct Function {
 
 impl Function {
     /// # Safety
-    /// `twin` reads exactly `parameters` and an output of `T` from its words. The code keeps the promise of
+    /// `twin` reads exactly `parameters` and `output` from its words. The code keeps the promise of
     /// `map!`.
-    pub unsafe fn new<T: Element>(
+    pub unsafe fn new(
         name: &'static str,
         site: &'static str,
-        parameters: &[Parameter],
+        (parameters, output): (&[Parameter], Parameter),
         prelude: Option<&'static str>,
         expression: Option<&'static str>,
         twin: Option<Twin>,
     ) -> Self {
-        let (name, output) = (name.trim_start_matches("r#"), Parameter::of::<T>("out", Kind::Each));
+        let name = name.trim_start_matches("r#");
         // A group of the largest elements fills sixteen bytes.
         let arrays = parameters.iter().chain([&output]).filter(|it| it.kind == Kind::Each);
         let group = 16 >> arrays.map(|it| it.size).fold(1, usize::max).min(16).ilog2();
         let prelude = prelude.unwrap_or_default();
         let module = expression.map(|text| {
-            Module::cuda(
-                Expression { name, site, prelude, text, parameters, output: &output, group }.source(),
-            )
+            let source =
+                Expression { name, site, prelude, text, parameters, output: &output, group }.source();
+            let check =
+                |module: Module, it: &Parameter| module.checking(source::cuda_type(it.type_name), it.layout);
+            parameters.iter().chain([&output]).fold(Module::cuda(source), check)
         });
         let params: Vec<_> =
             parameters.iter().filter_map(Parameter::input).chain([output.output()]).collect();

@@ -141,7 +141,9 @@ fn key(declaration: &Declaration, module: &Module) -> Digest {
         Source::Binary(bytes) => hasher.field(bytes),
         Source::File(path) => hasher.field(path.as_os_str().as_encoded_bytes()),
     };
-    let Settings { include_dirs, defines, headers, options, instances: _, compiler } = module.settings();
+    let Settings { include_dirs, defines, headers, options, instances: _, compiler, structs } =
+        module.settings();
+    structs.iter().for_each(|(_, layout)| _ = hasher.field(layout().fingerprint()));
     hasher
         .field(format!("{:?}", (include_dirs, defines, headers, options, compiler)))
         .field(&declaration.entry);

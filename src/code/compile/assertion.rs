@@ -40,6 +40,8 @@ enum Subject {
     /// A CUDA parameter, by index.
     Parameter(usize),
     Variable(&'static str),
+    /// A type by its name, which is asked only for its fields.
+    Type(String),
     /// A field of the struct that the subject is, holds or points to.
     Field(Box<Subject>, &'static str),
 }
@@ -51,6 +53,7 @@ impl Subject {
             Self::Count => "__cutask_kernel".to_owned(),
             Self::Parameter(index) => format!("__cutask::__at<{index}, __cutask_kernel>::__type"),
             Self::Variable(name) => format!("decltype({name})"),
+            Self::Type(name) => name.clone(),
             Self::Field(owner, name) => format!("decltype({}::{name})", owner.inner()),
         }
     }
@@ -61,7 +64,7 @@ impl Subject {
 }
 
 impl<'a> Assertion<'a> {
-    pub fn new(entry: &'a str, params: &[Param]) -> Self {
+    pub fn new(entry: &'a str, params: &[Param], structs: &[(String, fn() -> TypeLayout)]) -> Self {
         let count: usize = params.iter().map(|param| param.cuda_sizes().count()).sum();
         let actual = "__cutask_kernel::__count";
         let checks = vec![Check {
@@ -89,10 +92,13 @@ impl<'a> Assertion<'a> {
                 }
                 Role::Symbol(_) => assertion.variable(param),
             }
-            // An array in Rust stands for any struct of its size.
-            if let Some(layout) = param.layout.map(|layout| layout()).filter(|it| !it.is_array) {
-                assertion.fields(&subject, &param.to_string(), &layout);
-            }
+            param
+                .layout
+                .into_iter()
+                .for_each(|layout| assertion.whole(&subject, &param.to_string(), &layout()));
+        }
+        for (name, layout) in structs {
+            assertion.whole(&Subject::Type(name.clone()), &format!("`{name}`"), &layout());
         }
         assertion
     }
@@ -213,6 +219,13 @@ impl<'a> Assertion<'a> {
         );
     }
 
+    /// An array in Rust stands for any struct of its size.
+    fn whole(&mut self, subject: &Subject, what: &str, layout: &TypeLayout) {
+        if !layout.is_array {
+            self.fields(subject, what, layout);
+        }
+    }
+
     fn fields(&mut self, owner: &Subject, what: &str, layout: &TypeLayout) {
         let way_out = "give both structs the same fields in the same order";
         for (name, offset, field) in &layout.fields {
@@ -273,8 +286,8 @@ impl Check {
             (Subject::Field(..), Some(at)) if at.parse::<usize>().is_ok() => {
                 format!("in CUDA it is at byte {at}")
             }
-            (Subject::Field(..), Some(found)) => format!("in CUDA it is `{found}`"),
-            (Subject::Field(..), None) => "CUDA's type has no such field".to_owned(),
+            (Subject::Field(..) | Subject::Type(_), Some(found)) => format!("in CUDA it is `{found}`"),
+            (Subject::Field(..) | Subject::Type(_), None) => "CUDA's type has no such field".to_owned(),
         };
         format!("{}, but {actual}; {}", self.need, self.way_out)
     }

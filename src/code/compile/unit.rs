@@ -61,7 +61,7 @@ impl<'a> Unit<'a> {
             path: path.unwrap_or(Path::new("kernel.cu")),
             user_dirs,
             headers: settings.headers.iter().map(|(name, text)| (&**name, without_bom(text))).collect(),
-            assertion: Assertion::new(request.entry, request.params),
+            assertion: Assertion::new(request.entry, request.params, &settings.structs),
         }
     }
 

@@ -46,7 +46,7 @@
 /// | `f16`, `bf16` | a `float`; a result is rounded to a `float`, and then to the nearest |
 /// | `Complex<T>` | has `re`, `im`, `conj(z)` and the four operators; `{re, im}` makes one |
 /// | `[T; N]` | `Array<T, N>`, which can be indexed; `{a, b, c}` makes one |
-/// | your struct | the struct of its name and size from the prelude |
+/// | your struct | the struct of its name and size from the prelude; see also [`fields!`](crate::fields) |
 ///
 /// Complex division gives the same bits as Rust's `/`, unless that overflows or underflows on the way, as it does
 /// for an `f32` divisor above 10¹⁹ or below 10⁻¹⁹. The GPU still gives the quotient then. A twin that has to
@@ -119,6 +119,10 @@ macro_rules! __map {
         ));
     };
 
+    (@parameter $name:expr, $t:ty, $kind:ident) => {
+        $crate::__private::Parameter::of::<$t>($name, $crate::__private::Kind::$kind, $crate::__kernel!(@layout $t))
+    };
+
     (@twin $out:ty [] $($params:tt)*) => { ::core::option::Option::None };
     (@twin $out:ty [$host:expr] $([$p:ident, $t:ty, $unpack:ident])*) => {{
         const __CUTASK_TWIN: fn($($t),*) -> $out = $host;
@@ -188,12 +192,13 @@ macro_rules! __map {
                 static __CUTASK_FUNCTION: ::std::sync::OnceLock<$crate::__private::Function> = ::std::sync::OnceLock::new();
                 ::std::sync::OnceLock::get_or_init(&__CUTASK_FUNCTION, || {
                     let site = ::core::concat!(::core::file!(), ":", ::core::line!());
-                    let parameters = [$($crate::__private::Parameter::of::<$t>(::core::stringify!($p), $crate::__private::Kind::$kind)),*];
+                    let parameters = [$($crate::__map!(@parameter ::core::stringify!($p), $t, $kind)),*];
+                    let output = $crate::__map!(@parameter "out", $out, Each);
                     let prelude = $crate::__kernel!(@option $($prelude)?);
                     let expression = $crate::__kernel!(@option $($cuda)?);
                     let twin = $crate::__map!(@twin $out $host $([$p, $t, $unpack])*);
                     // SAFETY: the twin is made from these parameters, and the declaration is `unsafe`.
-                    unsafe { $crate::__private::Function::new::<$out>(::core::stringify!($name), site, &parameters, prelude, expression, twin) }
+                    unsafe { $crate::__private::Function::new(::core::stringify!($name), site, (&parameters, output), prelude, expression, twin) }
                 })
             }
         }

@@ -1,6 +1,7 @@
 //! The parameters of an elementwise function.
 
 use crate::code::element::ElementType;
+use crate::code::fields::TypeLayout;
 use crate::code::signature::{Param, Role};
 use crate::order::Mode;
 
@@ -28,13 +29,14 @@ pub struct Parameter {
     pub(super) type_name: &'static str,
     pub(super) size: usize,
     pub(super) align: usize,
+    pub(super) layout: fn() -> TypeLayout,
 }
 
 impl Parameter {
     /// A parameter whose value is a `T`.
-    pub fn of<T>(name: &'static str, kind: Kind) -> Self {
+    pub fn of<T>(name: &'static str, kind: Kind, layout: fn() -> TypeLayout) -> Self {
         let (name, type_name) = (name.trim_start_matches("r#"), std::any::type_name::<T>());
-        Self { name, kind, type_name, size: size_of::<T>(), align: align_of::<T>() }
+        Self { name, kind, type_name, size: size_of::<T>(), align: align_of::<T>(), layout }
     }
 
     /// What the kernel takes for it, which is always untyped.

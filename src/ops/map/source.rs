@@ -99,7 +99,7 @@ fn value_type(parameter: &Parameter) -> String {
 }
 
 /// Drops the paths, and spells arrays as types.h does.
-fn cuda_type(rust: &str) -> String {
+pub(super) fn cuda_type(rust: &str) -> String {
     let names = rust.split_inclusive(['<', '[', ',', ';']).filter_map(|path| path.rsplit("::").next());
     names.collect::<String>().replace('[', "Array<").replace(';', ",").replace(']', ">")
 }

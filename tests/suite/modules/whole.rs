@@ -46,6 +46,7 @@ kernels! {
     take_listed = LISTED.clone(), "take<int>";
     parent = NESTED, "parent";
     relocatable = Module::cuda(NESTED).option("-rdc=true"), "parent";
+    speak = r#"__global__ void speak(int* x, size_t n) { if (n) printf("the kernel has %d\n", *x); }"#, "speak";
     unchecked = Module::cuda(ASSERTS).define("NDEBUG", 1), "check";
 }
 
@@ -120,6 +121,19 @@ fn gpu_asserts_are_off_under_ndebug() {
         assert_eq!(contents(&x).await?, [1]);
         Ok(())
     });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_printf_is_out_by_the_shutdown() {
+    let body = || {
+        on_gpu(async |runtime, flow| {
+            flow.launch(speak(&Data::from([7])), Grid::over(1))?;
+            runtime.shutdown().await.map(drop)
+        });
+    };
+    let printed = output_of_child(std::any::type_name_of_val(&body), &[], body);
+    assert!(printed.is_none_or(|text| text.contains("the kernel has 7")));
 }
 
 fn assert_is_refused(kind: ErrorKind, parts: &[&str]) {

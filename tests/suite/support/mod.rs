@@ -54,9 +54,15 @@ pub fn with_env(variables: &[(&str, &str)], body: impl FnOnce()) {
 
 /// `closure` is the type name of a closure in the calling test, which holds the test's path.
 pub fn in_child(closure: &str, variables: &[(&str, &str)], body: impl FnOnce()) {
+    output_of_child(closure, variables, body);
+}
+
+/// The same. In the parent it returns what the child has printed.
+pub fn output_of_child(closure: &str, variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
     let name = closure.split_once("::").unwrap().1.trim_end_matches("::{{closure}}");
     if std::env::var(CHILD).is_ok_and(|wanted| wanted == name) {
-        return body();
+        body();
+        return None;
     }
     let output = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", name, "--include-ignored", "--nocapture"])
@@ -68,6 +74,7 @@ pub fn in_child(closure: &str, variables: &[(&str, &str)], body: impl FnOnce()) 
     // A child's figures reach whoever asked to see the output.
     out.lines().filter(|line| line.contains("soak:")).for_each(|line| println!("{line}"));
     assert!(output.status.success() && out.contains(" 1 passed"), "{}\n{out}{err}", output.status);
+    Some(out.into_owned())
 }
 
 /// Two devices of the backend under test. On the CPU, `seed` reorders whatever is not ordered.

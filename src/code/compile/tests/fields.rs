@@ -62,3 +62,22 @@ fn fields_are_checked_by_name_offset_and_type() {
         }
     }
 }
+
+crate::map! {
+    // SAFETY: it touches nothing.
+    #[allow(dead_code)]
+    unsafe fn swapped(x: [Range]) -> f32;
+    prelude = "struct Range { float scale; int type; };";
+    cuda = "x.scale";
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_structs_of_a_map_are_checked_too() {
+    let crate::code::Declaration { module, entry, params, .. } = swapped::kernel().0;
+    assert_fails(
+        compile(module.clone().unwrap(), entry, params),
+        ErrorKind::Signature,
+        &["`type` of `Range` is at byte 0"],
+    );
+}
