@@ -103,7 +103,7 @@ pub use {bytemuck, cudarc};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::code::Declaration;
-    pub use crate::code::fields::{Described, Question, TypeLayout, Undescribed};
+    pub use crate::code::fields::{Described, Question, TypeLayout};
     pub use crate::code::signature::{Param, Role};
     pub use crate::kernel::call::{Packer, Unpacker};
     pub use crate::kernel::exclusion::Exclusion;

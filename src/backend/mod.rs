@@ -238,6 +238,10 @@ pub(crate) trait Driver: Send + Sync {
     fn share_with(&self, peer: &Device) -> bool;
 
     fn create_stream(&self, priority: Priority) -> Result<Stream>;
+    /// Makes and destroys so many streams, which the driver then has at hand. Blocks until running kernels end.
+    fn stock_streams(&self, _count: usize) -> Result<()> {
+        Ok(())
+    }
     /// The stream is idle, or the device has failed.
     unsafe fn destroy_stream(&self, stream: Stream);
     /// Blocks until the stream has nothing left to run, also when it returns an error.

@@ -1,6 +1,7 @@
 //! The fields of a struct, which its CUDA twin is checked against.
 
 use std::marker::PhantomData;
+use std::ops::Deref;
 
 use half::{bf16, f16};
 
@@ -35,8 +36,6 @@ macro_rules! fields {
     (@ $type:ty, [$($field:ident)+] $($rest:tt)?) => {
         impl $crate::__private::Described for $type {
             fn layout() -> $crate::__private::TypeLayout {
-                #[allow(unused_imports)]
-                use $crate::__private::Undescribed as _;
                 let _complete = |Self { $($field: _,)+ $($rest)? }: Self| ();
                 $crate::__private::TypeLayout::of_struct::<Self>(::std::vec![$((
                     ::core::stringify!($field),
@@ -47,6 +46,9 @@ macro_rules! fields {
         }
     };
 }
+
+/// Gives the layout of one type.
+pub(crate) type Describe = fn() -> TypeLayout;
 
 /// What is known of a type.
 #[derive(Debug)]
@@ -103,32 +105,42 @@ impl<T: Described, const N: usize> Described for [T; N] {
     }
 }
 
-/// Asks for the layout of any type. The inherent method is found first, where it applies.
+/// Asks for the layout of any type. Its own method is found first, where it applies.
 #[derive(Debug)]
-pub struct Question<T>(pub PhantomData<T>);
+pub struct Question<T>(Undescribed<T>);
 
 impl<T> Question<T> {
+    /// For `T`.
+    pub const OF: Self = Self(Undescribed(PhantomData));
+
     /// For the type of the field that the function returns.
     pub fn of_field<S>(_: fn(S) -> T) -> Self {
-        Self(PhantomData)
+        Self::OF
     }
 }
 
 impl<T: Described> Question<T> {
     /// The type's own description.
-    pub fn __cutask_layout(self) -> fn() -> TypeLayout {
+    pub fn __cutask_layout(&self) -> fn() -> TypeLayout {
         T::layout
     }
 }
 
-/// Answers a [`Question`] for all other types.
-pub trait Undescribed {
-    /// One with no fields.
-    fn __cutask_layout(self) -> fn() -> TypeLayout;
+impl<T> Deref for Question<T> {
+    type Target = Undescribed<T>;
+
+    fn deref(&self) -> &Undescribed<T> {
+        &self.0
+    }
 }
 
-impl<T: 'static> Undescribed for Question<T> {
-    fn __cutask_layout(self) -> fn() -> TypeLayout {
+/// Answers a [`Question`] for all other types.
+#[derive(Debug)]
+pub struct Undescribed<T>(PhantomData<T>);
+
+impl<T: 'static> Undescribed<T> {
+    /// One with no fields.
+    pub fn __cutask_layout(&self) -> fn() -> TypeLayout {
         TypeLayout::plain::<T>
     }
 }

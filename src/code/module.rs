@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::fields::TypeLayout;
+use super::fields::Describe;
 
 /// The device code of one or more kernels: CUDA C++, PTX, a cubin or a fatbin.
 ///
@@ -69,7 +69,7 @@ pub(crate) struct Settings {
     pub instances: Vec<String>,
     pub compiler: Option<Compiler>,
     /// Types that are checked by their fields, though no kernel has them as parameters.
-    pub structs: Vec<(String, fn() -> TypeLayout)>,
+    pub structs: Vec<(String, Describe)>,
 }
 
 /// A compiler of CUDA C++, for [`Module::compiler`].
@@ -146,7 +146,7 @@ impl Module {
         self.edit(|settings| settings.instances.push(name.into()))
     }
 
-    pub(crate) fn checking(self, type_name: String, layout: fn() -> TypeLayout) -> Self {
+    pub(crate) fn checking(self, type_name: String, layout: Describe) -> Self {
         self.edit(|settings| set(&mut settings.structs, type_name, layout))
     }
 

@@ -165,11 +165,7 @@ macro_rules! __kernel {
     (@pack $packer:ident $p:ident $t:ty, $role:ident $mode:ident) => { $crate::__private::Packer::data(&mut $packer, $p, $crate::__kernel!(@mode $mode)) };
     (@role Descriptor $mode:ident) => { $crate::__private::Role::Scalar };
     (@role $role:ident $($mode:ident)?) => { $crate::__private::Role::$role $(($crate::__kernel!(@mode $mode)))? };
-    (@layout $t:ty) => {{
-        #[allow(unused_imports)]
-        use $crate::__private::Undescribed as _;
-        $crate::__private::Question::<$t>(::core::marker::PhantomData).__cutask_layout()
-    }};
+    (@layout $t:ty) => { $crate::__private::Question::<$t>::OF.__cutask_layout() };
     (@mode OnlyRead) => { $crate::__private::Mode::Read };
     (@mode $mode:ident) => { $crate::__private::Mode::$mode };
     (@only_read OnlyRead) => { true };

@@ -8,7 +8,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Need, Timeline};
-use crate::backend::Priority;
 use crate::backend::graph::{Action, Vertex};
 use crate::error::Result;
 
@@ -72,13 +71,8 @@ impl Timeline {
 
     /// Has the driver keep [`SPARE`] streams, and `more`. Blocks.
     pub fn add_branches(&self, more: usize) -> Result<()> {
-        let (count, mut streams) =
-            (if self.family.has_calls_that_wait() { SPARE + more } else { 0 }, Vec::new());
-        let made = (0..count)
-            .try_for_each(|_| self.driver.create_stream(Priority::Normal).map(|it| streams.push(it)));
-        self.free_branches.fetch_max(streams.len(), Relaxed);
-        // SAFETY: nothing has been put on them.
-        streams.into_iter().for_each(|stream| unsafe { self.driver.destroy_stream(stream) });
-        made
+        self.driver.stock_streams(SPARE + more)?;
+        self.free_branches.fetch_max(SPARE + more, Relaxed);
+        Ok(())
     }
 }

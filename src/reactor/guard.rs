@@ -33,13 +33,15 @@ impl Timeline {
     /// through here. The caller holds no lane.
     #[inline(always)]
     pub(super) fn flush(&self, lane: &Lane, sequence: u64) -> Result<()> {
-        if lane.has_event(sequence) { Ok(()) } else { self.flush_now(lane) }
+        if lane.has_event(sequence) { Ok(()) } else { self.flush_now(lane, sequence) }
     }
 
     #[cold]
-    fn flush_now(&self, lane: &Lane) -> Result<()> {
-        let recorded =
-            LaneGuard { timeline: self, lane, tail: lane.tail.lock(), paced: Paced::NOTHING }.record_owed();
+    fn flush_now(&self, lane: &Lane, sequence: u64) -> Result<()> {
+        let mut guard = LaneGuard { timeline: self, lane, tail: lane.tail.lock(), paced: Paced::NOTHING };
+        // Whoever had the lane may have sent it, and begun a batch that is not due.
+        let recorded = if lane.has_event(sequence) { Ok(()) } else { guard.record_owed() };
+        drop(guard);
         recorded.map_err(|error| self.fail(error))
     }
 }

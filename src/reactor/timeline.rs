@@ -210,6 +210,11 @@ impl Timeline {
         }
     }
 
+    #[cfg(test)]
+    pub fn lane_count(&self) -> usize {
+        self.lanes().count()
+    }
+
     /// Like [`check`](Self::check), for a caller that holds a lane. A fault is left to the reactor.
     #[inline]
     pub(super) fn peek(&self, lane: &Lane, sequence: u64) -> bool {

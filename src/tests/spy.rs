@@ -212,6 +212,10 @@ impl Driver for Watched {
         self.made(Resource::Stream, || self.inner.create_stream(priority), |stream| stream.0 as u64)
     }
 
+    fn stock_streams(&self, count: usize) -> Result<()> {
+        self.inner.stock_streams(count)
+    }
+
     fn create_event(&self) -> Result<Event> {
         self.made(Resource::Event, || self.inner.create_event(), |event| event.0 as u64)
     }

@@ -219,6 +219,15 @@ impl Driver for Cuda {
         Ok(Stream(stream as usize))
     }
 
+    fn stock_streams(&self, count: usize) -> Result<()> {
+        let mut streams = Vec::new();
+        let made =
+            (0..count).try_for_each(|_| self.create_stream(Priority::Normal).map(|it| streams.push(it)));
+        // SAFETY: nothing has been put on them.
+        streams.into_iter().for_each(|stream| unsafe { self.destroy_stream(stream) });
+        made
+    }
+
     unsafe fn destroy_stream(&self, stream: Stream) {
         // SAFETY: the caller gives up a live stream.
         self.context.release(|api| unsafe { api.cuStreamDestroy_v2(stream.0 as CUstream) });

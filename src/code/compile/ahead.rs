@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::cache::{Digest, Hasher};
+use super::nvcc::NOT_PORTABLE;
 use super::options::{self, ARCHITECTURE};
 use super::{Image, ImageFacts, Request, build, default_cache};
 use crate::code::module::{Module, Settings, Source};
@@ -22,7 +23,8 @@ type Build = ((u32, u32), bool, ImageFacts, Range<usize>);
 /// give the file to [`Builder::precompiled`](crate::Builder::precompiled). It needs no GPU, and blocks.
 ///
 /// Each kernel is checked against its declaration, and is found at run time only by one that is the same. It gets a
-/// cubin for each compute capability, such as `(9, 0)`, and PTX for the highest, which newer GPUs can run. Lines are
+/// cubin for each compute capability, such as `(9, 0)`, and PTX for the highest, which newer GPUs can run,
+/// unless it launches kernels. Lines are
 /// printed that tell cargo which files to watch.
 pub fn precompile(kernels: &[Kernel], capabilities: &[(u32, u32)], out: impl AsRef<Path>) -> Result<()> {
     let Some(&newest) =
@@ -47,8 +49,12 @@ pub fn precompile(kernels: &[Kernel], capabilities: &[(u32, u32)], out: impl AsR
             let Declaration { entry, params, name, .. } = declaration;
             let request =
                 Request { module, entry, params, capability, driver_major: None, cache: cache.as_deref() };
-            let image =
-                build(&request).map_err(|error| error.context(format!("cannot precompile `{name}`")))?;
+            let image = match build(&request) {
+                Err(error) if module.id() == portable.id() && error.to_string().contains(NOT_PORTABLE) => {
+                    continue;
+                }
+                built => built.map_err(|error| error.context(format!("cannot precompile `{name}`")))?,
+            };
             let is_cubin = image.bytes.starts_with(b"\x7fELF");
             builds.push((capability, !is_cubin, image.facts(), images.add(&image.bytes)));
             files.extend(image.files);

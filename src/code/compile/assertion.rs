@@ -6,7 +6,7 @@ use super::explain::name_error;
 use super::unit::kernel;
 use super::{compile_error, cuda_name, mismatch};
 use crate::code::element::{Class, ElementType};
-use crate::code::fields::TypeLayout;
+use crate::code::fields::{Describe, TypeLayout};
 use crate::code::signature::{Param, Role};
 use crate::error::Error;
 use crate::order::Mode;
@@ -64,7 +64,7 @@ impl Subject {
 }
 
 impl<'a> Assertion<'a> {
-    pub fn new(entry: &'a str, params: &[Param], structs: &[(String, fn() -> TypeLayout)]) -> Self {
+    pub fn new(entry: &'a str, params: &[Param], structs: &[(String, Describe)]) -> Self {
         let count: usize = params.iter().map(|param| param.cuda_sizes().count()).sum();
         let actual = "__cutask_kernel::__count";
         let checks = vec![Check {

@@ -100,6 +100,7 @@ fn has_old_cub(toolkit_dirs: &[PathBuf]) -> bool {
 /// One error for the failures of NVRTC, if it was wanted, and of nvcc.
 pub(super) fn both(nvrtc: Option<Error>, nvcc: Error) -> Error {
     match nvrtc {
+        Some(nvrtc) if nvrtc.kind() == ErrorKind::Signature && nvcc.kind() != ErrorKind::Signature => nvrtc,
         Some(nvrtc) if nvcc.kind() == ErrorKind::Unavailable => {
             Error::new(nvrtc.kind(), format!("{nvrtc}\nnvcc could not be tried instead: {nvcc}"))
         }

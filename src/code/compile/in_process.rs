@@ -8,7 +8,7 @@ use super::nvrtc::{Input, Nvrtc};
 use super::options::{self, ARCHITECTURE, STANDARD};
 use super::scratch::{Scratch, stays_inside};
 use super::shims::{ASSERT, Dialect};
-use super::unit::{Checks, Outcome, PICK, Unit};
+use super::unit::{Checks, Outcome, PREAMBLE, Unit};
 use crate::error::{Error, Result};
 
 const PRELUDE: &str = "cutask-prelude.h";
@@ -80,10 +80,15 @@ impl<'a> InProcess<'a> {
 
     pub fn compile(&self, dialect: Dialect, checks: Checks) -> Result<Outcome> {
         let defines = self.unit.defines();
-        let prelude = format!("{}{PICK}{defines}#ifdef NDEBUG\n{ASSERT}#endif\n", dialect.prelude());
+        let prelude = format!(
+            "{}{PREAMBLE}{defines}#ifdef NDEBUG\n{ASSERT}#endif\n",
+            dialect.prelude(self.unit.request.entry)
+        );
         let integers = dialect.cccl_integers(self.toolkit_dirs);
         let mut headers = vec![(PRELUDE, &*prelude)];
-        headers.extend(self.headers.iter().chain(&integers).map(|(name, text)| (*name, &**text)));
+        let (own, shims) = self.headers.split_at(self.unit.headers.len());
+        let shims = shims.iter().filter(|shim| dialect.has(shim.0));
+        headers.extend(own.iter().chain(shims).chain(&integers).map(|(name, text)| (*name, &**text)));
         let outcome = self.nvrtc.compile(Input {
             file: &self.file.to_string_lossy(),
             source: &self.unit.source(checks),

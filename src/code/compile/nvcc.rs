@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
+use super::explain::{errors, name_error};
+use super::includes::folder_of;
 use super::options::{self, ARCHITECTURE, Architectures, DEFINE, INCLUDE_DIR, PRE_INCLUDE, STANDARD};
 use super::scratch::Scratch;
-use super::unit::{self, Checks, Outcome, Output, PICK, Unit};
+use super::unit::{self, Checks, Outcome, Output, PREAMBLE, Unit};
 use super::{compile_error, ptx};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -18,7 +20,12 @@ use crate::error::{Error, ErrorKind, Result};
 const NAME: &str = "__cutask_name_";
 /// The file that is blamed for an error in one of them.
 pub(super) const NAMES: &str = "cutask-names";
+pub(super) const NOT_PORTABLE: &str =
+    "error: code that needs `-rdc` cannot be PTX; use an nvcc that knows this GPU, and no `-arch=compute_…`";
+const SOURCE: &str = "source/cutask.cu";
+/// The links to the user's folders, and to the source's own.
 const LINK: &str = "cutask-include-";
+const HOME: &str = "cutask-home";
 
 /// NVRTC's options that nvcc lacks, and does not need.
 const IGNORED: [&str; 8] = [
@@ -67,8 +74,21 @@ impl Nvcc {
     }
 
     pub fn compile(&self, unit: &Unit, checks: Checks) -> Result<Outcome> {
+        let blames_name = |outcome: &Outcome| matches!(outcome, Outcome::Rejected { log } if errors(log).next().and_then(name_error).is_some());
+        let (source, names) = (unit.source(checks), unit.names(checks));
+        let outcome = self.attempt(unit, &source, &names)?;
+        if checks == Checks::None && blames_name(&outcome) {
+            // The names follow the source, so they are also blamed for a brace that it leaves open.
+            return self
+                .attempt(unit, &source, &[])
+                .map(|bare| if blames_name(&bare) { outcome } else { bare });
+        }
+        Ok(outcome)
+    }
+
+    fn attempt(&self, unit: &Unit, source: &str, names: &[String]) -> Result<Outcome> {
         let (options, prelude) = self.options(unit)?;
-        let scratch = lay_out(unit, checks, &prelude).map_err(|error| {
+        let scratch = lay_out(unit, &prelude, source, names).map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("cannot write nvcc's files: {error}; set TMPDIR"))
         })?;
         let mut job = Job { nvcc: self, folder: scratch.path(), options, links: false };
@@ -87,10 +107,14 @@ impl Nvcc {
                 Err(no_host_compiler(&log))
             }
             Err(log) => {
-                let restore = |log: String, (at, dir): (usize, &PathBuf)| {
-                    log.replace(&format!("{LINK}{at}/"), &dir.join("").to_string_lossy())
+                let links =
+                    unit.user_dirs.iter().enumerate().map(|(at, dir)| (format!("{LINK}{at}/"), dir.join("")));
+                let others =
+                    [(format!("{HOME}/"), folder_of(unit.path).join("")), (SOURCE.into(), unit.path.into())];
+                let restore = |log: String, (ours, theirs): (String, PathBuf)| {
+                    log.replace(&ours, &theirs.to_string_lossy())
                 };
-                Ok(Outcome::Rejected { log: unit.user_dirs.iter().enumerate().fold(log, restore) })
+                Ok(Outcome::Rejected { log: links.chain(others).fold(log, restore) })
             }
         }
     }
@@ -111,7 +135,10 @@ impl Nvcc {
 
         let mut all =
             ["--expt-relaxed-constexpr", "--extended-lambda", "-Iheaders"].map(String::from).to_vec();
-        all.extend((0..unit.user_dirs.len()).map(|at| format!("-I{LINK}{at}")));
+        // A header beside the source must not hide one of the system's, which it would with `-I`.
+        all.push(format!("-Xcompiler=-iquote,headers,-iquote,{HOME}"));
+        all.extend(unit.is_file.then(|| format!("-Xcompiler=-idirafter,{HOME}")));
+        all.extend((usize::from(unit.is_file)..unit.user_dirs.len()).map(|at| format!("-I{LINK}{at}")));
         let architecture = self.architectures.best(unit.request.capability).unwrap_or_default();
         for (name @ [short, _], value) in [(ARCHITECTURE, &*architecture), (STANDARD, "c++17")] {
             all.extend(options::values(given, name).is_empty().then(|| format!("{short}={value}")));
@@ -130,25 +157,26 @@ impl Nvcc {
     }
 }
 
-fn lay_out(unit: &Unit, checks: Checks, prelude: &str) -> io::Result<Scratch> {
+fn lay_out(unit: &Unit, prelude: &str, source: &str, names: &[String]) -> io::Result<Scratch> {
     let scratch = Scratch::new()?;
     scratch.write_headers("headers", &unit.headers)?;
     for (at, dir) in unit.user_dirs.iter().enumerate() {
         symlink(std::path::absolute(Path::new(".").join(dir))?, scratch.path().join(format!("{LINK}{at}")))?;
     }
-    let names = unit.names(checks).into_iter().enumerate();
+    symlink(std::path::absolute(folder_of(unit.path))?, scratch.path().join(HOME))?;
+    let names = names.iter().enumerate();
     let names: String = names
         .map(|(at, name)| {
             format!("__device__ const volatile void* {NAME}{at} = (const volatile void*){name};\n")
         })
         .collect();
-    let (source, line) = (unit.source(checks), unit::line(NAMES));
+    let line = if names.is_empty() { String::new() } else { unit::line(NAMES) };
     // nvcc has included assert.h before any macro was defined.
     let text =
-        format!("{PICK}{prelude}#ifdef NDEBUG\n#include <assert.h>\n#endif\n{source}\n\n{line}{names}");
+        format!("{PREAMBLE}{prelude}#ifdef NDEBUG\n#include <assert.h>\n#endif\n{source}\n\n{line}{names}");
     // Alone in its folder, which is searched first.
     fs::create_dir(scratch.path().join("source"))?;
-    fs::write(scratch.path().join("source/cutask.cu"), text).map(|()| scratch)
+    fs::write(scratch.path().join(SOURCE), text).map(|()| scratch)
 }
 
 struct Job<'a> {
@@ -161,14 +189,17 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn build(&self, unit: &Unit) -> Step<Output> {
-        self.step(&["-ptx", "-MD", "-MF", "files", "source/cutask.cu", "-o", "named.ptx"])?;
+        self.step(&["-ptx", "-MD", "-MF", "files", SOURCE, "-o", "named.ptx"])?;
         let (names, ptx) = take_names(&String::from_utf8_lossy(&self.read("named.ptx")?))?;
         if ptx::parameter_sizes(&ptx, &names[0]).is_err() {
             return Err(format!("{NAMES}(1): error: `{}` is no `__global__` function", unit.request.entry));
         }
         let is_virtual =
             options::values(&self.options, ARCHITECTURE).iter().any(|it| it.starts_with("compute_"));
-        let image = if is_virtual && !self.links {
+        if is_virtual && self.links {
+            return Err(NOT_PORTABLE.to_owned());
+        }
+        let image = if is_virtual {
             [ptx.as_bytes(), b"\0"].concat()
         } else {
             fs::write(self.folder.join("cutask.ptx"), &ptx).map_err(|error| error.to_string())?;

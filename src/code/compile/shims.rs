@@ -90,15 +90,24 @@ pub(super) fn needed(toolkit_dirs: &[PathBuf]) -> Vec<(&'static str, &'static st
 
 impl Dialect {
     /// What comes before the source. It includes nothing, as the user's headers can have the standard names.
-    pub fn prelude(self) -> String {
+    pub fn prelude(self, entry: &str) -> String {
         let int64 = match self {
-            Self::Nvcc => "long",
+            Self::Nvcc => "long\n#define __CUTASK_LONG",
             Self::LongLong => "long long",
             Self::Bare => return "#define __CUTASK_BARE\n".to_owned(),
         };
-        let (implicit, stdlib) =
-            (include_str!("shims/implicit.h"), STDLIB.replace("#include <stddef.h>", ""));
+        // Beside a template of its name, a kernel could not be picked.
+        let without = |text: String, arity| text.replace(&format!("__CUTASK_{arity}({entry})"), "");
+        let implicit = [1, 2].into_iter().fold(include_str!("shims/implicit.h").to_owned(), without);
+        let stdlib = STDLIB.replace("#include <stddef.h>", "");
         format!("#define __CUTASK_INT64 {int64}\n{LIMITS}{STDDEF}{stdlib}{implicit}{MATH}")
+    }
+
+    /// Whether it has the shim of this name. A source for the bare one can take the C++ library as a sign of a host.
+    pub fn has(self, name: &str) -> bool {
+        let is_library =
+            ["initializer_list", "new"].contains(&name) || FORWARDERS.iter().any(|it| it.name == name);
+        self != Self::Bare || !is_library || ["limits", "type_traits", "utility"].contains(&name)
     }
 
     /// CCCL's integers with this dialect's `int64_t`, if its own are others.
@@ -106,6 +115,12 @@ impl Dialect {
         const NAME: &str = "cuda/std/cstdint";
         let read = |dir: &PathBuf| std::fs::read_to_string(dir.join(NAME)).ok();
         let text = toolkit_dirs.iter().filter(|_| self == Self::Nvcc).find_map(read)?;
-        Some((NAME, text.replace("signed long long", "signed long")))
+        let edits = [
+            ("signed long long", "signed long"),
+            ("ULLONG_MAX", "18446744073709551615UL"),
+            ("LLONG_MAX", "9223372036854775807L"),
+            ("LLONG_MIN", "(-INT64_MAX - 1)"),
+        ];
+        Some((NAME, edits.into_iter().fold(text, |text, (from, to)| text.replace(from, to))))
     }
 }

@@ -9,7 +9,7 @@ use super::nvcc::Nvcc;
 use super::nvrtc::Nvrtc;
 use super::options::{self, PRE_INCLUDE};
 use super::shims::{self, DIALECTS};
-use super::unit::{Checks, Outcome, Output, Unit};
+use super::unit::{Checks, Outcome, Output, PREAMBLE, Unit};
 use super::{Image, Request, explain, locate, symbols, variables};
 use crate::code::module::Compiler;
 use crate::error::{Error, Result};
@@ -85,7 +85,7 @@ impl Job<'_> {
         for (name, text) in &unit.headers {
             hasher.field(name).field(text);
         }
-        hasher.field(DIALECTS[0].prelude()).finish()
+        hasher.field(DIALECTS[0].prelude("")).field(PREAMBLE).finish()
     }
 
     fn nvcc(&self) -> Result<&'static Nvcc> {
@@ -140,8 +140,11 @@ impl Job<'_> {
             logs.into_iter().min_by_key(|(_, log)| distance(log)).unwrap_or((DIALECTS[0], String::new()));
         let (major, minor) = compiler.nvrtc.version;
         let name = format!("NVRTC {major}.{minor}");
-        let error = explain::failure(&self.unit, &name, &log, compiler.compile(dialect, Checks::None)?);
-        if explain::is_past_source(&log) {
+        let alone = compiler.compile(dialect, Checks::None)?;
+        // A kernel that is not found can be one that only nvcc is shown, but a mismatch is one under both.
+        let is_mismatch = explain::is_past_source(&log) && matches!(alone, Outcome::Built(_));
+        let error = explain::failure(&self.unit, &name, &log, alone);
+        if is_mismatch {
             return Err(error);
         }
         Ok(Err(explain::with_advice(error, &log, compiler.nvrtc, &self.toolkit_dirs)))

@@ -8,8 +8,8 @@ use super::options::{self, INCLUDE_DIR};
 use super::{Request, symbols};
 use crate::code::module::Settings;
 
-/// Picks the kernel among the functions of its name, which can be those of the math library.
-pub(super) const PICK: &str = "namespace __cutask { template <class... _Types> auto __pick(void (*)(_Types...)) -> void (*)(_Types...); }\n";
+/// What comes first under both compilers.
+pub(super) const PREAMBLE: &str = include_str!("preamble.h");
 
 /// One kernel's CUDA C++.
 pub(super) struct Unit<'a> {
@@ -18,6 +18,7 @@ pub(super) struct Unit<'a> {
     text: &'a str,
     /// What messages call it.
     pub path: &'a Path,
+    pub is_file: bool,
     /// The file's folder, and those that the module and its options add.
     pub user_dirs: Vec<PathBuf>,
     pub headers: Vec<(&'a str, &'a str)>,
@@ -58,6 +59,7 @@ impl<'a> Unit<'a> {
             request,
             settings,
             text: without_bom(text),
+            is_file: path.is_some(),
             path: path.unwrap_or(Path::new("kernel.cu")),
             user_dirs,
             headers: settings.headers.iter().map(|(name, text)| (&**name, without_bom(text))).collect(),
@@ -89,10 +91,9 @@ impl<'a> Unit<'a> {
 
 /// An expression for the address of the kernel with this name.
 pub(super) fn kernel(name: &str) -> String {
-    // With its scope named, it is not confused with what `using namespace std` brings in.
     let name = name.trim();
     let is_plain = name.starts_with(|c: char| c.is_alphabetic() || c == '_') && !name.contains('(');
-    let name = format!("{}{name}", if is_plain { "::" } else { "" });
+    let name = format!("{}{name}", if is_plain { "__CUTASK_GLOBAL " } else { "" });
     format!("static_cast<decltype(__cutask::__pick({name}))>({name})")
 }
 

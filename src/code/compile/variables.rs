@@ -28,7 +28,7 @@ pub(crate) fn shared(ours: &Variables, theirs: &Variables) -> Option<String> {
 
 enum Item<'a> {
     Function { body: &'a str },
-    Variable { initialiser: Option<&'a str>, constant: bool },
+    Variable { initialiser: Option<&'a str>, constant: bool, is_array: bool },
 }
 
 /// `symbols` are the variables that get their contents from the launch.
@@ -50,9 +50,10 @@ pub(super) fn used_by(ptx: &str, entry: &str, symbols: &[String]) -> Variables {
         }
     }
     let variable = |(name, flags): (&str, u8)| {
-        let Item::Variable { initialiser, constant } = items[name] else { return None };
-        // One that has no initialiser is of no use unless something writes it. With one it can be a table.
-        let may_write = flags & ESCAPES != 0 && initialiser.is_none();
+        let Item::Variable { initialiser, constant, is_array } = items[name] else { return None };
+        // What is passed on may be written, unless it looks like a table or is a string.
+        let is_table = (is_array && initialiser.is_some()) || name.starts_with('$');
+        let may_write = flags & ESCAPES != 0 && !is_table;
         Some((
             name.to_owned(),
             (flags & (READS | ESCAPES) != 0, !constant && (flags & WRITES != 0 || may_write)),
@@ -91,7 +92,14 @@ fn item(text: &str) -> Option<(&str, Item<'_>)> {
             .map(|name| (name, Item::Function { body: rest }));
     }
     let name = words(head.split('[').next()?).last().filter(|_| has(".global") || has(".const"))?;
-    Some((name, Item::Variable { initialiser: rest.strip_prefix('='), constant: has(".const") }))
+    Some((
+        name,
+        Item::Variable {
+            initialiser: rest.strip_prefix('='),
+            constant: has(".const"),
+            is_array: head.contains('['),
+        },
+    ))
 }
 
 /// For each name in a function, how it is used as an address, itself or through what is computed from it.

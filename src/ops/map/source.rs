@@ -36,7 +36,8 @@ impl Expression<'_> {
         let (out, align) = (cuda_type(output.type_name), output.align);
         let result =
             if INTEGERS.contains(&&*out) { format!("cutask_map::Converted<{out}>") } else { out.clone() };
-        // C++ has no other way to give a cast between built-in types a meaning.
+        // C++ has no other way to give a cast between built-in types a meaning. An expression that has other uses
+        // for these names is compiled without them.
         let casts =
             INTEGERS.map(|it| format!("#define {it}(...) cutask_map::cast<{it}>(__VA_ARGS__)\n")).concat();
         let entry = entry(self.name);
@@ -47,7 +48,7 @@ impl Expression<'_> {
         let [in_prelude, in_signature, in_text] =
             ["prelude", "signature", "expression"].map(|it| self.line(it));
         format!(
-            "{HEADERS}\n{in_prelude}\n{prelude}\n\n{casts}{in_signature}\n\
+            "{HEADERS}\n{in_prelude}\n{prelude}\n\n#ifndef __CUTASK_BARE\n{casts}#endif\n{in_signature}\n\
              __device__ __forceinline__ {result} cutask_expression({values}) {{ return\n\
              {in_text}\n{text}\n;}}\n{in_signature}\n{sizes}\
              __global__ void __launch_bounds__(cutask_map::THREADS) {entry}({taken}u8* out, usize len) {{\n\

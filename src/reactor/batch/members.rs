@@ -64,6 +64,9 @@ pub(crate) struct Batch {
     pub(super) follows: bool,
     /// The end of the lane's last batch that had no graph.
     pub(super) launched: u64,
+    /// Whether that went on the lane alone, and for how many more batches that is not tried.
+    pub(super) was_serial: bool,
+    pub(super) spreads: u8,
     pub(super) members: Vec<Member>,
     /// A hash of all that a graph cannot be patched for.
     pub(super) key: u64,

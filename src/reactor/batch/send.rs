@@ -20,6 +20,11 @@ const FEWEST: usize = 4;
 /// The reactor stays alert for so many windows after a batch was opened, as waking it costs more than a launch.
 const ALERT: Micros = 10;
 
+/// In `Lane::opened`: the batch is on its way and never overdue, so the reactor does not queue for the lane.
+const SENDING: Micros = Micros::MAX / 2;
+/// Once the device has fallen behind on one stream, so many batches are spread before that is tried again.
+const SPREADS: u8 = 8;
+
 impl Timeline {
     /// Turns batching on.
     pub fn batch(&mut self, rules: Batching, on_worker: OnWorker) -> Result<()> {
@@ -116,6 +121,7 @@ impl LaneGuard<'_> {
     pub(in super::super) fn send_batch(&mut self) -> Result<()> {
         let (timeline, lane) = (self.timeline, self.lane);
         if let Some(batches) = timeline.batches.as_ref().filter(|_| lane.has_open_batch()) {
+            lane.opened.store(SENDING, SeqCst);
             // After a fault, the memory of its tasks can have been freed.
             let mut sent = timeline.health();
             if sent.is_ok() {
@@ -129,6 +135,24 @@ impl LaneGuard<'_> {
             lane.opened.store(0, SeqCst);
         }
         self.tail.batch.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether the device has kept up with the single launches of the last batch. More streams would then only cost waits.
+    fn keeps_up(&mut self, batches: &Batches) -> bool {
+        let (timeline, lane, batch) = (self.timeline, self.lane, &mut self.tail.batch);
+        let before = lane.owed.load(Relaxed) - 1;
+        let follows = std::mem::replace(&mut batch.launched, lane.issued()) == before && batch.follows;
+        batch.spreads = batch.spreads.saturating_sub(1);
+        // Even an idle device takes some microseconds from a launch to its event.
+        let patience = timeline.micros() + (batches.rules.window / 6).min(10);
+        let mut looks = std::iter::from_fn(|| Some(timeline.peek(lane, before)));
+        let keeps_up = follows
+            && batch.spreads == 0
+            && looks.find(|&done| done || timeline.micros() > patience) == Some(true);
+        if std::mem::replace(&mut batch.was_serial, keeps_up) && follows && !keeps_up {
+            batch.spreads = SPREADS;
+        }
+        keeps_up
     }
 
     fn launch_members(&mut self, batches: &Batches) -> Result<()> {
@@ -150,10 +174,7 @@ impl LaneGuard<'_> {
                 return Ok(());
             }
         }
-        // If the device has kept up with the single launches of the last batch, more streams would only cost waits.
-        let before = lane.owed.load(Relaxed) - 1;
-        let keeps_up = batch.follows && batch.launched == before && timeline.peek(lane, before);
-        self.tail.batch.launched = last.sequence();
+        let keeps_up = self.keeps_up(batches);
         // Behind another lane's batch it could wait for long.
         let are_free =
             |sides: &Sides| sides.last.is_none_or(|it| it.lane() == lane.number || is_complete(it));

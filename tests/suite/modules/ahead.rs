@@ -72,6 +72,14 @@ fn precompiled_kernels_need_no_source_and_keep_their_checks() {
 }
 
 #[test]
+#[ignore = "needs NVRTC and nvcc"]
+fn a_kernel_that_launches_kernels_is_precompiled() {
+    let out = tempfile::NamedTempFile::new().unwrap();
+    precompile(&[super::whole::parent::kernel()], &[(8, 0)], &out).unwrap();
+    assert!(std::fs::read(out).unwrap().windows(4).any(|bytes| bytes == b"\x7fELF"));
+}
+
+#[test]
 fn capabilities_have_to_be_named() {
     for capabilities in [&[][..], &[(9, 0), (8, 60)]] {
         assert_fails(precompile(&[], capabilities, "unused"), ErrorKind::InvalidInput, &["(9, 0)"]);

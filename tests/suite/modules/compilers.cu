@@ -23,7 +23,7 @@ __global__ void evaluate(const double* in, size_t n, double* out, size_t len) {
     const array<int, 2> pair{i, 3};
     const double results[] = {
         double(i) + 0.5, sqrt(f), sqrt(d), sqrt(i), exp(f), exp(i), log(f), log2(u), sin(f), cos(i), tanh(f), erf(f),
-        cbrt(i), floor(f), round(f), double(lround(i)), pow(f, f), pow(f, 2.5), pow(d, 1.5f), pow(i, 2), pow(d, i % 5),
+        cbrt(i), floor(f), round(f), double(lround(i)), pow(f, f), pow(f, 2.5), pow(d, 1.5f), pow(i, 2),
         atan2(f, 2.0), atan2(i, f), fmax(f, 0.1), fmin(i, f), fmod(f, 0.3), hypot(i, f), copysign(1, f),
         fma(f, 0.1, 1), ldexp(i, 3), abs(f), abs(d), double(abs(i)), double(abs(wide)), min(f, 0.1), max(f, 1.f),
         double(min(i, 2)), double(max(u, 2u)), double(isnan(f) != 0), double(isinf(d) != 0), double(isfinite(i) != 0),

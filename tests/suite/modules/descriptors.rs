@@ -42,8 +42,8 @@ fn the_sources_compile() {
 }
 
 #[test]
-fn a_descriptor_orders_by_its_data_and_outlives_its_launches() {
-    test(async |runtime, flow| {
+fn a_descriptor_orders_by_its_data_and_outlives_gated_launches() {
+    alone(async |runtime, flow| {
         let (x, owner, one) = (Data::from([1u32, 5]), Arc::new(()), Grid::over(1));
         let held = Arc::clone(&owner);
         // SAFETY: the value is the data's address.

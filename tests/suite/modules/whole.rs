@@ -26,7 +26,7 @@ macro_rules! kernels {
     ($($name:ident = $module:expr, $entry:literal;)*) => {$(
         cutask::kernel! {
             // SAFETY: it touches only the first element, if there is one.
-            unsafe fn $name(x: &mut [i32]);
+            pub unsafe fn $name(x: &mut [i32]);
             cuda = $module;
             entry = $entry;
             host = |_| unreachable!();
@@ -97,7 +97,9 @@ fn gpu_instances_share_variables_or_are_refused() {
 #[test]
 #[ignore = "needs a GPU and nvcc"]
 fn gpu_kernels_launch_kernels() {
-    on_gpu(async |_, flow| {
+    // From then on, green contexts of the process share two more SMs.
+    alone(async |runtime, flow| {
+        assert_eq!(runtime.backend(), cutask::Backend::Cuda);
         let (x, one) = (Data::from([0]), Grid::over(1));
         flow.launch(relocatable(&x), one)?;
         assert_eq!(contents(&x).await?, [6]);

@@ -57,6 +57,14 @@ const FOR_NVCC: &[(&str, &str)] = &[
         "#include <complex>\n#include <initializer_list>\n#include <new>",
         "*out = std::complex<float>(1, 2).real();",
     ),
+    (
+        "#include <algorithm>\n#include <cstdint>",
+        "long v = n; *out = std::min(v, INT64_MAX) + std::max(n, UINT64_C(1));",
+    ),
+    (
+        "#include <complex>\n#include <cmath>\nusing namespace std;",
+        "complex<float> z(n, 1); *out = abs(-1.f * n) + imag(z);",
+    ),
     ("#define NDEBUG\n#include <cassert>", "assert(undeclared(n));"),
 ];
 
@@ -85,6 +93,7 @@ fn sources_that_declare_things_their_own_way_compile() {
         ("#include <stdint.h>", "atomicAdd((uint64_t*)out, 1); long long v; int64_t* p = &v; uint i;"),
         ("#include <cstdint>\n#include <cuda/std/cstdint>", "atomicAdd((cuda::std::uint64_t*)out, 1);"),
         ("#include <type_traits>", "static_assert(std::is_member_pointer<int float2::*>::value);"),
+        ("#if __has_include(<algorithm>)\n#include <vector>\n#endif", ""),
         ("template <class A, class B> A pow(A a, B) { return a; }", "*out = pow(1, 2u);"),
     ] {
         compiles(kernel(before, body), Compiler::Nvrtc);
@@ -122,6 +131,14 @@ fn a_kernel_can_have_the_name_of_a_library_function() {
         let image = compile(Module::cuda(source).compiler(compiler), name, &out()).unwrap();
         assert_eq!(image.entry, format!("_Z{}{name}Pim", name.len()));
     }
+}
+
+#[test]
+#[ignore = "needs NVRTC and nvcc"]
+fn a_kernel_can_be_named_by_a_macro_or_shown_only_to_nvcc() {
+    let named = Module::cuda("namespace ns { __global__ void k() {} }").define("NAME", "::ns::k");
+    assert_eq!(compile(named, "NAME", &[]).unwrap().entry, "_ZN2ns1kEv");
+    compile("#ifdef __NVCC__\n__global__ void k() {}\n#endif", "k", &[]).unwrap();
 }
 
 #[test]

@@ -64,6 +64,7 @@ fn paths_and_macros_stay_text() {
     fs::create_dir(&odd).unwrap();
     fs::write(odd.join("value.h"), "static_assert(sizeof TEXT == 9 && sizeof MORE == 7);\n#define VALUE 1")
         .unwrap();
+    fs::write(odd.join("features.h"), "#error not the system's").unwrap();
     fs::write(odd.join("K.CUH"), SMALL).unwrap();
     let module = Module::file(odd.join("K.CUH")).define("TEXT", "\"$(false)\"").option("-DMORE=\"a, `b`\"");
     compile(module.clone().option("-default-device").option("--maxrregcount 32"), "k", &out()).unwrap();
