@@ -28,12 +28,12 @@ impl Figure {
         &self.name
     }
 
-    #[cfg(feature = "linalg")]
+    #[allow(dead_code, reason = "only `--features linalg` uses it")]
     pub fn renamed(&self, name: &str) -> Self {
         Self { name: name.into(), ..self.clone() }
     }
 
-    #[cfg(feature = "linalg")]
+    #[allow(dead_code, reason = "only `--features linalg` uses it")]
     pub fn ratio(&self) -> f64 {
         median(&self.ours) / median(&self.baseline)
     }

@@ -61,6 +61,8 @@ pub(super) fn failure(unit: &Unit, compiler: &str, log: &str, alone: Outcome) ->
     }
     let hint = if log.contains("open source file") || log.contains("No such file") {
         "\nIf the header is your own, add its folder with `Module::include_dir`."
+    } else if log.contains("Undefined reference") || log.contains("Cannot take address of function") {
+        "\nA module is one file. Make one that includes all the `.cu` files that the kernel needs."
     } else if log.contains(".version") {
         "\nIf the text is PTX, give it to `Module::ptx`."
     } else {
