@@ -46,6 +46,13 @@ const BUILT_IN: &[&str] = &[
     "vector_types.h",
 ];
 
+/// Where versions of CCCL declare their integers, newest first: a folder, and the name by which the header is included.
+const CCCL_INTEGERS: &[(&str, &str)] = &[
+    ("", "cuda/std/cstdint"),
+    ("", "cuda/std/__cuda/cstdint_prelude.h"),
+    ("cuda/std/detail/libcxx/include", "__cuda/cstdint_prelude.h"),
+];
+
 /// A header of the C++ library, which forwards to CCCL's.
 struct Forwarder {
     name: &'static str,
@@ -112,15 +119,18 @@ impl Dialect {
 
     /// CCCL's integers with this dialect's `int64_t`, if its own are others.
     pub fn cccl_integers(self, toolkit_dirs: &[PathBuf]) -> Option<(&'static str, String)> {
-        const NAME: &str = "cuda/std/cstdint";
-        let read = |dir: &PathBuf| std::fs::read_to_string(dir.join(NAME)).ok();
-        let text = toolkit_dirs.iter().filter(|_| self == Self::Nvcc).find_map(read)?;
+        let read = |&(folder, name)| {
+            let read = |dir: &PathBuf| std::fs::read_to_string(dir.join(folder).join(name)).ok();
+            Some((name, toolkit_dirs.iter().find_map(read)?))
+        };
+        let mut headers = CCCL_INTEGERS.iter().filter(|_| self == Self::Nvcc).filter_map(read);
+        let (name, text) = headers.find(|(_, text)| text.contains("signed long long"))?;
         let edits = [
             ("signed long long", "signed long"),
             ("ULLONG_MAX", "18446744073709551615UL"),
             ("LLONG_MAX", "9223372036854775807L"),
             ("LLONG_MIN", "(-INT64_MAX - 1)"),
         ];
-        Some((NAME, edits.into_iter().fold(text, |text, (from, to)| text.replace(from, to))))
+        Some((name, edits.into_iter().fold(text, |text, (from, to)| text.replace(from, to))))
     }
 }

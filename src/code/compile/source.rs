@@ -134,8 +134,10 @@ impl Job<'_> {
                 Outcome::Rejected { log } => logs.push((dialect, log)),
             }
         }
-        // The dialect that the source was written for comes furthest.
-        let distance = |log: &str| (!explain::is_past_source(log), explain::errors(log).count());
+        // The dialect that the source was written for comes furthest. One that lacks a header stops at its first error.
+        let distance = |log: &str| {
+            (log.contains("catastrophic error"), !explain::is_past_source(log), explain::errors(log).count())
+        };
         let (dialect, log) =
             logs.into_iter().min_by_key(|(_, log)| distance(log)).unwrap_or((DIALECTS[0], String::new()));
         let (major, minor) = compiler.nvrtc.version;

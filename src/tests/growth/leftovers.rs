@@ -138,19 +138,18 @@ fn data_that_is_bound_away_is_freed() {
 fn trimming_gives_the_heap_back() {
     crate::tests::support::with_env(&[], || {
         test_with(builder(), async |runtime, flow| {
-            let mut heaps = Vec::with_capacity(2);
+            let mut ends = Vec::with_capacity(2);
             for n in [500, 20_000] {
                 let arrays = Vec::from_iter((0..n).map(|_| Data::from([0; 16])));
                 arrays.iter().try_for_each(|x| increment(&flow, x).map(drop))?;
                 flow.fence().await?;
                 drop(arrays);
                 runtime.trim().await;
-                // A lane is kept once it has been opened, and how many are depends on the timing.
-                heaps.push(
-                    heap() as isize - 20_000 * runtime.scheduler().engines[0].timeline.lane_count() as isize,
-                );
+                ends.push((heap(), runtime.scheduler().engines[0].timeline.lane_count()));
             }
-            assert!(heaps[1] < heaps[0] + (256 << 10), "{heaps:?}");
+            // A lane is kept once it has been opened, and how many are depends on the timing.
+            let for_lanes = 20_000 * (ends[1].1 - ends[0].1);
+            assert!(ends[1].0 < ends[0].0 + for_lanes + (256 << 10), "bytes and lanes: {ends:?}");
             Ok(())
         });
     });

@@ -29,6 +29,9 @@ template <> struct __all_double<> { using __type = double; };
 template <class... _Types> struct __all_double<double, _Types...> : __all_double<_Types...> {};
 template <class _Type, bool = __is_class(_Type) || __is_union(_Type)> struct __number { using __type = void; };
 template <class _Type> struct __number<_Type*, false> { using __type = void; };
+// A specialisation of another template of the same name tries these with its own references.
+template <class _Type> struct __number<_Type&, false> { using __type = void; };
+template <class _Type> struct __number<_Type&&, false> { using __type = void; };
 template <class _Type> struct __number<_Type, false> { using __type = __promoted<_Type>; };
 template <class... _Types> using __double = typename __all_double<typename __number<_Types>::__type...>::__type;
 }

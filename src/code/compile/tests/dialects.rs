@@ -65,6 +65,11 @@ const FOR_NVCC: &[(&str, &str)] = &[
         "#include <complex>\n#include <cmath>\nusing namespace std;",
         "complex<float> z(n, 1); *out = abs(-1.f * n) + imag(z);",
     ),
+    (
+        "#include <cmath>\nstruct V {};\ntemplate <class T> struct B {};\n\
+         template <class T> __device__ T exp(const B<T>&);\ntemplate <> __device__ V exp(const B<V>&) { return {}; }",
+        "exp(B<V>());",
+    ),
     ("#define NDEBUG\n#include <cassert>", "assert(undeclared(n));"),
 ];
 
@@ -98,6 +103,14 @@ fn sources_that_declare_things_their_own_way_compile() {
     ] {
         compiles(kernel(before, body), Compiler::Nvrtc);
     }
+}
+
+#[test]
+#[ignore = "needs NVRTC and CUDA's headers"]
+fn mistakes_are_not_hidden_by_a_dialect_that_lacks_a_header() {
+    let module = kernel("#include <array>", "*out = first + second;").compiler(Compiler::Nvrtc);
+    let error = compile(module, "k", &out()).map(drop).unwrap_err().to_string();
+    assert!(error.contains("\"first\" is undefined") && !error.contains("open source file"), "{error}");
 }
 
 #[test]
