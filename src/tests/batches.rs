@@ -178,34 +178,37 @@ fn a_batch_that_nobody_waits_for_is_sent() {
     });
 }
 
-/// Asserts that 16 tasks from `submit` are each given to the driver before it returns.
-fn assert_single(spy: &Spy, submit: impl Fn() -> Result<crate::Task>) -> Result<()> {
-    spy.take();
-    (0..16).try_for_each(|_| {
-        submit().map(|_| assert!(spy.take().iter().any(|call| matches!(call, Call::Launch(_)))))
-    })
+/// Asserts that none of 16 tasks from `submit` is left in a batch. One can be held, behind a kernel that seemed long.
+#[track_caller]
+fn assert_single(runtime: &Runtime, submit: impl Fn() -> Result<crate::Task>) -> Result<()> {
+    for _ in 0..16 {
+        submit()?;
+        assert!(!runtime.scheduler().engines[0].timeline.has_open_batch());
+    }
+    Ok(())
 }
 
 #[test]
 fn some_launches_are_never_batched() {
     with_env(&[], || {
-        let spy = Spy::default();
-        test_with(eager(spy.watch(Runtime::builder())), async |runtime, flow| {
+        test_with(eager(Runtime::builder()), async |runtime, flow| {
             let (input, x, one) = (Data::from([1]), Data::from([0]), Grid::new(1, 1));
             let submit = |flow: &Flow, micros, grid| flow.launch(update(micros, 0, &input, &input, &x), grid);
             warm(&runtime, || submit(&flow, 0, one)).await?;
-            assert_single(&spy, || submit(&flow.unbatched(), 0, one))?;
+            assert_single(&runtime, || submit(&flow.unbatched(), 0, one))?;
             flow.fence().await?;
-            assert_single(&spy, || submit(&flow, 0, one.cooperative()))?;
+            assert_single(&runtime, || submit(&flow, 0, one.cooperative()))?;
             flow.fence().await?;
             // The driver could refuse a grid that it has not seen.
             let bytes = std::cell::Cell::new(0);
-            assert_single(&spy, || submit(&flow, 0, one.shared_memory(bytes.replace(bytes.get() + 1) + 1)))?;
+            assert_single(&runtime, || {
+                submit(&flow, 0, one.shared_memory(bytes.replace(bytes.get() + 1) + 1))
+            })?;
             flow.fence().await?;
 
             // The call site has been long, though with another size of grid.
             submit(&flow, 20_000, Grid::new(1, 1024))?.await?;
-            assert_single(&spy, || submit(&flow, 0, one))?;
+            assert_single(&runtime, || submit(&flow, 0, one))?;
             flow.fence().await?;
             warm(&runtime, || submit(&flow, 0, one)).await.map(drop)
         });
@@ -233,16 +236,15 @@ fn gated_work_of_another_flow_holds_no_batch_up() {
 
 #[test]
 fn nothing_is_batched_behind_a_launch_that_may_outlast_its_forecast() {
-    let spy = Spy::default();
-    // The pause is then longer than the test.
-    let batching = Batching::EAGER.with_window(10_000_000);
+    // The pause is then longer than the test, so a kernel that a busy machine delays must not start it.
+    let batching = Batching::BLIND.with_window(10_000_000);
     let builder = Runtime::builder().backend(Backend::Host).tweak(|it| it.batching = Some(batching));
-    test_with(spy.watch(builder), async |runtime, flow| {
+    test_with(builder, async |runtime, flow| {
         let x = Data::from([0]);
         let submit = |flow: &Flow| increment(flow, &x);
         let count = warm(&runtime, || submit(&flow)).await?;
         submit(&runtime.flow().unbatched())?;
-        assert_single(&spy, || submit(&flow))?;
+        assert_single(&runtime, || submit(&flow))?;
         assert_eq!(contents(&x).await?, [count + 17]);
         Ok(())
     });

@@ -101,6 +101,11 @@ impl Timeline {
         self.batches.iter().for_each(|batches| batches.graphs.forget(&|_| true, |_| true));
     }
 
+    #[cfg(test)]
+    pub fn has_open_batch(&self) -> bool {
+        self.lanes().any(|lane| lane.has_open_batch())
+    }
+
     /// Whether one of its own tickets is known to be complete.
     #[inline(always)]
     pub(super) fn has_reached(&self, ticket: Ticket) -> bool {
