@@ -195,8 +195,6 @@ fn some_launches_are_never_batched() {
             let (input, x, one) = (Data::from([1]), Data::from([0]), Grid::new(1, 1));
             let submit = |flow: &Flow, micros, grid| flow.launch(update(micros, 0, &input, &input, &x), grid);
             warm(&runtime, || submit(&flow, 0, one)).await?;
-            assert_single(&runtime, || submit(&flow.unbatched(), 0, one))?;
-            flow.fence().await?;
             assert_single(&runtime, || submit(&flow, 0, one.cooperative()))?;
             flow.fence().await?;
             // The driver could refuse a grid that it has not seen.
@@ -210,7 +208,11 @@ fn some_launches_are_never_batched() {
             submit(&flow, 20_000, Grid::new(1, 1024))?.await?;
             assert_single(&runtime, || submit(&flow, 0, one))?;
             flow.fence().await?;
-            warm(&runtime, || submit(&flow, 0, one)).await.map(drop)
+
+            // The last two cases pause all batches, which would hide any case right after them.
+            warm(&runtime, || submit(&flow, 0, one)).await?;
+            assert_single(&runtime, || submit(&flow.unbatched(), 0, one))?;
+            flow.fence().await
         });
     });
 }
