@@ -88,7 +88,7 @@ impl Service {
         })
     }
 
-    /// Runs all flows for a time, and returns the process's threads and resident KiB once they have ended.
+    /// Runs all flows for a time, and returns the threads that are no stream's and the resident KiB once they have ended.
     async fn run(self: &Arc<Self>, seed: usize, time: Duration) -> Result<[usize; 2]> {
         let end = Instant::now() + time;
         let users = (0..FLOWS).map(|user| {
@@ -109,10 +109,13 @@ impl Service {
         until(|| self.runtime.counters().held() == 0 && usage().live() <= 3 * 4 * LEN).await;
         assert!(usage().peak() <= BUDGET);
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let field = |name| {
-            status.split_whitespace().skip_while(|&word| word != name).nth(1).unwrap().parse().unwrap()
-        };
-        Ok(["Threads:", "VmRSS:"].map(field))
+        let memory = status.split_whitespace().skip_while(|&word| word != "VmRSS:").nth(1).unwrap();
+        let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+        let names = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok());
+        let (streams, others) = names.partition::<Vec<_>, _>(|name| name.trim() == "cutask-stream");
+        // A stream of the CPU gets its thread on first use, which any phase's peak can bring.
+        assert!(streams.len() <= crate::reactor::MOST_LANES, "{} stream threads", streams.len());
+        Ok([others.len(), memory.parse().unwrap()])
     }
 }
 
