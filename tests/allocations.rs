@@ -35,11 +35,14 @@ cutask::kernel! {
     host = |x, y| y[0] += x[0];
 }
 
-const BURST: usize = 100;
+/// Fewer than a lane takes. The tasks beyond that could be held, which allocates.
+const BURST: usize = 50;
+/// A lane makes its events as it first needs them. This many bursts fill every lane of two devices.
+const BURSTS: usize = 200;
 
-/// How often this thread allocates in each of `N` bursts of launches on new data.
-async fn bursts<const N: usize>(flow: &Flow) -> Result<[usize; N]> {
-    let (x, y, mut counts) = (Data::from([1]), Data::from([0]), [0; N]);
+/// How often this thread allocates in each burst of launches on new data.
+async fn bursts(flow: &Flow) -> Result<[usize; BURSTS]> {
+    let (x, y, mut counts) = (Data::from([1]), Data::from([0]), [0; BURSTS]);
     for count in &mut counts {
         let before = ALLOCATIONS.get();
         for _ in 0..BURST {
@@ -48,15 +51,14 @@ async fn bursts<const N: usize>(flow: &Flow) -> Result<[usize; N]> {
         *count = ALLOCATIONS.get() - before;
         flow.fence().await?;
     }
-    assert_eq!(y.read().await?[0] as usize, N * BURST);
+    assert_eq!(y.read().await?[0] as usize, BURSTS * BURST);
     Ok(counts)
 }
 
 /// Asserts that the cheapest burst on `flow` costs no more than on a plain flow. The others may have grown a queue.
 /// The runtime does not batch, which on the CPU backend would spare some bursts their copies by chance.
 async fn assert_as_cheap_as_plain(runtime: &Runtime, flow: &Flow) -> Result<()> {
-    // A lane makes its events as it first needs them. This many bursts fill every lane of two devices.
-    let (plain, counts) = (bursts::<100>(&runtime.flow()).await?, bursts::<100>(flow).await?);
+    let (plain, counts) = (bursts(&runtime.flow()).await?, bursts(flow).await?);
     assert!(counts.iter().min() <= plain.iter().min(), "{counts:?} against {plain:?}");
     Ok(())
 }
@@ -64,12 +66,16 @@ async fn assert_as_cheap_as_plain(runtime: &Runtime, flow: &Flow) -> Result<()> 
 #[tokio::test]
 #[cfg_attr(feature = "nvtx", ignore = "each range allocates its name")]
 async fn warm_launches_allocate_nothing() -> Result<()> {
-    let runtime = Runtime::new().await?;
-    let counts = bursts::<10>(&runtime.flow()).await?;
+    for batching in [false, true] {
+        let runtime = Runtime::builder().batching(batching).build().await?;
+        let counts = bursts(&runtime.flow()).await?;
 
-    // The CPU backend copies each launch's arguments for its worker, and its queue may still grow.
-    let allowed = if runtime.backend() == Backend::Cuda { 0 } else { BURST + 8 };
-    assert!(counts[0] > allowed && counts[9] <= allowed, "{counts:?}");
+        // The CPU backend copies each launch's arguments for its worker.
+        let allowed = if runtime.backend() == Backend::Cuda { 0 } else { BURST };
+        // Any one burst can be the first to need an event, or wait for a device that has fallen behind.
+        let warm = counts.iter().filter(|&&count| count <= allowed).count();
+        assert!(counts[0] > allowed && warm >= BURSTS / 10, "batching {batching}: {counts:?}");
+    }
     Ok(())
 }
 
