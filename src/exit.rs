@@ -73,6 +73,13 @@ pub(crate) fn unguarded<T>(wait: impl FnOnce() -> T) -> T {
     wait()
 }
 
+/// Parks a guarded thread if the process is exiting. Long series of calls ask between them, as exit waits only so long.
+pub(crate) fn stop_if_exiting() {
+    if EXITING.load(Ordering::Relaxed) {
+        unguarded(|| ());
+    }
+}
+
 /// Makes exit wait for guards before it runs any handler that is registered so far.
 ///
 /// Handlers run last in, first out, so call this after a library has added its own.
@@ -174,6 +181,26 @@ mod tests {
             });
         });
         assert_eq!(log, "left\ntorn down\n");
+    }
+
+    #[test]
+    fn a_long_series_of_calls_stops_for_exit() {
+        extern "C" fn tear_down_library() {
+            eprintln!("{} inside", GUARDED_THREADS.load(Ordering::SeqCst));
+        }
+
+        let log = exit_after(|| {
+            // SAFETY: the handler does not unwind.
+            unsafe { libc::atexit(tear_down_library) };
+            arm();
+            with_guard_elsewhere(|_guard| {
+                loop {
+                    stop_if_exiting();
+                    thread::yield_now();
+                }
+            });
+        });
+        assert_eq!(log, "0 inside\n");
     }
 
     #[test]

@@ -143,6 +143,7 @@ impl Context {
 
     /// Runs a call that frees something. Nobody could act on its error, so there is none.
     pub fn release(&self, call: impl FnOnce(&'static Api) -> Result<(), Failure>) {
+        exit::stop_if_exiting();
         if let Ok(current) = self.enter_relaxed() {
             let _ = call(current.api);
         }

@@ -21,7 +21,8 @@ const CHILD: &str = "CUTASK_TEST_CHILD";
 pub fn block_on<T>(body: impl Future<Output = Result<T>>) -> T {
     let executor =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_time().build().unwrap();
-    let outcome = executor.block_on(async { timeout(PATIENCE, body).await });
+    let patience = if std::env::var_os("CUTASK_TEST_SANITIZED").is_some() { 5 * PATIENCE } else { PATIENCE };
+    let outcome = executor.block_on(async { timeout(patience, body).await });
     executor.shutdown_background();
     outcome.expect("the test hangs").unwrap()
 }
