@@ -88,6 +88,12 @@ impl Error {
         Self::from_user(error.into())
     }
 
+    /// Like [`other`](Self::other), with a kind of your choice. A task whose closure returns it fails as that kind.
+    pub fn of_kind(kind: ErrorKind, error: impl Into<BoxError>) -> Self {
+        let error = error.into();
+        Self::build(kind, error.to_string(), None, None, Cause::Foreign(error))
+    }
+
     /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -106,6 +112,11 @@ impl Error {
     /// Where that task was submitted.
     pub fn call_site(&self) -> Option<&'static Location<'static>> {
         self.0.task.and_then(|label| label.site.location())
+    }
+
+    /// The file and line of that, also if it is a [`Site`](crate::dynamic::Site) in another language.
+    pub fn file_and_line(&self) -> Option<(&'static str, u32)> {
+        self.0.task.map(|label| label.site.file_and_line())
     }
 
     /// The error that a task's closure returned, if it is an `E`.

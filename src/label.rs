@@ -1,10 +1,50 @@
 //! The name and call site of a task.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::panic::Location;
 
 use parking_lot::Mutex;
+
+thread_local! {
+    /// The call site that stands in for Rust's own.
+    static FOREIGN: Cell<Option<&'static (&'static str, u32)>> = const { Cell::new(None) };
+}
+
+/// A line of a program in another language, for errors and traces to name in place of the Rust caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site(&'static (&'static str, u32));
+
+impl Site {
+    /// Each distinct one is kept for good, as a program has only so many.
+    pub fn new(file: &str, line: u32) -> Self {
+        static SITES: Mutex<BTreeSet<&(&str, u32)>> = Mutex::new(BTreeSet::new());
+        let (site, mut sites) = ((intern(file), line), SITES.lock());
+        let site = sites.get(&site).copied().unwrap_or_else(|| Box::leak(Box::new(site)));
+        sites.insert(site);
+        Self(site)
+    }
+
+    /// Makes it the call site of all that `work` submits on this thread.
+    #[inline]
+    pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<&'static (&'static str, u32)>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                FOREIGN.set(self.0);
+            }
+        }
+        let _restore = Restore(FOREIGN.replace(Some(self.0)));
+        work()
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        CallSite::Foreign(self.0).fmt(f)
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Label {
@@ -28,18 +68,7 @@ impl Label {
 
     #[inline]
     pub fn at(name: &'static str, site: &'static Location<'static>) -> Self {
-        Self { name, site: CallSite::Rust(site) }
-    }
-
-    /// A label from text that is known only at run time. Each distinct one is kept for good, as a program has
-    /// only so many.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for bindings to other languages"))]
-    pub fn foreign(name: &str, file: &str, line: u32) -> Self {
-        static SITES: Mutex<BTreeSet<&(&str, u32)>> = Mutex::new(BTreeSet::new());
-        let (site, mut sites) = ((intern(file), line), SITES.lock());
-        let site = sites.get(&site).copied().unwrap_or_else(|| Box::leak(Box::new(site)));
-        sites.insert(site);
-        Self { name: intern(name), site: CallSite::Foreign(site) }
+        Self { name, site: FOREIGN.get().map_or(CallSite::Rust(site), CallSite::Foreign) }
     }
 }
 

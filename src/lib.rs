@@ -40,6 +40,7 @@ mod backend;
 mod code;
 mod data;
 mod device;
+pub mod dynamic;
 mod error;
 mod exit;
 mod flow;

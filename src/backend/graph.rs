@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
 
 use super::{Address, Code, Geometry, Launch};
@@ -70,16 +71,16 @@ impl Control {
     }
 }
 
-/// A comparison of one number with a bound. `control.cu` reads the same fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A comparison of one number with a bound. `test.cuh` reads the same fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Test {
     /// The bits of an `i64`, a `u64` or an `f64`, by `class`.
     pub(crate) bound: u64,
     pub(crate) class: u8,
     pub(crate) bytes: u8,
-    pub(crate) if_below: bool,
-    pub(crate) if_above: bool,
+    /// A bit for each order of the number and the bound in which it holds. NaN is in none.
+    pub(crate) orders: u16,
     /// A loop makes it only before every so many turns, and at its cap. Never zero.
     pub(crate) stride: u32,
 }
@@ -88,6 +89,10 @@ impl Test {
     pub(crate) const SIGNED: u8 = 0;
     pub(crate) const UNSIGNED: u8 = 1;
     pub(crate) const FLOAT: u8 = 2;
+
+    pub(crate) const BELOW: u16 = 1;
+    pub(crate) const EQUAL: u16 = 2;
+    pub(crate) const ABOVE: u16 = 4;
 
     /// # Safety
     /// `value` is the host address of such a number.
@@ -102,7 +107,7 @@ impl Test {
             (_, 4) => f64::from(f32::from_bits(bits as u32)).partial_cmp(&f64::from_bits(self.bound)),
             _ => f64::from_bits(bits).partial_cmp(&f64::from_bits(self.bound)),
         };
-        order.is_some_and(|order| (self.if_below && order.is_lt()) || (self.if_above && order.is_gt()))
+        order.is_some_and(|order| self.orders >> (order as i8 + 1) & 1 != 0)
     }
 }
 

@@ -134,13 +134,14 @@ pub type Twin = unsafe fn(&[u64]);
 pub(crate) trait HostCode: Send + Sync + std::panic::RefUnwindSafe + std::fmt::Debug {
     /// # Safety
     /// The words match the twin, and nothing else uses their memory in conflict.
-    unsafe fn run(&self, words: &[u64]);
+    unsafe fn run(&self, words: &[u64]) -> Result<()>;
 }
 
 impl HostCode for Twin {
-    unsafe fn run(&self, words: &[u64]) {
+    unsafe fn run(&self, words: &[u64]) -> Result<()> {
         // SAFETY: by the caller's promise.
-        unsafe { self(words) }
+        unsafe { self(words) };
+        Ok(())
     }
 }
 
@@ -242,6 +243,8 @@ pub(crate) trait Driver: Send + Sync {
     fn stock_streams(&self, _count: usize) -> Result<()> {
         Ok(())
     }
+    /// Sees to it that one of its streams, which may be a capture's, is never destroyed, and nor is its context.
+    fn keep_stream(&self, _stream: Stream) {}
     /// The stream is idle, or the device has failed.
     unsafe fn destroy_stream(&self, stream: Stream);
     /// Blocks until the stream has nothing left to run, also when it returns an error.
@@ -267,6 +270,11 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn free(&self, address: Address, bytes: usize);
     /// Gives the pool's unused memory back to the system. Can block.
     fn trim(&self);
+
+    /// The ordinal of the GPU whose memory this is, unless it is nobody's or managed.
+    fn ordinal_of(&self, _address: Address) -> Option<usize> {
+        None
+    }
 
     /// What the sizes of mapped runs are multiples of.
     fn granularity(&self) -> Result<usize>;
@@ -301,6 +309,10 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn unload(&self, library: Library);
     /// Finds a kernel by its linker name and loads it fully, so that no launch stalls. Blocks.
     unsafe fn function(&self, library: Library, name: &str) -> Result<Option<Function>>;
+    /// The same for a kernel that somebody else has loaded in this context. Blocks.
+    unsafe fn foreign_function(&self, _handle: usize) -> Result<Function> {
+        Err(crate::error::Error::invalid("the CPU backend runs no CUDA function"))
+    }
     /// The address and size of a `__constant__` or `__device__` variable. Blocks.
     unsafe fn symbol(&self, library: Library, name: &str) -> Result<Option<(Address, usize)>>;
 

@@ -39,6 +39,8 @@ pub struct Declaration {
     pub(crate) id: usize,
     pub(crate) params: Vec<Param>,
     pub(crate) module: Option<Module>,
+    /// A `CUfunction` that somebody else has loaded, in place of a module.
+    pub(crate) function: Option<usize>,
     pub(crate) entry: String,
     pub(crate) twin: Option<Arc<dyn HostCode>>,
     /// For each CUDA parameter, the argument word at which it starts.
@@ -60,10 +62,15 @@ impl Declaration {
         entry: Option<String>,
         twin: Option<Twin>,
     ) -> Self {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let (id, twin) = (NEXT.fetch_add(1, Ordering::Relaxed), twin.map(|twin| Arc::new(twin) as _));
         // SAFETY: by the caller's promise.
-        Self { id, ..unsafe { Self::with_context(name, params, module, entry, twin) } }
+        unsafe { Self::with_context(name, params, module, entry, twin.map(|twin| Arc::new(twin) as _)) }
+            .numbered()
+    }
+
+    /// Gives it the id that a static declaration needs.
+    pub(crate) fn numbered(self) -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), ..self }
     }
 
     /// Like [`new`](Self::new), for a twin that owns state. It is for a [`KernelRef::Owned`], and has no id.
@@ -81,11 +88,7 @@ impl Declaration {
         for param in params {
             starts.push(words);
             offsets.extend((words..).zip(param.cuda_sizes()).map(|(word, _)| word as u16));
-            words += match param.role {
-                Role::Scalar => words_of(param.element.size),
-                Role::Tile(_) => 4,
-                _ => 2,
-            };
+            words += param.words();
         }
         let name = name.trim_start_matches("r#");
         let entry = entry.unwrap_or_else(|| name.into());
@@ -95,6 +98,7 @@ impl Declaration {
             params: params.to_vec(),
             dependent: module.as_ref().is_some_and(|it| matches!(it.source(), Source::BuiltIn(_))),
             module,
+            function: None,
             entry,
             twin,
             offsets: offsets.into(),
@@ -114,7 +118,7 @@ impl Declaration {
     #[inline(always)]
     pub(crate) fn check_code(&self, device: &Device) -> Result<()> {
         let present = match device.backend {
-            Backend::Cuda => self.module.is_some(),
+            Backend::Cuda => self.module.is_some() || self.function.is_some(),
             Backend::Host => self.twin.is_some(),
         };
         if present && self.words < MAX_WORDS { Ok(()) } else { Err(self.no_code(device)) }
@@ -154,7 +158,6 @@ impl Kernel {
 pub(crate) enum KernelRef {
     Static(&'static Declaration),
     /// A declaration made at run time. Its code is unloaded some time after the last reference has gone.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for bindings to other languages"))]
     Owned(Arc<Declaration>),
 }
 

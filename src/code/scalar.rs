@@ -36,6 +36,15 @@ impl<T: NoUninit> Scalar<T> {
         self.value
     }
 
+    /// The same scalar, seen as another type.
+    pub(crate) fn with_value<U>(&self, value: U) -> Scalar<U> {
+        Scalar { id: self.id, name: self.name, value }
+    }
+
+    pub(crate) fn name(&self) -> Option<&'static str> {
+        self.name
+    }
+
     pub(crate) fn id(&self) -> u64 {
         self.id
     }

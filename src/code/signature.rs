@@ -53,6 +53,15 @@ impl Param {
         format!("{:?}", (role, symbol, element.class, element.size, only_read, layout))
     }
 
+    /// How many argument words it takes.
+    pub(crate) fn words(&self) -> usize {
+        match self.role {
+            Role::Scalar => super::words_of(self.element.size),
+            Role::Tile(_) => 4,
+            _ => 2,
+        }
+    }
+
     /// The size in bytes of each CUDA parameter that this one becomes.
     pub(crate) fn cuda_sizes(&self) -> impl Iterator<Item = usize> + use<> {
         let (size, count) = match self.role {

@@ -50,7 +50,7 @@ impl<'a> Grant<'a> {
         Self { granted, slot: 0 }
     }
 
-    pub(super) fn next(&mut self) -> (&'a Arc<HostAccess>, usize) {
+    pub(crate) fn next(&mut self) -> (&'a Arc<HostAccess>, usize) {
         self.slot += 1;
         (self.granted, self.slot - 1)
     }
@@ -61,7 +61,7 @@ impl<'a> Grant<'a> {
 pub struct Addresses<'a>(pub(crate) std::slice::Iter<'a, Address>);
 
 impl Addresses<'_> {
-    pub(super) fn next(&mut self) -> Address {
+    pub(crate) fn next(&mut self) -> Address {
         self.0.next().copied().unwrap_or_default()
     }
 }

@@ -160,7 +160,7 @@ pub struct Acquire<A> {
 }
 
 impl<A: Access> Acquire<A> {
-    pub(super) fn new(label: Label, access: A) -> Self {
+    pub(crate) fn new(label: Label, access: A) -> Self {
         let mut uses = Uses::default();
         access.declare(&mut uses);
         Self { request: schedule::request(label, &uses), access }

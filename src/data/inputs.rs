@@ -49,6 +49,10 @@ impl<'a> InputList<'a> {
         self.path.truncate(outer);
     }
 
+    pub(crate) fn push(&mut self, data: Untyped<'a>) {
+        self.found.push(Input { path: self.path.clone(), data });
+    }
+
     fn of<I: Inputs + ?Sized>(inputs: &'a I) -> Result<Vec<Input<'a>>> {
         let mut list = Self { path: String::new(), found: Vec::new() };
         inputs.visit(&mut list);
@@ -110,7 +114,7 @@ pub(crate) fn pair<'a, I: Inputs + ?Sized>(
 
 impl<T: Element> Inputs for Data<T> {
     fn visit<'a>(&'a self, list: &mut InputList<'a>) {
-        list.found.push(Input { path: list.path.clone(), data: self.untyped() });
+        list.push(self.untyped());
     }
 }
 

@@ -14,11 +14,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 pub use access::{Access, Read, Write};
-pub(crate) use access::{Addresses, Grant};
+pub(crate) use access::{Addresses, Grant, Sealed};
 pub use guard::{Acquire, ReadGuard, WriteGuard};
 pub(crate) use inputs::pair;
 pub use inputs::{InputList, Inputs};
 pub use span::{Span, SpanMut};
+pub(crate) use tile::Rectangle;
 pub use tile::{Tile, TileRead, TileWrite};
 pub use token::{Token, TokenAccess};
 pub(crate) use view::Layout;
@@ -99,14 +100,7 @@ impl<T: Element> Data<T> {
     /// Another handle to the same array, with a shape of as many elements. Nothing is copied.
     pub fn reshape(&self, shape: impl Into<Shape>) -> Result<Self> {
         let shape = shape.into();
-        let len = shape.elements(size_of::<T>())?;
-        if len != self.len {
-            let (name, old) = (self.view.describe(), self.len);
-            return Err(Error::invalid(format!(
-                "{name} has {old} elements, but the shape {shape:?} has {len}; use a shape of {old}"
-            )));
-        }
-        Ok(Self::new(Arc::clone(&self.view), shape, len))
+        self.untyped().check_reshape(&shape).map(|()| Self::new(Arc::clone(&self.view), shape, self.len))
     }
 
     /// Another handle to the same data, which kernels and stream tasks use in the memory of `place` instead of
@@ -152,6 +146,19 @@ pub(crate) struct Untyped<'a> {
     pub shape: &'a [usize],
     pub len: usize,
     pub element: ElementType,
+}
+
+impl Untyped<'_> {
+    pub fn check_reshape(&self, shape: &Shape) -> Result<()> {
+        let (len, old) = (shape.elements(self.element.size)?, self.len);
+        if len == old {
+            return Ok(());
+        }
+        let name = self.view.describe();
+        Err(Error::invalid(format!(
+            "{name} has {old} elements, but the shape {shape:?} has {len}; use a shape of {old}"
+        )))
+    }
 }
 
 impl Data<u8> {

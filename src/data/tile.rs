@@ -8,11 +8,14 @@ use std::sync::Arc;
 
 use super::access::{Addresses, Grant, Sealed};
 use super::view::Layout;
-use super::{Access, Acquire, Data, Element, ReadGuard, Span, SpanMut, TileMut, TileRef, WriteGuard};
+use super::{
+    Access, Acquire, Data, Element, ReadGuard, Span, SpanMut, TileMut, TileRef, Untyped, WriteGuard,
+};
 use crate::error::{Error, Result};
 use crate::label::Label;
 use crate::order::{Mode, Region};
 use crate::schedule::{ArrayView, Uses};
+use crate::shape::Shape;
 
 /// A rectangle of a two-dimensional [`Data`], from [`Data::tile`]. Nothing is copied: its rows lie a
 /// [leading dimension](Self::leading_dimension) apart.
@@ -40,28 +43,78 @@ impl<T: Element> Data<T> {
     /// # Ok(()) }
     /// ```
     pub fn rows(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let mut axes = self.shape().to_vec();
-        let Some(count) = axes.first_mut() else {
-            return Err(Error::invalid(format!("{} has no axes; reshape it first", self.view.describe())));
-        };
-        let (rows, row) =
-            (within(range, *count, "rows", &self.view)?, self.len.checked_div(*count).unwrap_or(0));
-        *count = rows.len();
-        let bytes = rows.start * row * size_of::<T>()..rows.end * row * size_of::<T>();
-        Ok(Self::new(self.view.part(Region::flat(bytes))?, axes.into(), rows.len() * row))
+        self.untyped().rows(range).map(|(view, shape, len)| Self::new(view, shape, len))
     }
 
     /// A rectangle of data with two axes. All tiles of one array are taken from shapes with the same number
     /// of columns.
     pub fn tile(&self, rows: impl RangeBounds<usize>, columns: impl RangeBounds<usize>) -> Result<Tile<T>> {
-        let &[height, leading] = self.shape() else {
-            let (name, shape) = (self.view.describe(), self.shape());
+        self.untyped().rectangle()?.part(rows, columns).map(Tile::of)
+    }
+}
+
+impl Untyped<'_> {
+    /// With their shape, and their number of elements.
+    pub fn rows(&self, range: impl RangeBounds<usize>) -> Result<(Arc<ArrayView>, Shape, usize)> {
+        let mut axes = self.shape.to_vec();
+        let Some(count) = axes.first_mut() else {
+            return Err(Error::invalid(format!("{} has no axes; reshape it first", self.view.describe())));
+        };
+        let (rows, row) =
+            (within(range, *count, "rows", self.view)?, self.len.checked_div(*count).unwrap_or(0));
+        *count = rows.len();
+        let bytes = rows.start * row * self.element.size..rows.end * row * self.element.size;
+        Ok((self.view.part(Region::flat(bytes))?, axes.into(), rows.len() * row))
+    }
+
+    pub fn rectangle(&self) -> Result<Rectangle> {
+        let &[rows, leading] = self.shape else {
+            let (name, shape) = (self.view.describe(), self.shape);
             return Err(Error::invalid(format!(
                 "{name} has the shape {shape:?}; reshape it to two axes first"
             )));
         };
-        let layout = Layout { rows: height, columns: leading, leading };
-        Tile { view: Arc::clone(&self.view), layout, element: PhantomData }.tile(rows, columns)
+        let layout = Layout { rows, columns: leading, leading };
+        Ok(Rectangle { view: Arc::clone(self.view), layout, size: self.element.size })
+    }
+}
+
+/// A tile of elements that have `size` bytes.
+#[derive(Clone)]
+pub(crate) struct Rectangle {
+    pub view: Arc<ArrayView>,
+    pub layout: Layout,
+    pub size: usize,
+}
+
+impl Rectangle {
+    pub fn part(&self, rows: impl RangeBounds<usize>, columns: impl RangeBounds<usize>) -> Result<Self> {
+        let down = within(rows, self.layout.rows, "rows", &self.view)?;
+        let across = within(columns, self.layout.columns, "columns", &self.view)?;
+        let layout = Layout { rows: down.len(), columns: across.len(), ..self.layout };
+        let (size, leading) = (self.size, layout.leading);
+        let region = match layout.span() {
+            0 => Region::flat(0..0),
+            _ => Region::new(
+                (down.start * leading + across.start) * size,
+                across.len() * size,
+                down.len(),
+                leading * size,
+            ),
+        };
+        Ok(Self { view: self.view.part(region)?, layout, size })
+    }
+
+    pub fn shape(&self) -> [usize; 2] {
+        [self.layout.rows, self.layout.columns]
+    }
+
+    pub fn into_bytes(self) -> Tile<u8> {
+        // The axes of an empty array can multiply to anything.
+        let (Layout { rows, columns, leading }, size) =
+            (self.layout, if self.view.bytes == 0 { 0 } else { self.size });
+        let layout = Layout { rows: rows * size.min(1), columns: columns * size, leading: leading * size };
+        Tile::of(Self { layout, ..self })
     }
 }
 
@@ -89,20 +142,7 @@ fn within(range: impl RangeBounds<usize>, len: usize, what: &str, view: &ArrayVi
 impl<T: Element> Tile<T> {
     /// A rectangle of this one.
     pub fn tile(&self, rows: impl RangeBounds<usize>, columns: impl RangeBounds<usize>) -> Result<Self> {
-        let down = within(rows, self.layout.rows, "rows", &self.view)?;
-        let across = within(columns, self.layout.columns, "columns", &self.view)?;
-        let layout = Layout { rows: down.len(), columns: across.len(), ..self.layout };
-        let (size, leading) = (size_of::<T>(), layout.leading);
-        let region = match layout.span() {
-            0 => Region::flat(0..0),
-            _ => Region::new(
-                (down.start * leading + across.start) * size,
-                across.len() * size,
-                down.len(),
-                leading * size,
-            ),
-        };
-        Ok(Self { view: self.view.part(region)?, layout, element: PhantomData })
+        self.rectangle().part(rows, columns).map(Self::of)
     }
 
     /// As [`Data::read`]. The guard is a [`TileRef`].
@@ -146,15 +186,12 @@ impl<T> Tile<T> {
         self.layout.leading
     }
 
-    pub(crate) fn as_bytes(&self) -> Tile<u8> {
-        // The axes of an empty array can multiply to anything.
-        let size = if self.view.bytes == 0 { 0 } else { size_of::<T>() };
-        let layout = Layout {
-            columns: self.layout.columns * size,
-            leading: self.layout.leading * size,
-            rows: self.layout.rows * size.min(1),
-        };
-        Tile { view: Arc::clone(&self.view), layout, element: PhantomData }
+    pub(crate) fn of(Rectangle { view, layout, .. }: Rectangle) -> Self {
+        Self { view, layout, element: PhantomData }
+    }
+
+    pub(crate) fn rectangle(&self) -> Rectangle {
+        Rectangle { view: Arc::clone(&self.view), layout: self.layout, size: size_of::<T>() }
     }
 
     pub(crate) fn view(&self) -> &Arc<ArrayView> {

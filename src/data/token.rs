@@ -15,12 +15,12 @@ use crate::schedule::{ArrayView, Start, Uses};
 /// A writer that fails or is cancelled marks the token, and later tasks on it fail until one
 /// [overwrites](Self::overwrite) it.
 #[derive(Clone)]
-pub struct Token(Arc<ArrayView>);
+pub struct Token(pub(crate) Arc<ArrayView>);
 
 /// A declaration of using a [`Token`]. A closure is handed `()` for it.
 #[derive(Clone, Debug)]
 #[must_use = "give it to a task"]
-pub struct TokenAccess(Token, Mode);
+pub struct TokenAccess(pub(crate) Token, pub(crate) Mode);
 
 impl Token {
     /// A token that no task has used.

@@ -24,7 +24,7 @@ pub use stream::StreamContext;
 pub use task::Task;
 
 use crate::backend::Priority;
-use crate::code::{Grid, Kernel};
+use crate::code::{Grid, KernelRef};
 use crate::data::{Data, Element};
 use crate::error::{Error, Result};
 use crate::kernel::call::{Call, UncheckedCall};
@@ -138,9 +138,9 @@ impl Flow {
     }
 
     #[track_caller]
-    pub(crate) fn prepare(&self, kernel: Kernel) -> Result<Task> {
-        let origin = self.origin(kernel.name(), || Ok(()))?;
-        self.submit(origin, &Uses::default(), Work::Prepare(kernel.into()))
+    pub(crate) fn prepare(&self, kernel: &KernelRef) -> Result<Task> {
+        let origin = self.origin(kernel.name, || Ok(()))?;
+        self.submit(origin, &Uses::default(), Work::Prepare(kernel.clone()))
     }
 
     /// Completes when every task submitted to this flow so far has.

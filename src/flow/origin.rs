@@ -131,10 +131,15 @@ impl Flow {
             return schedule::record(self.scheduler(), recorder, &origin, job)
                 .map(|()| self.recorded(origin.label));
         }
+        self.choose_device(&mut origin, job);
+        self.submit_with(self.credit(), &origin, job)
+    }
+
+    #[inline(always)]
+    pub(crate) fn choose_device(&self, origin: &mut Origin<'_>, job: &Job<&Arc<ArrayView>>) {
         if self.target.is_none() && self.place.is_any() && !job.work.is_access() {
             origin.target = origin.target.choose(self.scheduler(), &job.uses);
         }
-        self.submit_with(self.credit(), &origin, job)
     }
 
     /// Submits a job whose place has been decided, with room from `credit`.

@@ -43,7 +43,12 @@ impl Flow {
                 .check()
                 .map_err(|error| error.in_task(origin.label, "was refused"))?,
         }
-        Ok(Self { credit: Some(Arc::new(Credit::take(Arc::clone(self.scheduler()), tasks))), ..self.clone() })
+        Ok(self.with_room(tasks))
+    }
+
+    /// A handle for so many tasks, even if that passes the limit.
+    pub(crate) fn with_room(&self, tasks: usize) -> Self {
+        Self { credit: Some(Arc::new(Credit::take(Arc::clone(self.scheduler()), tasks))), ..self.clone() }
     }
 }
 

@@ -40,6 +40,11 @@ impl StreamContext<'_> {
         Ok(SpanMut::new(self.0.scratch(bytes)?, len))
     }
 
+    /// Drops `owner` on another thread once the task is complete or, in a recording, once this capture of it is gone.
+    pub fn keep(&self, owner: impl std::any::Any + Send + Sync) {
+        self.0.keep(owner);
+    }
+
     fn on_gpu(&self, handle: usize) -> Option<*mut c_void> {
         (self.device().backend() == Backend::Cuda).then_some(handle as *mut c_void)
     }

@@ -51,7 +51,7 @@ impl From<Outcome> for Stage {
 
 impl Task {
     #[inline]
-    pub(super) fn new(flow: Arc<FlowState>, label: Label, accepted: Accepted) -> Self {
+    pub(crate) fn new(flow: Arc<FlowState>, label: Label, accepted: Accepted) -> Self {
         let stage = match accepted {
             Accepted::Issued(ticket) => Stage::Issued(ticket),
             Accepted::Done(outcome) => Stage::from(*outcome),

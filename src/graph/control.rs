@@ -1,107 +1,15 @@
 //! Loops and branches that the device decides.
 
-use std::sync::Arc;
-
 use bytemuck::{Pod, Zeroable};
 
+use super::condition::Condition;
 use super::record::Runs;
-use crate::backend::graph::{Control, Test};
-use crate::data::{Data, Element};
-use crate::error::{Error, Result};
+use crate::backend::graph::Control;
+use crate::data::Data;
+use crate::error::Result;
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
-use crate::schedule::{ArrayView, Draft, Op, Recorder, STATUS, Use, UseList, VALUE};
-
-/// What a [`Condition`] can test: an integer of up to 64 bits, an `f32` or an `f64`.
-pub trait Number: Element + Widen {}
-
-/// Its items are in scope wherever `Number` is a bound, so they have names that nobody else uses.
-pub trait Widen {
-    const __CUTASK_CLASS: u8;
-    fn __cutask_bits(self) -> u64;
-}
-
-macro_rules! numbers {
-    ($class:ident, $value:ident => $bits:expr; $($number:ty)*) => {$(
-        impl Number for $number {}
-
-        impl Widen for $number {
-            const __CUTASK_CLASS: u8 = Test::$class;
-
-            fn __cutask_bits(self) -> u64 {
-                let $value = self;
-                $bits
-            }
-        }
-    )*};
-}
-
-numbers!(SIGNED, value => value as i64 as u64; i8 i16 i32 i64 isize);
-numbers!(UNSIGNED, value => value as u64; u8 u16 u32 u64 usize);
-numbers!(FLOAT, value => (value as f64).to_bits(); f32 f64);
-
-/// A test of a one-element [`Data`], made where the data lies. It never holds for NaN.
-#[derive(Clone)]
-pub struct Condition {
-    view: Arc<ArrayView>,
-    test: Test,
-}
-
-impl Condition {
-    /// Holds while `value` is not zero.
-    pub fn nonzero<T: Number>(value: &Data<T>) -> Self {
-        Self::new(value, T::zeroed(), true, true)
-    }
-
-    /// Holds while `value > bound`.
-    pub fn above<T: Number>(value: &Data<T>, bound: T) -> Self {
-        Self::new(value, bound, false, true)
-    }
-
-    /// Holds while `value < bound`.
-    pub fn below<T: Number>(value: &Data<T>, bound: T) -> Self {
-        Self::new(value, bound, true, false)
-    }
-
-    /// Has a [loop](Flow::repeat_while) test it only before every `turns`th turn, which makes turns cheaper. The loop can
-    /// then run up to `turns - 1` turns after the condition has stopped holding, but never past its cap.
-    #[must_use]
-    pub fn every(mut self, turns: u32) -> Self {
-        self.test.stride = turns;
-        self
-    }
-
-    fn new<T: Number>(value: &Data<T>, bound: T, if_below: bool, if_above: bool) -> Self {
-        let test = Test {
-            bound: bound.__cutask_bits(),
-            class: T::__CUTASK_CLASS,
-            bytes: size_of::<T>() as u8,
-            if_below,
-            if_above,
-            stride: 1,
-        };
-        Self { view: Arc::clone(value.view()), test }
-    }
-
-    fn check(&self) -> Result<()> {
-        match self.view.bytes / usize::from(self.test.bytes) {
-            1 if self.test.stride == 0 => {
-                Err(Error::invalid("its condition is tested every 0 turns; give `every` at least 1"))
-            }
-            1 => Ok(()),
-            len => Err(Error::invalid(format!(
-                "its condition, {}, has {len} elements; test data of one",
-                self.view.describe()
-            ))),
-        }
-    }
-}
-
-impl std::fmt::Debug for Condition {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Condition").field("name", &self.view.name()).finish_non_exhaustive()
-    }
-}
+use crate::schedule::{Draft, Op, Recorder, STATUS, Use, UseList, VALUE};
 
 /// How a [`Flow::repeat_while`] ended, the last time that it ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -192,24 +100,35 @@ impl Flow {
         bodies: [Option<Body<'_>>; 2],
     ) -> Result<Task> {
         let origin = self.origin(kind, || condition.as_ref().map_or(Ok(()), Condition::check))?;
+        let single = condition.as_ref().map(Condition::single).transpose()?;
         let control = Control {
-            test: condition.as_ref().map(|it| it.test),
+            test: single.as_ref().map(|&(_, test)| test),
             cap: looping.map(|(cap, _)| cap),
             bodies: [0; 2],
         };
         let _nested = self.nest(kind)?;
         let status = looping.map(|(_, status)| Use::new(status.view(), Mode::Overwrite, STATUS));
         let uses =
-            status.into_iter().chain(condition.as_ref().map(|it| Use::new(&it.view, Mode::Read, VALUE)));
+            status.into_iter().chain(single.as_ref().map(|(view, _)| Use::new(view, Mode::Read, VALUE)));
         let uses: UseList<_> = uses.collect();
 
         let record = |flow: &Flow, recorder: &Recorder| {
+            let evaluate = |flow: &Flow| match condition.as_ref().zip(single.as_ref()) {
+                Some((condition, (flag, _))) => {
+                    flow.record_body(recorder, Runs::Once, |it| condition.evaluate(it, flag))
+                }
+                None => Ok(((), Vec::new())),
+            };
+            let mut before = evaluate(flow)?.1;
+            before.iter_mut().for_each(|item| item.label.site = origin.label.site);
             let mut items = [Vec::new(), Vec::new()];
             for (items, body) in items.iter_mut().zip(bodies.into_iter().flatten()) {
                 *items = flow.record_body(recorder, Runs::Repeatedly, body)?.1;
             }
+            items[0].extend(before.iter().filter(|_| looping.is_some()).cloned());
             let control = Op::Control(Control { bodies: items.each_ref().map(Vec::len), ..control });
             let push = |draft: &mut Draft| {
+                draft.items.append(&mut before);
                 draft.push(&origin, &uses, control);
                 items.iter_mut().for_each(|body| draft.items.append(body));
             };

@@ -4,6 +4,7 @@ mod across;
 mod batch;
 mod cache;
 mod caller;
+mod condition;
 mod control;
 mod dot;
 mod drive;
@@ -18,7 +19,8 @@ use std::sync::Arc;
 use bytemuck::NoUninit;
 pub use cache::GraphCache;
 pub use caller::{Joined, StreamFlow};
-pub use control::{Condition, LoopStatus, Number};
+pub use condition::{Condition, Number};
+pub use control::LoopStatus;
 
 use self::inputs::{Identity, Keys};
 use self::program::{Program, Snapshot, Streams};
@@ -166,17 +168,26 @@ impl Graph {
     /// The data that replays now use in place of `recorded`, such as an instance's own temporary. A recorded task
     /// has to use exactly that data, not only its parts.
     pub fn bound<T: Element>(&self, recorded: &Data<T>) -> Result<Data<T>> {
-        let ((Snapshot { views, .. }, keys), view) = (&mut *self.0.current.lock(), recorded.view());
+        self.bound_view(recorded.view()).map(|view| recorded.over(view))
+    }
+
+    pub(crate) fn bound_view(&self, view: &Arc<ArrayView>) -> Result<Arc<ArrayView>> {
+        let (Snapshot { views, .. }, keys) = &mut *self.0.current.lock();
         let exact =
             keys.find(views, &Identity::of(view)).into_iter().find(|(_, region)| *region == view.region);
         let (number, _) = exact.ok_or_else(|| unused().context(view.describe()))?;
-        Ok(recorded.over(Arc::clone(&views[number as usize])))
+        Ok(Arc::clone(&views[number as usize]))
     }
 
     /// Makes later replays pass `value` wherever `scalar` was passed.
     pub fn set<T: NoUninit>(&self, scalar: &Scalar<T>, value: T) -> Result<()> {
+        self.set_bytes(scalar.id(), scalar, bytemuck::bytes_of(&value))
+    }
+
+    /// `value` is as long as the scalar.
+    pub(crate) fn set_bytes(&self, id: u64, scalar: &dyn fmt::Display, value: &[u8]) -> Result<()> {
         let (Snapshot { tape, values, .. }, _) = &mut *self.0.current.lock();
-        if values.set(tape, scalar.id(), scalar, bytemuck::bytes_of(&value))? {
+        if values.set(tape, id, scalar, value)? {
             return Ok(());
         }
         Err(Error::invalid(format!("the graph does not use {scalar}; pass it by reference while recording")))

@@ -86,7 +86,7 @@ impl<'a> Packer<'a> {
     }
 
     #[inline]
-    pub(super) fn of(kernel: KernelRef) -> Self {
+    pub(crate) fn of(kernel: KernelRef) -> Self {
         Self(Call {
             kernel,
             words: Words::new(),
@@ -99,11 +99,23 @@ impl<'a> Packer<'a> {
 
     #[inline]
     pub fn scalar<T: NoUninit>(&mut self, argument: impl Argument<T>) {
-        let ((value, id), words) = (&argument.__cutask_resolve(), &self.0.words);
-        if let Some(id) = *id {
-            self.0.variables.push(Variable { id, word: words.len(), limit: None });
+        let (value, id) = argument.__cutask_resolve();
+        self.value(bytemuck::bytes_of(&value), id);
+    }
+
+    /// `id` is that of its scalar.
+    #[inline(always)]
+    pub(crate) fn value(&mut self, value: &[u8], id: Option<u64>) {
+        if let Some(id) = id {
+            self.0.variables.push(Variable { id, word: self.0.words.len(), limit: None });
         }
-        self.bytes(bytemuck::bytes_of(value));
+        self.bytes(value);
+    }
+
+    /// The argument word that comes next.
+    #[inline]
+    pub(crate) fn position(&self) -> usize {
+        self.0.words.len()
     }
 
     pub fn descriptor<H: NoUninit>(&mut self, descriptor: &Descriptor<H>, mode: Mode) {
@@ -113,7 +125,7 @@ impl<'a> Packer<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn bytes(&mut self, value: &[u8]) {
+    fn bytes(&mut self, value: &[u8]) {
         self.0.words.reserve(words_of(value.len()));
         for index in 0..words_of(value.len()) {
             let (bytes, mut word) = (value.chunks(8).nth(index).unwrap_or_default(), [0; 8]);
@@ -134,7 +146,7 @@ impl<'a> Packer<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn view(&mut self, view: &'a Arc<ArrayView>, mode: Mode, sizes: &[usize]) {
+    pub(crate) fn view(&mut self, view: &'a Arc<ArrayView>, mode: Mode, sizes: &[usize]) {
         let Call { words, arguments, .. } = &mut self.0;
         arguments.push(Use::new(view, mode, words.len() as u32));
         words.push(0);

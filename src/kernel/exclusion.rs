@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::code::signature::Role;
-use crate::code::{Declaration, Kernel};
+use crate::code::Kernel;
+use crate::code::signature::{Param, Role};
 use crate::data::Layout;
 use crate::order::{Mode, meet};
 
@@ -19,8 +19,14 @@ pub struct Exclusion(Vec<Range<usize>>);
 impl Exclusion {
     /// Blocks until no other twin accumulates into the memory that `words` name.
     pub fn enter(kernel: Kernel, words: &[u64]) -> Self {
-        let Declaration { params, starts, .. } = kernel.0;
-        let ranges = params.iter().zip(starts).filter_map(|(param, &start)| {
+        Self::of(&kernel.0.params, words)
+    }
+
+    pub(crate) fn of(params: &[Param], words: &[u64]) -> Self {
+        let mut next = 0;
+        let ranges = params.iter().filter_map(|param| {
+            let start = next;
+            next += param.words();
             let word = |at: usize| words[start + at] as usize;
             let len = match param.role {
                 Role::Slice(Mode::Accumulate) => word(1),

@@ -1,7 +1,6 @@
 //! Calls of kernels, and the macro that declares them.
 
 pub(crate) mod call;
-pub(crate) mod checked;
 mod declare;
 pub(crate) mod descriptor;
 pub(crate) mod exclusion;

@@ -185,6 +185,13 @@ impl DevicePool {
         self.leaving.fetch_add(capacity, SeqCst);
     }
 
+    /// It counts as a return, so that whoever waits for the block looks again.
+    pub(super) fn stop_expecting(&self, capacity: usize) {
+        let mut account = self.account.lock();
+        account.returns += 1;
+        self.leaving.fetch_sub(capacity, SeqCst);
+    }
+
     pub(super) fn give_back(self: &Arc<Self>, address: Address, capacity: usize, expected: bool) {
         if self.scrubber.is_none() {
             return self.cache(address, capacity, expected);

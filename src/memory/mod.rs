@@ -1,6 +1,7 @@
 //! Memory on the host and on devices, and the pools that it returns to.
 
 mod device;
+mod hold;
 mod pinned;
 
 use std::any::Any;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 pub(crate) use device::{DevicePool, Fit};
+pub use hold::Hold;
 use memmap2::MmapMut;
 pub(crate) use pinned::{CHUNK, PinnedPool};
 
@@ -39,13 +41,25 @@ pub(crate) struct Buffer {
 }
 
 enum Owner {
-    Heap { _storage: Box<dyn Any + Send + Sync> },
-    Device { pool: Arc<DevicePool>, leaving: bool },
+    Heap {
+        _storage: Box<dyn Any + Send + Sync>,
+    },
+    /// Ordinary memory of the user's.
+    Borrowed {
+        _owner: Box<dyn Any + Send + Sync>,
+    },
+    Device {
+        pool: Arc<DevicePool>,
+        leaving: bool,
+    },
     Pinned(Arc<PinnedPool>),
     Staging(Arc<PinnedPool>),
     Stock(Arc<PinnedPool>),
     Foreign(Box<dyn Any + Send + Sync>),
-    Mapped { driver: Arc<dyn Driver>, _charges: Vec<Charge> },
+    Mapped {
+        driver: Arc<dyn Driver>,
+        _charges: Vec<Charge>,
+    },
 }
 
 /// Bytes that count towards a pool's limit, and that lie elsewhere.
@@ -80,9 +94,15 @@ impl Buffer {
         Self { address, capacity, owner: Owner::Foreign(Box::new(owner)) }
     }
 
+    /// Ordinary host memory that lives as long as `owner`.
+    pub fn borrowed(address: Address, capacity: usize, owner: impl Any + Send + Sync) -> Self {
+        Self { address, capacity, owner: Owner::Borrowed { _owner: Box::new(owner) } }
+    }
+
     /// What [`foreign`](Self::foreign) was given.
     pub fn into_owner(mut self) -> Option<Box<dyn Any + Send + Sync>> {
         let Owner::Foreign(owner) = &mut self.owner else { return None };
+        self.capacity = 0;
         Some(std::mem::replace(owner, Box::new(())))
     }
 
@@ -128,19 +148,24 @@ impl Buffer {
 
     /// Whether it is ordinary host memory, which a device cannot copy by itself.
     pub fn is_pageable(&self) -> bool {
-        matches!(self.owner, Owner::Heap { .. })
+        matches!(self.owner, Owner::Heap { .. } | Owner::Borrowed { .. })
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.owner, Owner::Borrowed { .. })
     }
 
     pub fn is_slow_to_drop(&self) -> bool {
         (self.is_pageable() && self.capacity > SMALL)
-            || matches!(self.owner, Owner::Mapped { .. } | Owner::Foreign(_))
+            || matches!(self.owner, Owner::Mapped { .. } | Owner::Foreign(_) | Owner::Borrowed { .. })
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        hold::hand_over(self);
         match &self.owner {
-            Owner::Heap { .. } | Owner::Foreign(_) => {}
+            Owner::Heap { .. } | Owner::Borrowed { .. } | Owner::Foreign(_) => {}
             Owner::Device { pool, leaving } => pool.give_back(self.address, self.capacity, *leaving),
             Owner::Pinned(pool) => pool.give_back(self.address, self.capacity),
             // SAFETY: no work is using a buffer that is dropped.

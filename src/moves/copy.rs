@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::pieces::{COPY_BATCHES, Pieces};
 use crate::code::scalar::{Argument, check_offset};
-use crate::data::{Data, Element, Inputs, Tile, pair};
+use crate::data::{Data, Element, Inputs, Rectangle, Tile, Untyped, pair};
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
 use crate::order::Mode;
@@ -116,7 +116,19 @@ impl Flow {
         axis: usize,
         offset: impl Argument<usize>,
     ) -> Result<Task> {
-        let (part, whole) = (from.shape(), to.shape());
+        self.copy_into(from.untyped(), to.untyped(), axis, offset)
+    }
+
+    /// Both have one type.
+    #[track_caller]
+    pub(crate) fn copy_into(
+        &self,
+        from: Untyped<'_>,
+        to: Untyped<'_>,
+        axis: usize,
+        offset: impl Argument<usize>,
+    ) -> Result<Task> {
+        let (part, whole) = (from.shape, to.shape);
         self.origin("copy_at", || {
             let fits = |(at, (part, whole)): (usize, (&usize, &usize))| if at == axis { part <= whole } else { part == whole };
             if axis >= whole.len() {
@@ -129,10 +141,10 @@ impl Flow {
             }
             check_offset(offset.__cutask_resolve().0, whole[axis] - part[axis])
         })?;
-        let (source, target) = (Data::bytes_of(from.view()), Data::bytes_of(to.view()));
+        let (source, target) = (Data::bytes_of(from.view), Data::bytes_of(to.view));
         // The axes of empty data can multiply to anything, and nothing is copied then.
-        let product = |axes: &[usize]| if from.is_empty() { 0 } else { axes.iter().product() };
-        let step = product(&whole[axis + 1..]) * size_of::<T>();
+        let product = |axes: &[usize]| if from.len == 0 { 0 } else { axes.iter().product() };
+        let step = product(&whole[axis + 1..]) * from.element.size;
         let (count, width) = (product(&whole[..axis]), part[axis] * step);
         let rows = Rows { count, width, from_pitch: width, to_pitch: whole[axis] * step, ..Rows::default() };
         // SAFETY: the shapes fit at this offset, and the limit keeps a graph to those at which they do.
@@ -144,13 +156,19 @@ impl Flow {
     /// Copies one [`Tile`] into another of the same shape.
     #[track_caller]
     pub fn copy_tile<T: Element>(&self, from: &Tile<T>, to: &Tile<T>) -> Result<Task> {
+        self.copy_rectangle(from.rectangle(), to.rectangle())
+    }
+
+    /// Both have one type.
+    #[track_caller]
+    pub(crate) fn copy_rectangle(&self, from: Rectangle, to: Rectangle) -> Result<Task> {
         self.origin("copy_tile", || match (from.shape(), to.shape()) {
             (from, to) if from == to => Ok(()),
             (from, to) => Err(Error::invalid(format!(
                 "the tiles have the shapes {from:?} and {to:?}; make them the same"
             ))),
         })?;
-        let (from, to) = (from.as_bytes(), to.as_bytes());
+        let (from, to) = (from.into_bytes(), to.into_bytes());
         let (pieces, pitches) =
             (Pieces::new(to.shape()[0], to.shape()[1]), from.leading_dimension() | to.leading_dimension());
         let grid = pieces.grid(from.view().region.start | to.view().region.start | pitches, COPY_BATCHES);

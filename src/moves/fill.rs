@@ -107,7 +107,7 @@ impl Flow {
     }
 
     #[track_caller]
-    fn fill_view(&self, view: &Arc<ArrayView>, element: &[u8]) -> Result<Task> {
+    pub(crate) fn fill_view(&self, view: &Arc<ArrayView>, element: &[u8]) -> Result<Task> {
         let (to, value) = (Data::bytes_of(view), Value::new(element));
         let mut call = fill(&to, value.pattern);
         value.attach(&mut call);

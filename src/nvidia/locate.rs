@@ -179,7 +179,8 @@ impl Package {
             .chain(pythons)
             .chain(var("PYTHONUSERBASE").or_else(|| Some(var("HOME")?.join(".local"))))
             .chain(["/usr/local", "/usr"].map(PathBuf::from));
-        for nvidia in prefixes.flat_map(|prefix| nvidia_folders(&prefix)) {
+        let added = WHEEL_FOLDERS.lock().clone();
+        for nvidia in added.into_iter().chain(prefixes.flat_map(|prefix| nvidia_folders(&prefix))) {
             // A wheel has no `lib64`.
             places.extend(
                 ["cu13", self.wheel_folder]
@@ -197,6 +198,14 @@ impl Package {
         places.retain(|place| seen.insert(place.clone()));
         places
     }
+}
+
+static WHEEL_FOLDERS: parking_lot::Mutex<Vec<PathBuf>> = parking_lot::Mutex::new(Vec::new());
+
+/// Looks for NVRTC and NVIDIA's other libraries in `folder`, the `nvidia` folder of some Python's packages, before those of
+/// any other Python. Call it before they are first needed.
+pub fn add_wheel_folder(folder: impl Into<PathBuf>) {
+    WHEEL_FOLDERS.lock().push(folder.into());
 }
 
 /// The folders under a Python prefix that NVIDIA's wheels are installed in.

@@ -6,5 +6,6 @@
 mod locate;
 mod table;
 
+pub use locate::add_wheel_folder;
 pub(crate) use locate::{Locator, Package};
 pub(crate) use table::{copy_string, functions, open};

@@ -9,4 +9,6 @@ mod scan;
 
 pub use index::{Select, Selection};
 pub use map::MapCall;
+pub(crate) use number::Type;
 pub use number::{Normed, Ordered, Scannable, Summable};
+pub(crate) use reduce::Op as Reduction;

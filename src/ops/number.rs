@@ -52,7 +52,7 @@ pub enum Type {
 
 impl Type {
     /// The type of a complex number's parts, and else the same.
-    pub(super) fn real(self) -> Self {
+    pub(crate) fn real(self) -> Self {
         match self {
             Self::C32 => Self::F32,
             Self::C64 => Self::F64,

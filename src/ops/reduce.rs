@@ -29,7 +29,7 @@ const SINGLE_BLOCK_BATCHES: usize = 8;
 /// `Op` in reduce.cu.
 #[derive(Clone, Copy, PartialEq, Eq, NoUninit)]
 #[repr(u32)]
-enum Op {
+pub(crate) enum Op {
     Sum,
     Dot,
     Norm,
@@ -115,7 +115,7 @@ impl Flow {
 
     /// `result` has the type that `op` makes of the inputs'.
     #[track_caller]
-    fn reduce(
+    pub(crate) fn reduce(
         &self,
         kind: &'static str,
         op: Op,

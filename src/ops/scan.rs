@@ -68,7 +68,7 @@ impl Flow {
     }
 
     #[track_caller]
-    fn scan(
+    pub(crate) fn scan(
         &self,
         kind: &'static str,
         exclusive: bool,

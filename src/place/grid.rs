@@ -43,6 +43,11 @@ impl PlaceGrid {
         Self::new(places.len(), places)
     }
 
+    /// The same places, in the same order, along other axes.
+    pub fn reshape(&self, shape: impl Into<Shape>) -> Result<Self> {
+        Self::new(shape, self.places.iter().cloned())
+    }
+
     /// The size of each axis, the slowest first.
     pub fn shape(&self) -> &[usize] {
         self.shape.axes()

@@ -37,12 +37,25 @@ impl Runtime {
         grid: &PlaceGrid,
         partition: &Partition,
     ) -> Result<Data<T>> {
-        let (shape, grid, partition) = (shape.into(), grid.clone(), partition.clone());
+        let shape = shape.into();
+        let (array, len) = self.composite_array(shape.clone(), size_of::<T>(), grid, partition).await?;
+        Ok(Data::new(array, shape, len))
+    }
+
+    /// Also returns the number of elements, which have `size` bytes.
+    pub(crate) async fn composite_array(
+        &self,
+        shape: Shape,
+        size: usize,
+        grid: &PlaceGrid,
+        partition: &Partition,
+    ) -> Result<(Arc<ArrayView>, usize)> {
+        let (grid, partition) = (grid.clone(), partition.clone());
         self.scheduler().check_open()?;
-        let len = shape.elements(size_of::<T>())?;
+        let len = shape.elements(size)?;
         let made = self.scheduler().on_worker(move |scheduler| {
-            let placement = evaluate(scheduler, shape.axes(), size_of::<T>(), &grid, &partition)?;
-            Ok(Data::new(allocate(scheduler, len * size_of::<T>(), &grid, placement)?, shape, len))
+            let placement = evaluate(scheduler, shape.axes(), size, &grid, &partition)?;
+            Ok((allocate(scheduler, len * size, &grid, placement)?, len))
         });
         made.await
     }
@@ -65,7 +78,7 @@ fn devices(sites: &[Site]) -> impl Iterator<Item = usize> + Clone {
     sites.iter().filter_map(|site| site.device())
 }
 
-fn evaluate(
+pub(crate) fn evaluate(
     scheduler: &Scheduler,
     shape: &[usize],
     size: usize,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::Runtime;
 use crate::backend::Stream;
+use crate::backend::cuda::Survey;
 use crate::device::{Backend, Device};
 use crate::error::Result;
 use crate::memory::Buffer;
@@ -18,7 +19,16 @@ use crate::shape::Shape;
 
 thread_local! {
     /// What is on the driver's stack of contexts, kept alive whatever order the guards are dropped in.
-    static ENTERED: RefCell<Vec<(Arc<Scheduler>, Target)>> = const { RefCell::new(Vec::new()) };
+    static ENTERED: RefCell<Vec<(Arc<Scheduler>, Target, Place)>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Place {
+    /// The place that this thread has [entered](Runtime::enter) last. Else it is the device whose index is the ordinal of
+    /// the thread's current GPU, which suits a runtime on all GPUs, and else the first device.
+    pub fn current() -> Self {
+        let entered = ENTERED.try_with(|entered| Some(entered.borrow().last()?.2.clone())).ok().flatten();
+        entered.unwrap_or_else(|| Self::device(Survey::current_ordinal().unwrap_or(0)))
+    }
 }
 
 /// Keeps a place's context current on this thread, from [`Runtime::enter`]. Dropping it restores the
@@ -32,9 +42,9 @@ pub struct Entered {
 /// A stream of a place, for the caller alone, from [`Runtime::stream`]. Dropping it gives it back to the
 /// pool, and its work goes on.
 pub struct PooledStream {
-    stream: Option<Stream>,
-    engine: usize,
-    scheduler: Arc<Scheduler>,
+    pub(crate) stream: Option<Stream>,
+    pub(crate) engine: usize,
+    pub(crate) scheduler: Arc<Scheduler>,
 }
 
 /// Memory of a place, from [`Runtime::allocate`]. It counts towards the budget and is never evicted. No work
@@ -59,11 +69,13 @@ impl Runtime {
             let driver = &scheduler.engines[target.engine].driver;
             driver.push()?;
             context = Some(driver.context() as *mut c_void);
-            // A thread that is ending has no list, and then the runtime is never released.
-            if ENTERED.try_with(|entered| entered.borrow_mut().push((Arc::clone(scheduler), target))).is_err()
-            {
-                std::mem::forget(Arc::clone(scheduler));
-            }
+        }
+        // A thread that is ending has no list, and then the runtime is never released.
+        if ENTERED
+            .try_with(|it| it.borrow_mut().push((Arc::clone(scheduler), target, place.clone())))
+            .is_err()
+        {
+            std::mem::forget(Arc::clone(scheduler));
         }
         Ok(Entered { context, thread: PhantomData })
     }
@@ -101,8 +113,10 @@ impl Entered {
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        let top = ENTERED.try_with(|entered| entered.borrow_mut().pop_if(|_| self.context.is_some()));
-        if let Ok(Some((scheduler, target))) = top {
+        let top = ENTERED.try_with(|entered| entered.borrow_mut().pop());
+        if let Ok(Some((scheduler, target, _))) = top
+            && !target.on_host
+        {
             scheduler.engines[target.engine].driver.pop();
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 
-use super::{Report, Runtime};
+use super::{Report, Runtime, write_back};
 use crate::error::{Error, ErrorKind, Result};
 use crate::threads;
 
@@ -58,6 +58,9 @@ impl Runtime {
         let scheduler = &self.scheduler;
         scheduler.check_process()?;
         crate::schedule::refuse_inside("the shutdown of its runtime", scheduler)?;
+        let borrowed = std::mem::take(&mut *scheduler.borrowed.lock()).members();
+        let arrays = borrowed.into_iter().filter_map(|array| array.downcast().ok());
+        arrays.for_each(|array| drop(write_back(&array)));
         scheduler.closed.store(true, Ordering::SeqCst);
         scheduler.admission.interrupt();
         let (mut fence, mut deadline) = (self.fence(), pin!(deadline));

@@ -1,5 +1,6 @@
 //! The owner of the devices.
 
+mod borrowed;
 mod builder;
 mod composite;
 mod contexts;
@@ -12,7 +13,9 @@ mod usage;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use borrowed::{flow_at_home, write_back};
 pub use builder::Builder;
+pub(crate) use composite::evaluate;
 pub use contexts::Split;
 pub use counters::Counters;
 pub use direct::{Allocation, Entered, PooledStream};
@@ -20,7 +23,7 @@ use futures::{Stream, TryFuture};
 pub use report::Report;
 pub use usage::Usage;
 
-use crate::code::Kernel;
+use crate::code::{Kernel, KernelRef};
 use crate::data::{Data, Element};
 use crate::device::{Backend, Device};
 use crate::error::{Error, Result};
@@ -76,6 +79,11 @@ impl Runtime {
     /// The work starts at once, and goes on if the future is dropped.
     #[track_caller]
     pub fn prepare(&self, kernel: Kernel) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.prepare_any(&kernel.into())
+    }
+
+    #[track_caller]
+    pub(crate) fn prepare_any(&self, kernel: &KernelRef) -> impl Future<Output = Result<()>> + Send + use<> {
         let flow = self.flow();
         let mut accepted = Ok(());
         for index in 0..self.scheduler.engines.count() {
@@ -95,10 +103,13 @@ impl Runtime {
     /// The memory comes from a pool, when the host first uses the data. That use fails if it would pass
     /// [`Builder::pinned_limit`].
     pub fn pinned<T: Element>(&self, shape: impl Into<Shape>) -> Result<Data<T>> {
-        self.scheduler.check_open()?;
         let shape = shape.into();
         let len = shape.elements(size_of::<T>())?;
-        Ok(Data::new(ArrayView::owned(&self.scheduler, len * size_of::<T>(), Start::Zeros, true), shape, len))
+        Ok(Data::new(self.pinned_array(len * size_of::<T>())?, shape, len))
+    }
+
+    pub(crate) fn pinned_array(&self, bytes: usize) -> Result<Arc<ArrayView>> {
+        self.scheduler.check_open().map(|()| ArrayView::owned(&self.scheduler, bytes, Start::Zeros, true))
     }
 
     /// Maps a stream, with at most `in_flight` items under way, so that a slow consumer slows the source.

@@ -31,9 +31,11 @@ pub(crate) use replay::{
     being_captured, capture, load_kernels, mark,
 };
 pub(crate) use residency::Keep;
+pub use task::Holder;
 pub(crate) use task::{
-    Accepted, AccessRequest, Credit, FlowState, HeldTask, Job, Promises, Work, carry_current, check_data,
-    poll_barrier, preview, record, refuse_inside, refuse_self_wait, request, submit,
+    Accepted, AccessRequest, Credit, FlowState, HeldTask, Job, OpenRequest, OpenTask, Promises, Work,
+    carry_current, check_data, poll_barrier, preview, record, refuse_inside, refuse_self_wait, request,
+    submit,
 };
 pub(crate) use wait::{Barrier, Outcome};
 pub use work::HostAccess;

@@ -14,7 +14,6 @@ mod races;
 mod recorded;
 mod release;
 mod runner;
-mod seams;
 mod soak;
 mod spy;
 mod traffic;

@@ -200,6 +200,8 @@ entry_points! {
             node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, edges: *const c_void,
             count: usize, params: *mut ConditionalParams
         );
+        fn cuStreamGetPriority(stream: CUstream, priority: *mut c_int);
+        fn cuPointerGetAttribute(value: *mut c_void, attribute: c_uint, address: u64);
         // Since 12.4.
         fn cuDeviceGetDevResource(device: CUdevice, resource: *mut Resource, kind: c_uint);
         fn cuDevSmResourceSplitByCount(

@@ -3,6 +3,7 @@
 use std::ffi::{c_uint, c_void};
 use std::ptr;
 use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys::{CUcontext, CUdevice};
 
@@ -21,6 +22,8 @@ pub(super) struct Context {
     /// The handle and id of the context that it lives and dies with. The driver keeps the handle of a primary
     /// context that is reset, and may give that of a destroyed one to another.
     life: (usize, u64),
+    /// It has a stream that is never destroyed.
+    kept: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -39,8 +42,8 @@ impl Context {
         unsafe { api.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
         // Parts of the driver start only with the first context.
         FIRST.call_once(exit::arm);
-        let mut context =
-            Self { api, device, handle: handle as usize, kind: Kind::Primary, life: (handle as usize, 0) };
+        let (life, kept) = ((handle as usize, 0), AtomicBool::new(false));
+        let mut context = Self { api, device, handle: handle as usize, kind: Kind::Primary, life, kept };
         // SAFETY: the context is retained, and the pointer is to a field.
         unsafe { api.cuCtxGetId(handle, &mut context.life.1) }.map(|()| context)
     }
@@ -114,6 +117,16 @@ impl Context {
         self.handle as CUcontext
     }
 
+    /// What tells it from every other context, also from those that had its handle.
+    pub fn identity(&self) -> (usize, u64) {
+        (self.handle, self.life.1)
+    }
+
+    /// Leaves it alive when this is dropped.
+    pub fn keep(&self) {
+        self.kept.store(true, Ordering::Relaxed);
+    }
+
     /// Makes the context current.
     #[inline]
     pub fn enter(&self) -> Result<Current<'_>> {
@@ -152,7 +165,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if !exit::forked() {
+        if !exit::forked() && !*self.kept.get_mut() {
             if let (Kind::Green(green), Ok(())) = (self.kind, self.check()) {
                 // SAFETY: it is ours, and its streams have been destroyed.
                 let _ = unsafe { self.api.cuGreenCtxDestroy(green as *mut c_void) };
@@ -174,7 +187,7 @@ pub(super) struct Current<'a> {
     /// The context to restore, which is null if the thread had none.
     previous: Option<CUcontext>,
     capture_mode: Option<c_uint>,
-    context: &'a Context,
+    pub context: &'a Context,
 }
 
 impl Current<'_> {

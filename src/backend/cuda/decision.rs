@@ -1,6 +1,6 @@
 //! The launches of `control.cu`, and how far a loop is unrolled.
 
-use crate::backend::graph::{Action, Control, OwnedLaunch, Test, Vertex};
+use crate::backend::graph::{Action, Control, OwnedLaunch, Vertex};
 use crate::backend::{Address, Code, Geometry};
 
 pub(super) const CONTROL_PTX: &str = concat!(include_str!("../../ptx/control.ptx"), "\0");
@@ -25,10 +25,7 @@ pub(super) struct Decision {
 
 impl Decision {
     pub fn launch(self, decide: usize, control: Control, [status, value]: [Address; 2]) -> OwnedLaunch {
-        let test = control.test.map_or([0; 2], |Test { bound, class, bytes, if_below, if_above, stride }| {
-            let flags = u32::from_le_bytes([class, bytes, if_below.into(), if_above.into()]);
-            [bound, u64::from(stride) << 32 | u64::from(flags)]
-        });
+        let test: [u64; 2] = control.test.map_or([0; 2], bytemuck::cast);
         let words = [
             [self.handle, self.opposite.unwrap_or(0), self.opposite.is_some().into()],
             [status, value, control.cap.unwrap_or(0)],

@@ -14,7 +14,7 @@ use super::failure::Failure;
 use super::graph::Graph;
 use super::memory::Allocator;
 use super::pinning::Pinning;
-use super::{green, launch, mapping, module};
+use super::{green, lasting, launch, mapping, module};
 use crate::backend::graph::{Action, Executable, Vertex};
 use crate::backend::{
     Address, Capture, Driver, Event, Function, Launch, Library, Priority, Route, Rows, Stream,
@@ -81,6 +81,15 @@ impl Cuda {
             context,
             ..*self
         })
+    }
+
+    /// CUDA's default is its least priority, which would leave no room for `Low`.
+    fn number_of(&self, priority: Priority) -> c_int {
+        match priority {
+            Priority::Low => self.least_priority,
+            Priority::Normal => self.least_priority.saturating_sub(1).max(self.greatest_priority),
+            Priority::High => self.greatest_priority,
+        }
     }
 
     /// The kernel of `control.cu`. Blocks.
@@ -190,6 +199,23 @@ impl Driver for Cuda {
         peer.ordinal == self.device.ordinal || self.context.enter_relaxed().is_ok_and(shared)
     }
 
+    fn ordinal_of(&self, address: Address) -> Option<usize> {
+        let api = self.context.enter_relaxed().ok()?;
+        let get = |attribute| {
+            let mut value = 0u32;
+            // SAFETY: each of these attributes takes at most four bytes, and any address can be asked about.
+            unsafe { api.api.cuPointerGetAttribute((&raw mut value).cast(), attribute, address) }?.ok()?;
+            Some(value)
+        };
+        let managed = get(abi::POINTER_ATTRIBUTE_IS_MANAGED)? != 0;
+        Some(get(abi::POINTER_ATTRIBUTE_DEVICE_ORDINAL).filter(|_| !managed)? as usize)
+    }
+
+    unsafe fn foreign_function(&self, handle: usize) -> Result<Function> {
+        // SAFETY: the contract is the same.
+        unsafe { module::load_function(&self.context.enter_relaxed()?, &self.device, handle as _) }
+    }
+
     fn granularity(&self) -> Result<usize> {
         mapping::granularity(self.context.enter_relaxed()?.api, self.context.device, &self.device)
     }
@@ -206,31 +232,29 @@ impl Driver for Cuda {
     }
 
     fn create_stream(&self, priority: Priority) -> Result<Stream> {
-        // CUDA's default is its least priority, which would leave no room for `Low`.
-        let priority = match priority {
-            Priority::Low => self.least_priority,
-            Priority::Normal => self.least_priority.saturating_sub(1).max(self.greatest_priority),
-            Priority::High => self.greatest_priority,
-        };
-        let current = self.context.enter_relaxed()?;
-        let mut stream = ptr::null_mut();
-        // SAFETY: the pointer is to a local.
-        unsafe { current.api.cuStreamCreateWithPriority(&mut stream, abi::STREAM_NON_BLOCKING, priority) }?;
-        Ok(Stream(stream as usize))
+        Ok(lasting::take(&self.context.enter_relaxed()?, self.number_of(priority))?)
     }
 
     fn stock_streams(&self, count: usize) -> Result<()> {
-        let mut streams = Vec::new();
-        let made =
-            (0..count).try_for_each(|_| self.create_stream(Priority::Normal).map(|it| streams.push(it)));
+        let (mut streams, current) = (Vec::new(), self.context.enter_relaxed()?);
+        let create = || lasting::create(&current, self.number_of(Priority::Normal));
+        let made = (0..count).try_for_each(|_| create().map(|it| streams.push(it))).map_err(Error::from);
         // SAFETY: nothing has been put on them.
         streams.into_iter().for_each(|stream| unsafe { self.destroy_stream(stream) });
         made
     }
 
+    fn keep_stream(&self, stream: Stream) {
+        lasting::keep(&self.context, stream);
+        self.context.keep();
+    }
+
     unsafe fn destroy_stream(&self, stream: Stream) {
-        // SAFETY: the caller gives up a live stream.
-        self.context.release(|api| unsafe { api.cuStreamDestroy_v2(stream.0 as CUstream) });
+        crate::exit::stop_if_exiting();
+        if let Ok(current) = self.context.enter_relaxed() {
+            // SAFETY: the caller gives up a live stream.
+            unsafe { lasting::give_up(&current, stream) };
+        }
     }
 
     unsafe fn synchronize(&self, stream: Stream) -> Result<()> {
@@ -427,9 +451,7 @@ impl Driver for Cuda {
         let controlled = vertices.iter().any(|vertex| matches!(vertex.action, Action::Control { .. }));
         let decide = if controlled { self.decide()? } else { 0 };
         // SAFETY: the contract is the same.
-        let graph = unsafe {
-            Graph::build(&self.context.enter_relaxed()?, self.context.handle(), vertices, decide, capture)
-        }?;
+        let graph = unsafe { Graph::build(&self.context.enter_relaxed()?, vertices, decide, capture) }?;
         Ok(Executable(Box::into_raw(Box::new(graph)) as usize))
     }
 
@@ -456,7 +478,7 @@ impl Driver for Cuda {
         let graph = unsafe { Box::from_raw(executable.0 as *mut Graph) };
         if let Ok(current) = self.context.enter_relaxed() {
             // SAFETY: the same.
-            unsafe { graph.destroy(current.api) };
+            unsafe { graph.destroy(&current) };
         }
     }
 

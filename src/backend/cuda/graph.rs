@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::ptr::{self, null_mut};
 
-use cudarc::driver::sys::{CUcontext, CUgraph, CUgraphExec, CUgraphNode, CUstream};
+use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode, CUstream};
 use foldhash::HashSet;
 use smallvec::SmallVec;
 
@@ -12,6 +12,7 @@ use super::abi::{self, ConditionalParams, DEPENDENT_EDGE, KernelParams, LaunchAt
 use super::api::Api;
 use super::context::Current;
 use super::decision::{Decision, unrolled_turns};
+use super::lasting;
 use crate::backend::graph::{Action, Control, OwnedLaunch, Vertex, outermost};
 use crate::backend::{Capture, Code, Geometry, Stream};
 use crate::error::{Error, ErrorKind, Result};
@@ -31,6 +32,8 @@ pub(super) struct Graph {
     parts: Vec<Part>,
     /// The kernel of `control.cu`, if the graph needs it.
     decide: usize,
+    /// The lasting streams that it was captured on. Libraries keep workspaces by stream, so no other capture gets them.
+    streams: Vec<Stream>,
 }
 
 /// The kernel nodes of a vertex: each copy of a launch, or those that decide a control node.
@@ -38,7 +41,7 @@ type Part = SmallVec<[(CUgraphNode, Decision); 1]>;
 
 struct Builder<'a, 'b> {
     api: &'static Api,
-    context: CUcontext,
+    current: &'a Current<'a>,
     vertices: &'a [Vertex],
     capture: &'a mut Capture<'b>,
     built: &'a mut Graph,
@@ -51,24 +54,24 @@ impl Graph {
     /// That of [`Driver::instantiate`](crate::backend::Driver::instantiate).
     pub unsafe fn build(
         current: &Current<'_>,
-        context: CUcontext,
         vertices: &[Vertex],
         decide: usize,
         capture: &mut Capture<'_>,
     ) -> Result<Self> {
         let (api, parts) = (current.api, vec![Part::default(); vertices.len()]);
-        let mut built = Self { graph: null_mut(), executable: null_mut(), parts, decide };
+        let mut built =
+            Self { graph: null_mut(), executable: null_mut(), parts, decide, streams: Vec::new() };
         // SAFETY: the pointers are to locals, and the caller vouches for the vertices.
         unsafe {
             api.cuGraphCreate(&mut built.graph, 0)?;
             let graph = built.graph;
             let added =
-                Builder { api, context, vertices, capture, built: &mut built, kernels: HashSet::default() }
+                Builder { api, current, vertices, capture, built: &mut built, kernels: HashSet::default() }
                     .add_body(graph, 0..vertices.len(), &[]);
             match added.and_then(|_| Ok(api.cuGraphInstantiateWithFlags(&mut built.executable, graph, 0)?)) {
                 Ok(()) => Ok(built),
                 Err(error) => {
-                    built.destroy(api);
+                    built.destroy(current);
                     Err(error)
                 }
             }
@@ -90,13 +93,15 @@ impl Graph {
 
     /// # Safety
     /// The context is current, and the graph is not used again.
-    pub unsafe fn destroy(&self, api: &'static Api) {
+    pub unsafe fn destroy(&self, current: &Current<'_>) {
+        let api = current.api;
         // SAFETY: by the caller's promise. Conditional bodies go with their graph.
         unsafe {
             if !self.executable.is_null() {
                 let _ = api.cuGraphExecDestroy(self.executable);
             }
             let _ = api.cuGraphDestroy(self.graph);
+            self.streams.iter().for_each(|&stream| lasting::give_up(current, stream));
         }
     }
 
@@ -254,11 +259,10 @@ impl Builder<'_, '_> {
         after: &[CUgraphNode],
         invalidated: &mut bool,
     ) -> Result<CUgraphNode> {
-        let api = self.api;
-        let (mut stream, mut child, mut node): (CUstream, CUgraph, _) = (null_mut(), null_mut(), null_mut());
+        let (api, own) = (self.api, lasting::take(self.current, 0)?);
+        let (stream, mut child, mut node): (_, CUgraph, _) = (own.0 as CUstream, null_mut(), null_mut());
         // SAFETY: as for this method. The capture is always ended, as the callback does not unwind.
         unsafe {
-            api.cuStreamCreateWithPriority(&mut stream, abi::STREAM_NON_BLOCKING, 0)?;
             let mut finish = || {
                 api.cuStreamEndCapture(stream, &mut child).inspect_err(|failure| {
                     *invalidated = failure.code == abi::code::STREAM_CAPTURE_INVALIDATED
@@ -269,9 +273,11 @@ impl Builder<'_, '_> {
             };
             let begun =
                 api.cuStreamBeginCapture_v2(stream, abi::STREAM_CAPTURE_MODE_RELAXED).map_err(Error::from);
-            let captured =
-                begun.and_then(|()| (self.capture)(position, Stream(stream as usize), &mut finish));
-            let _ = api.cuStreamDestroy_v2(stream);
+            let captured = begun.and_then(|()| (self.capture)(position, own, &mut finish));
+            match lasting::is_kept(self.current.context, own) {
+                true => self.built.streams.push(own),
+                false => lasting::give_up(self.current, own),
+            }
             captured.map(|()| node)
         }
     }
@@ -331,8 +337,10 @@ impl Builder<'_, '_> {
     unsafe fn add_handle(&self, graph: CUgraph) -> Result<u64> {
         let mut handle = 0;
         // SAFETY: as for this method.
-        unsafe { self.api.cuGraphConditionalHandleCreate(&mut handle, graph, self.context, 0, 0) }
-            .ok_or_else(no_conditionals)??;
+        unsafe {
+            self.api.cuGraphConditionalHandleCreate(&mut handle, graph, self.current.context.handle(), 0, 0)
+        }
+        .ok_or_else(no_conditionals)??;
         Ok(handle)
     }
 
@@ -344,7 +352,8 @@ impl Builder<'_, '_> {
         is_while: bool,
         after: CUgraphNode,
     ) -> Result<(CUgraphNode, CUgraph)> {
-        let (mut node, mut params) = (null_mut(), ConditionalParams::new(handle, is_while, self.context));
+        let (mut node, mut params) =
+            (null_mut(), ConditionalParams::new(handle, is_while, self.current.context.handle()));
         // SAFETY: as for this method. The body is there once the node has been added.
         unsafe {
             self.api

@@ -8,6 +8,7 @@ mod driver;
 mod failure;
 mod graph;
 mod green;
+mod lasting;
 mod launch;
 mod mapping;
 mod memory;

@@ -102,9 +102,16 @@ pub unsafe fn function(
         found => found.map_err(|failure| load_error(failure, device, ""))?,
     }
     // SAFETY: the function was just found in a loaded module.
+    unsafe { load_function(current, device, handle) }.map(Some)
+}
+
+/// # Safety
+/// The function's module is loaded in the current context.
+pub unsafe fn load_function(current: &Current<'_>, device: &Device, handle: CUfunction) -> Result<Function> {
+    // SAFETY: by the caller's promise.
     unsafe {
-        api.cuFuncLoad(handle).transpose().map_err(|failure| load_error(failure, device, ""))?;
-        Ok(Some(prepare(api, device, handle)?))
+        current.api.cuFuncLoad(handle).transpose().map_err(|failure| load_error(failure, device, ""))?;
+        Ok(prepare(current.api, device, handle)?)
     }
 }
 

@@ -54,6 +54,13 @@ impl Survey {
         SURVEY.get().filter(|survey| survey.api.is_none()).unwrap_or(&FORKED)
     }
 
+    /// The ordinal of the GPU whose context is current on this thread. It initialises nothing.
+    pub fn current_ordinal() -> Option<usize> {
+        let (api, mut device) = ((!exit::forked()).then(api::load)?.api.as_ref().ok()?, 0);
+        // SAFETY: the pointer is to a local. A driver that has not been initialised returns an error.
+        unsafe { api.cuCtxGetDevice(&mut device) }.ok().and_then(|()| device.try_into().ok())
+    }
+
     /// Opens a device. Blocks while the driver creates its context.
     pub fn open(&self, ordinal: usize) -> Result<Box<dyn Driver>> {
         let (Some(api), Some(device)) = (self.api, self.devices.iter().find(|it| it.ordinal == ordinal))

@@ -147,12 +147,12 @@ fn run(op: Op, random: &mut Option<fastrand::Rng>) -> Result<()> {
 pub(super) fn launch_twin(twin: &dyn HostCode, words: &[u64]) -> Result<()> {
     // SAFETY: the launch promised that the words match the twin.
     unsafe { run_twin(twin, words) }
-        .map_err(|panic| panic.reclassify(ErrorKind::DeviceFault, "a kernel's Rust twin failed"))
+        .map_err(|panic| panic.reclassify(ErrorKind::DeviceFault, "a kernel's twin failed"))
 }
 
 /// # Safety
 /// The words match the twin, and nothing else uses their memory in conflict.
 pub(crate) unsafe fn run_twin(twin: &dyn HostCode, words: &[u64]) -> Result<()> {
     // SAFETY: by the caller's promise.
-    catch_unwind(AssertUnwindSafe(|| unsafe { twin.run(words) })).map_err(Error::from_panic)
+    catch_unwind(AssertUnwindSafe(|| unsafe { twin.run(words) })).map_err(Error::from_panic)?
 }

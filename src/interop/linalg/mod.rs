@@ -91,7 +91,7 @@ fn factorise<T: Real>(flow: &Flow, triangle: Triangle, a: &Tile<T>, guards: bool
     let info = Data::unwritten(1)?.named("info");
     let whole = flow.reserve_now(flow.origin("potrf", || Ok(()))?, 2)?;
     Routine::Potrf(triangle).submit(&whole, [], a, [&info])?;
-    whole.launch(check::call(&info, &a.as_bytes(), size_of::<T>(), guards), Grid::new(1, 256))
+    whole.launch(check::call(&info, &a.rectangle().into_bytes(), size_of::<T>(), guards), Grid::new(1, 256))
 }
 
 /// The handle to submit to, which names its tasks `kind` unless the caller has named them.

@@ -19,7 +19,8 @@ use crate::flow::{Flow, Task};
 use crate::moves::fill::Value;
 use crate::moves::pieces::{COPY_BATCHES, FILL_BATCHES};
 use crate::order::Mode;
-use crate::schedule::{ArrayView, Origin};
+use crate::schedule::{ArrayView, Origin, Start};
+use crate::shape::Shape;
 
 impl Flow {
     /// Copies what `selection` chooses of `from` into new data.
@@ -40,10 +41,21 @@ impl Flow {
     /// ```
     #[track_caller]
     pub fn get<T: Element>(&self, from: &Data<T>, selection: impl Selection) -> Result<Data<T>> {
-        let (origin, planned) = self.plan("get", from.untyped(), selection.selects(), None)?;
-        let to = Data::unwritten(planned.shape.clone())?;
-        self.gather(origin, &planned, from.view(), to.view(), |call| call)?;
-        Ok(to)
+        self.get_any(from.untyped(), selection).map(|(view, shape, len)| Data::new(view, shape, len))
+    }
+
+    /// Returns the new array, its shape and its number of elements.
+    #[track_caller]
+    pub(crate) fn get_any(
+        &self,
+        from: Untyped<'_>,
+        selection: impl Selection,
+    ) -> Result<(Arc<ArrayView>, Shape, usize)> {
+        let (origin, planned) = self.plan("get", from, selection.selects(), None)?;
+        let len = planned.shape.elements(from.element.size)?;
+        let to = ArrayView::new(len * from.element.size, Start::Nothing, false);
+        self.gather(origin, &planned, from.view, &to, |call| call)?;
+        Ok((to, planned.shape, len))
     }
 
     /// Like [`get`](Self::get), but overwrites `to`, which has the shape of what is chosen. A bad index leaves
@@ -55,9 +67,19 @@ impl Flow {
         selection: impl Selection,
         to: &Data<T>,
     ) -> Result<Task> {
-        let (origin, planned) =
-            self.plan("get_into", from.untyped(), selection.selects(), Some(to.untyped()))?;
-        self.gather(origin, &planned, from.view(), to.view(), |call| call.sparing())
+        self.get_into_any(from.untyped(), selection, to.untyped())
+    }
+
+    /// Both have one type.
+    #[track_caller]
+    pub(crate) fn get_into_any(
+        &self,
+        from: Untyped<'_>,
+        selection: impl Selection,
+        to: Untyped<'_>,
+    ) -> Result<Task> {
+        let (origin, planned) = self.plan("get_into", from, selection.selects(), Some(to))?;
+        self.gather(origin, &planned, from.view, to.view, |call| call.sparing())
     }
 
     /// Writes `values` to what `selection` chooses of `to`. They have the shape that [`get`](Self::get) gives.
@@ -69,10 +91,20 @@ impl Flow {
     /// it. Which one is unspecified, and can differ between the elements of a row and the fields of an element.
     #[track_caller]
     pub fn set<T: Element>(&self, to: &Data<T>, selection: impl Selection, values: &Data<T>) -> Result<Task> {
-        let (origin, mut planned) =
-            self.plan("set", to.untyped(), selection.selects(), Some(values.untyped()))?;
+        self.set_any(to.untyped(), selection, values.untyped())
+    }
+
+    /// Both have one type.
+    #[track_caller]
+    pub(crate) fn set_any(
+        &self,
+        to: Untyped<'_>,
+        selection: impl Selection,
+        values: Untyped<'_>,
+    ) -> Result<Task> {
+        let (origin, mut planned) = self.plan("set", to, selection.selects(), Some(values))?;
         planned.plan.scatter = 1;
-        let (from, to) = (Data::bytes_of(values.view()), Data::bytes_of(to.view()));
+        let (from, to) = (Data::bytes_of(values.view), Data::bytes_of(to.view));
         // SAFETY: these are its parameters. The plan is for `to`, and `from` has the shape that it chooses.
         let call =
             unsafe { planned.call(kernels::set::kernel(), &[(&from, Mode::Read), (&to, Mode::Write)], &[]) };
@@ -82,8 +114,19 @@ impl Flow {
     /// Like [`set`](Self::set), with one value for all that is chosen.
     #[track_caller]
     pub fn set_all<T: Element>(&self, to: &Data<T>, selection: impl Selection, value: T) -> Result<Task> {
-        let (origin, planned) = self.plan("set_all", to.untyped(), selection.selects(), None)?;
-        let (to, value) = (Data::bytes_of(to.view()), Value::new(bytemuck::bytes_of(&value)));
+        self.set_all_any(to.untyped(), selection, bytemuck::bytes_of(&value))
+    }
+
+    /// `value` is one element.
+    #[track_caller]
+    pub(crate) fn set_all_any(
+        &self,
+        to: Untyped<'_>,
+        selection: impl Selection,
+        value: &[u8],
+    ) -> Result<Task> {
+        let (origin, planned) = self.plan("set_all", to, selection.selects(), None)?;
+        let (to, value) = (Data::bytes_of(to.view), Value::new(value));
         let pattern = bytemuck::cast_slice(std::slice::from_ref(&value.pattern));
         // SAFETY: these are its parameters, and the plan is for `to`.
         let mut call = unsafe { planned.call(kernels::set_all::kernel(), &[(&to, Mode::Write)], pattern) };

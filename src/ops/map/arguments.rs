@@ -3,66 +3,50 @@
 use std::marker::PhantomData;
 
 use bytemuck::NoUninit;
-use smallvec::SmallVec;
 
-use super::{Demand, Function, MapCall};
+use super::parameter::Kind;
+use super::{Function, MapCall, Mapping};
 use crate::code::scalar::Argument;
 use crate::data::{Data, Element};
-use crate::kernel::call::{Packer, Unpacker};
-use crate::order::Mode;
+use crate::kernel::call::Unpacker;
 
-/// Makes a call, with a method for each [`Kind`](super::parameter::Kind) of parameter.
+/// Makes a call, with a method for each [`Kind`] of parameter.
 #[derive(Debug)]
-pub struct MapPacker<'a, T> {
-    call: MapCall<'a, T>,
-    /// How many of the kernel's parameters have their arguments.
-    packed: usize,
-}
+pub struct MapPacker<'a, T>(MapCall<'a, T>);
 
 #[allow(missing_docs)]
 impl<'a, T> MapPacker<'a, T> {
     #[inline]
     pub fn new(function: &'static Function) -> Self {
-        let (packer, demands) = (Packer::new(function.kernel()), SmallVec::new());
-        Self { call: MapCall { function, packer, demands, output: PhantomData }, packed: 0 }
+        Self(MapCall { mapping: Mapping::new(function.kernel().into(), function.tile), output: PhantomData })
     }
 
     #[inline]
     pub fn uniform<E: NoUninit>(&mut self, argument: impl Argument<E>) {
-        self.call.packer.scalar(argument);
-        self.packed += 1;
+        self.0.mapping.packer.scalar(argument);
     }
 
     #[inline]
     pub fn each<E: Element>(&mut self, name: &'static str, data: &'a Data<E>) {
-        self.data(name, data, Demand::Shape(data.shape()));
+        self.0.mapping.input(name, Kind::Each, data.untyped());
     }
 
     #[inline]
     pub fn single<E: Element>(&mut self, name: &'static str, data: &'a Data<E>) {
-        self.data(name, data, Demand::Single { len: data.len() });
+        self.0.mapping.input(name, Kind::Single, data.untyped());
     }
 
     #[inline]
     pub fn coordinates<const RANK: usize>(&mut self, name: &'static str) {
         const { assert!(RANK > 0, "an index has at least one coordinate") };
-        let word = self.call.function.declaration.starts[self.packed];
-        self.call.demands.push((name, Demand::Axes { rank: RANK, word }));
-        self.uniform([0usize; RANK]);
-    }
-
-    #[inline]
-    fn data<E: Element>(&mut self, name: &'static str, data: &'a Data<E>, demand: Demand<'a>) {
-        self.call.packer.data(data, Mode::Read);
-        self.call.demands.push((name, demand));
-        self.packed += 1;
+        self.0.mapping.coordinates(name, RANK);
     }
 
     /// # Safety
     /// The arguments are those of the function's declaration, and it returns a `T`.
     #[inline]
     pub unsafe fn finish(self) -> MapCall<'a, T> {
-        self.call
+        self.0
     }
 }
 

@@ -23,20 +23,20 @@ pub enum Kind {
 /// One parameter of a declaration.
 #[derive(Clone, Copy, Debug)]
 pub struct Parameter {
-    pub(super) name: &'static str,
-    pub(super) kind: Kind,
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
     /// The type of its value, as Rust spells it.
-    pub(super) type_name: &'static str,
-    pub(super) size: usize,
-    pub(super) align: usize,
-    pub(super) layout: fn() -> TypeLayout,
+    pub(crate) type_name: &'static str,
+    pub(crate) size: usize,
+    pub(crate) align: usize,
+    pub(crate) layout: Option<fn() -> TypeLayout>,
 }
 
 impl Parameter {
     /// A parameter whose value is a `T`.
     pub fn of<T>(name: &'static str, kind: Kind, layout: fn() -> TypeLayout) -> Self {
         let (name, type_name) = (name.trim_start_matches("r#"), std::any::type_name::<T>());
-        Self { name, kind, type_name, size: size_of::<T>(), align: align_of::<T>(), layout }
+        Self { name, kind, type_name, size: size_of::<T>(), align: align_of::<T>(), layout: Some(layout) }
     }
 
     /// What the kernel takes for it, which is always untyped.

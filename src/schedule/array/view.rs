@@ -218,6 +218,12 @@ impl ArrayView {
         self.frozen.address(device).map(|address| address + self.region.start as Address)
     }
 
+    /// Whether it lies in somebody else's memory, on the host or on a device.
+    pub fn has_adopted_memory(&self) -> bool {
+        let on_host = || self.state.lock().blocks.at(Site::Host, 0).is_some_and(|it| it.buffer.is_borrowed());
+        self.anchor().is_some() || on_host()
+    }
+
     pub fn has_memory(&self, site: Site) -> bool {
         self.state.lock().blocks.covering(site, &self.region.extent()).is_some()
     }

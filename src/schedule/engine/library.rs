@@ -24,11 +24,38 @@ pub(crate) struct Loaded {
     cluster: Option<[u32; 3]>,
     occupancy: Occupancy,
     pub symbols: Vec<Symbol>,
-    /// A twin has none.
+    /// A twin has none, and nor has a function that somebody else has loaded.
     pub module: Option<Arc<Module>>,
 }
 
 impl Loaded {
+    /// Unless the compiler has `checked` the parameters, this checks their sizes.
+    fn of(declaration: &Declaration, function: Function, checked: bool) -> Result<Self> {
+        let Function {
+            handle,
+            max_threads,
+            max_shared_memory,
+            can_wait,
+            parameter_sizes,
+            cluster,
+            occupancy,
+        } = function;
+        if let Some(sizes) = parameter_sizes.filter(|_| !checked) {
+            compile::check_sizes(&declaration.entry, &declaration.params, &sizes)?;
+        }
+        let (code, dependent) = (Code::Device(handle), declaration.dependent && can_wait);
+        Ok(Self {
+            code,
+            max_threads,
+            max_shared_memory,
+            dependent,
+            cluster,
+            occupancy,
+            symbols: Vec::new(),
+            module: None,
+        })
+    }
+
     #[inline(always)]
     pub fn geometry(&self, grid: &Grid, driver: &dyn Driver) -> Result<Geometry> {
         let fitted;
@@ -181,6 +208,11 @@ impl Library {
             };
             settings.precompiled.get_or((declaration, module), capability, || compile::build(&request))
         };
+        if let Some(handle) = declaration.function.filter(|_| device.compute_capability.is_some()) {
+            // SAFETY: the declaration's author vouches for the function.
+            let function = family.quietly(Need::Soon, || unsafe { self.driver.foreign_function(handle) })?;
+            return Loaded::of(declaration, function, false);
+        }
         match (device.compute_capability, &declaration.module, &declaration.twin) {
             (Some(capability), Some(module), _) => {
                 self.link(declaration, module.id(), &compile(module, capability)?, family)
@@ -261,18 +293,8 @@ impl Library {
         };
         // SAFETY: the module is loaded.
         let function = unsafe { self.driver.function(module.library, &image.entry) }?;
-        let Function {
-            handle,
-            max_threads,
-            max_shared_memory,
-            can_wait,
-            parameter_sizes,
-            cluster,
-            occupancy,
-        } = function.ok_or_else(|| missing("kernel", &image.entry))?;
-        if let Some(sizes) = parameter_sizes.filter(|_| !image.checked) {
-            compile::check_sizes(&declaration.entry, &declaration.params, &sizes)?;
-        }
+        let loaded =
+            Loaded::of(declaration, function.ok_or_else(|| missing("kernel", &image.entry))?, image.checked)?;
 
         let declared = declaration.params.iter().zip(&declaration.starts).filter_map(|(param, &word)| {
             match param.role {
@@ -294,15 +316,6 @@ impl Library {
                 bytes,
             });
         }
-        Ok(Loaded {
-            code: Code::Device(handle),
-            max_threads,
-            max_shared_memory,
-            dependent: declaration.dependent && can_wait,
-            cluster,
-            occupancy,
-            symbols,
-            module: Some(module),
-        })
+        Ok(Loaded { symbols, module: Some(module), ..loaded })
     }
 }

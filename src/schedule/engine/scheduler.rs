@@ -57,6 +57,8 @@ pub(crate) struct Scheduler {
     pub(super) returns: Returns<Buffer>,
     pub(super) closures: Returns<Box<dyn Send>>,
     pub running: Mutex<WeakList<dyn Running>>,
+    /// The arrays that shutdown writes back to their owners.
+    pub borrowed: Mutex<WeakList<dyn std::any::Any + Send + Sync>>,
     pub(super) watchdog: mpsc::Sender<()>,
     pub cleaner: Cleaner,
     /// Last, so that it hands over the last references to all of the above.

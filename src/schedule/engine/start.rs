@@ -74,6 +74,7 @@ pub(crate) fn start(
         returns: Returns::new(None),
         closures: Returns::new(Some(&cleaner)),
         running: Mutex::default(),
+        borrowed: Mutex::default(),
         watchdog,
         cleaner: cleaner.clone(),
         _release: Release { resources: Some(resources), cleaner },

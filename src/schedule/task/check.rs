@@ -125,7 +125,7 @@ fn admit<'a>(
 fn adapt_to_host(origin: &Origin<'_>, job: &mut Job<Borrowed<'_>>) {
     let on_cpu = || origin.scheduler.is_some_and(|it| it.device_at(origin.target).backend == Backend::Host);
     let exclusive = match job.work {
-        Work::Op(Op::Stream(_)) => on_cpu(),
+        Work::Op(Op::Stream(_)) | Work::Open => on_cpu(),
         Work::Reset => true,
         _ => job.work.is_access(),
     };

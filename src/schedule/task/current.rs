@@ -1,71 +1,124 @@
-//! The host task that this thread is inside of, which must not wait for itself.
+//! What this thread is inside of, and must not wait for.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::demands::held;
 use super::held::HeldTask;
 use crate::error::{Error, ErrorKind, Result};
+use crate::label::Label;
 use crate::order::Tickets;
+use crate::schedule::array::{Use, UseList};
 use crate::schedule::engine::Scheduler;
-use crate::schedule::wait::Barrier;
+use crate::schedule::wait::{Barrier, Latch};
 use crate::schedule::work::HostAccess;
 
-type Current = Option<(Arc<HeldTask>, Arc<HostAccess>)>;
-
 thread_local! {
-    static CURRENT: RefCell<Current> = const { RefCell::new(None) };
+    static CURRENT: RefCell<Vec<Holder>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Runs `work` as part of the host task `task`.
-pub(super) fn running<T>(task: &Arc<HeldTask>, access: &Arc<HostAccess>, work: impl FnOnce() -> T) -> T {
-    struct Restore(Current);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CURRENT.replace(self.0.take());
-        }
+/// A guard, a block or a task that has its turn on some data, for deadlock checks. It holds no task up.
+///
+/// Stop entering it when what it stands for has ended.
+#[derive(Clone)]
+pub struct Holder(Arc<Holding>);
+
+struct Holding {
+    kind: &'static str,
+    label: Label,
+    /// A guard has none.
+    task: Option<Arc<HeldTask>>,
+    uses: UseList,
+}
+
+impl Holder {
+    pub(super) fn of_task(kind: &'static str, task: &Arc<HeldTask>, uses: &[Use]) -> Self {
+        let uses = uses.iter().map(Use::to_held).collect();
+        Self(Arc::new(Holding { kind, label: task.label, task: Some(Arc::clone(task)), uses }))
     }
-    let _restore = Restore(CURRENT.replace(Some((Arc::clone(task), Arc::clone(access)))));
-    let _entered = task.enter_span();
-    work()
+
+    pub(crate) fn of_guard(access: &HostAccess) -> Self {
+        let uses = access.uses.0.iter().map(Use::to_held).collect();
+        Self(Arc::new(Holding { kind: "guard", label: access.label(), task: None, uses }))
+    }
+
+    /// The host task or stream task whose closure this thread is running.
+    pub fn current() -> Option<Self> {
+        CURRENT.try_with(|current| current.borrow().last().cloned()).ok().flatten()
+    }
+
+    /// Runs `work` on its behalf. A future that is polled there, and could end only after the holder, gives
+    /// [`Deadlock`](ErrorKind::Deadlock). It can be polled again later.
+    pub fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Leave;
+        impl Drop for Leave {
+            fn drop(&mut self) {
+                drop(CURRENT.try_with(|current| current.borrow_mut().pop()));
+            }
+        }
+        let _leave = CURRENT.try_with(|current| current.borrow_mut().push(self.clone())).map(|()| Leave);
+        let _entered = self.0.task.as_ref().and_then(|task| task.enter_span());
+        work()
+    }
+}
+
+impl fmt::Debug for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Holder({} {})", self.0.kind, self.0.label)
+    }
+}
+
+impl Holding {
+    fn blocks(&self, awaited: &HeldTask) -> bool {
+        self.task.as_deref().is_some_and(|task| std::ptr::eq(task, awaited)) || awaited.waits_for(&self.uses)
+    }
+
+    fn is_covered_by(&self, latch: &Latch) -> bool {
+        self.task.as_ref().is_some_and(|task| task.is_covered_by(latch))
+    }
 }
 
 /// Makes `work` part of the running host task, on whichever thread it is called.
 pub(crate) fn carry_current<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
-    let current = CURRENT.with_borrow(Clone::clone);
+    let current = Holder::current();
     move || match current {
-        Some((task, access)) => running(&task, &access, work),
+        Some(holder) => holder.enter(work),
         None => work(),
     }
 }
 
-/// Fails inside a host task of `scheduler`, which `what` waits for.
+/// Fails inside a task of `scheduler`, which `what` waits for.
 pub(crate) fn refuse_inside(what: &str, scheduler: &Arc<Scheduler>) -> Result<()> {
-    refuse(what, |task, _| task.origin().scheduler.is_some_and(|ours| Arc::ptr_eq(ours, scheduler)))
+    let is_ours = |task: &Arc<HeldTask>| task.origin().scheduler.is_some_and(|it| Arc::ptr_eq(it, scheduler));
+    refuse(what, |holding| holding.task.as_ref().is_some_and(is_ours))
 }
 
-/// Fails if `awaited`, which is still held, needs data that the running host task holds.
+/// Fails if `awaited`, which is still held, needs data that a current holder has.
 pub(crate) fn refuse_self_wait(awaited: &HeldTask) -> Result<()> {
-    refuse("work that needs data it holds", |_, access| awaited.waits_for(access))
+    refuse("work that needs data it holds", |holding| holding.blocks(awaited))
 }
 
-/// The tickets and the first failure of a fence, once none of its tasks is held. Fails inside one of those.
+/// The tickets and the first failure of a fence, once none of its tasks is held. Fails inside one of those, and
+/// inside a holder that one of them waits for.
 pub(crate) fn poll_barrier(
     barrier: &mut Barrier,
     cx: &Context<'_>,
 ) -> Poll<Result<(Tickets, Option<Error>)>> {
-    barrier.poll(cx, |latch| refuse("a fence that covers it", |task, _| task.is_covered_by(latch)))
+    let polled = barrier.poll(cx, |latch| refuse("a fence that covers it", |it| it.is_covered_by(latch)));
+    if polled.is_pending() {
+        let tasks = || barrier.held_tasks().into_iter().filter_map(held);
+        refuse("a fence behind work that needs data it holds", |it| tasks().any(|task| it.blocks(&task)))?;
+    }
+    polled
 }
 
-/// Fails if `blocked_by` says that `what` cannot end before the running host task does.
-fn refuse(what: &str, blocked_by: impl FnOnce(&HeldTask, &HostAccess) -> bool) -> Result<()> {
-    match CURRENT.try_with(|current| current.borrow().clone()) {
-        Ok(Some((task, access))) if blocked_by(&task, &access) => {
-            let label = task.label;
-            let message =
-                format!("host task {label} awaits {what}, which would never end; await it outside the task");
-            Err(Error::new(ErrorKind::Deadlock, message))
-        }
-        _ => Ok(()),
-    }
+/// Fails if `blocked_by` says that `what` cannot end before a current holder does.
+fn refuse(what: &str, blocked_by: impl Fn(&Holding) -> bool) -> Result<()> {
+    let current = CURRENT.try_with(|current| current.borrow().clone()).unwrap_or_default();
+    let Some(Holder(holding)) = current.iter().find(|holder| blocked_by(&holder.0)) else { return Ok(()) };
+    let (kind, label) = (holding.kind, holding.label);
+    let message = format!("{kind} {label} awaits {what}, which would never end; await it outside the {kind}");
+    Err(Error::new(ErrorKind::Deadlock, message))
 }

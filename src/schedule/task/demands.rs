@@ -10,7 +10,7 @@ use crate::order::{Share, Turn, covers};
 use crate::schedule::array::{State, Use};
 use crate::schedule::wait::{ReadyList, Waiter};
 
-fn held(task: Arc<dyn Waiter>) -> Option<Arc<HeldTask>> {
+pub(super) fn held(task: Arc<dyn Waiter>) -> Option<Arc<HeldTask>> {
     Arc::<dyn Any + Send + Sync>::downcast(task).ok()
 }
 

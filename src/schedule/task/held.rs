@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 
 use super::flow::FlowState;
 use super::job::{HostOnce, Job};
+use super::open::Opened;
 use super::release::{outcome, release, report};
 use crate::backend::Priority;
 use crate::error::{ErrorKind, Result};
@@ -52,6 +53,10 @@ pub(super) struct State {
     pub job: Option<Job>,
     /// Host access that is granted and not yet picked up, and the work that it comes after.
     pub access: Option<Box<(HostAccess, Tickets)>>,
+    /// A block's stream or addresses, until they are picked up.
+    pub opened: Option<Box<Opened>>,
+    /// Nobody will pick them up, so it ends as if it had never been submitted.
+    pub withdrawn: bool,
     /// A host task's closure stays here until it begins, so that giving the task up frees it.
     pub closure: Option<Closure>,
     /// Its wait for a ticket.
@@ -190,9 +195,12 @@ impl HeldTask {
         }
         let reaches = |failure: &&Failure| issued.is_none() || failure.error.kind() != ErrorKind::Cancelled;
         let Some(failure) = self.stop_reason().filter(reaches) else { return Some(state) };
-        let (job, access, holder) = (state.job.take(), state.access.take(), state.holder.take());
-        drop(state);
-        if let Some(job) = job {
+        let (mut job, access, holder) = (state.job.take(), state.access.take(), state.holder.take());
+        let (opened, withdrawn) = (state.opened.take(), state.withdrawn);
+        drop((state, opened));
+        if let Some(job) = job.take_if(|_| withdrawn) {
+            self.conclude(job, Ending::Passed(Box::default()), ready);
+        } else if let Some(job) = job {
             let failure = self.leaving(failure, &job.uses);
             self.conclude(
                 job,
@@ -318,11 +326,10 @@ impl HeldTask {
         Poll::Pending
     }
 
-    /// Whether it waits behind the holder of `access`.
-    pub(super) fn waits_for(&self, access: &HostAccess) -> bool {
-        let clashes = |ours: &Use| {
-            access.uses.0.iter().any(|theirs| ours.inner == theirs.inner && ours.clashes(theirs))
-        };
+    /// Whether it waits behind the holder of these uses.
+    pub(super) fn waits_for(&self, held: &[Use]) -> bool {
+        let clashes =
+            |ours: &Use| held.iter().any(|theirs| ours.inner == theirs.inner && ours.clashes(theirs));
         self.state.lock().job.as_ref().is_some_and(|job| job.uses.iter().any(clashes))
     }
 

@@ -9,7 +9,7 @@ use std::task::{Poll, ready};
 
 use futures::future::OptionFuture;
 
-use super::current;
+use super::current::Holder;
 use super::held::HeldTask;
 use super::request::{AccessRequest, dropped};
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ use crate::schedule::work::HostAccess;
 use crate::trace;
 
 /// A host task that has its access. Dropping it before it ends fails the task.
-struct Holder {
+struct Granted {
     task: Arc<HeldTask>,
     access: Option<Arc<HostAccess>>,
 }
@@ -42,16 +42,17 @@ impl AccessRequest {
     pub async fn run<F: Future<Output = Result<()>>>(mut self, start: impl FnOnce(&Arc<HostAccess>) -> F) {
         let Ok(access) = poll_fn(|cx| self.poll(cx)).await else { return };
         let task = &self.task;
-        let mut holder = Holder { task: Arc::clone(task), access: Some(Arc::clone(&access)) };
+        let mut granted = Granted { task: Arc::clone(task), access: Some(Arc::clone(&access)) };
         let failure = {
             let (mut start, mut future) = (Some(start), pin!(None));
+            let holder = Holder::of_task("host task", task, &access.uses.0);
             let failure = poll_fn(|cx| {
                 if let Poll::Ready(stopped) = task.poll_holder(cx, |_| task.stop_reason().cloned()) {
                     return Poll::Ready(stopped.ok());
                 }
                 let polled = catch_unwind(AssertUnwindSafe(|| {
                     let _range = trace::Range::new(task.label);
-                    current::running(task, &access, || {
+                    holder.enter(|| {
                         if let Some(start) = start.take() {
                             future.set(Some(start(&access)));
                         }
@@ -65,11 +66,11 @@ impl AccessRequest {
             failure.await
         };
         drop(access);
-        holder.end(failure);
+        granted.end(failure);
     }
 }
 
-impl Holder {
+impl Granted {
     fn end(&mut self, failure: Option<Failure>) {
         if let Some(access) = self.access.take() {
             self.task.end_access(access, failure);
@@ -77,7 +78,7 @@ impl Holder {
     }
 }
 
-impl Drop for Holder {
+impl Drop for Granted {
     fn drop(&mut self) {
         if self.access.is_some() {
             self.end(Some(Failure::new(self.task.label, dropped())));

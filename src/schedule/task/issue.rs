@@ -10,7 +10,9 @@ use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::{Origin, Scheduler, Target};
 use crate::schedule::residency::{Addresses, Gathering, Lack, Obstacle, Stop, check_readable};
 use crate::schedule::wait::{Blame, Failure, ReadyList};
-use crate::schedule::work::{Attempt, Ending, Op, OpenStream, Reports, Verdict, launch, surrender};
+use crate::schedule::work::{
+    Attempt, Ending, Op, OpenStream, Reports, Verdict, launch, surrender, write_back,
+};
 use crate::trace;
 
 /// The large ones are boxed, to keep the common case small.
@@ -21,7 +23,7 @@ pub(super) enum Step {
     Turn,
     /// A runner is to run it on the host, with these words or addresses.
     Runner(Box<Addresses>),
-    /// A worker is to call its closure.
+    /// A worker is to call its closure, or its holder is to be handed the stream.
     Stream(Box<OpenStream>),
     /// Its holder is to be handed these addresses after these tickets.
     Access(Box<(Option<Addresses>, Tickets)>),
@@ -130,6 +132,14 @@ fn on_device<C: Handle>(attempt: &mut Attempt<'_, '_>, job: &mut Job<C>) -> Resu
             let result = stream.call(&op.body);
             stream.close(result)
         }
+        Work::Open => {
+            // On the CPU its holder does the work itself.
+            if attempt.engine.description.backend != Backend::Cuda {
+                attempt.gather(uses, &mut [])?;
+                attempt.await_needs()?;
+            }
+            return Ok(Step::Stream(Box::new(OpenStream::open(attempt, uses)?)));
+        }
         Work::Verdict(verdict, ticket) => verdict.read(attempt, *ticket)?,
         Work::Prefetch => {
             attempt.gather(uses, &mut [])?;
@@ -147,6 +157,7 @@ fn on_device<C: Handle>(attempt: &mut Attempt<'_, '_>, job: &mut Job<C>) -> Resu
             waited.map(move |()| Ending::Ordered(lane.commit(None))).map_err(|error| attempt.failed(error))?
         }
         Work::Surrender => surrender(attempt, uses)?,
+        Work::WriteBack => write_back(attempt, uses)?,
         Work::Reset => Ending::Ran(attempt.keep_order(uses)?),
         Work::Op(_) | Work::Host(_) | Work::Drive(_) => Ending::Ordered(attempt.keep_order(uses)?),
     };
@@ -165,9 +176,11 @@ fn on_host<C: Handle>(
     let (engine, data) = (&scheduler.engines[origin.target.engine], &mut Gathering::default());
     let attempt = &mut Attempt { origin, scheduler, engine, data, ready };
     let mut slots = match &job.work {
-        Work::Prefetch | Work::Prepare(_) => return on_device(attempt, job),
+        Work::Prefetch | Work::Prepare(_) | Work::Surrender | Work::WriteBack => {
+            return on_device(attempt, job);
+        }
         Work::Op(Op::Kernel(op)) => Some(Addresses::from_slice(&op.words)),
-        Work::Op(Op::Stream(_)) => Some(Addresses::from_elem(0, job.uses.len())),
+        Work::Op(Op::Stream(_)) | Work::Open => Some(Addresses::from_elem(0, job.uses.len())),
         Work::After(barrier) => attempt.follow_fence(barrier).map(|()| None)?,
         _ => None,
     };

@@ -1,6 +1,8 @@
 //! The description of a task.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use futures::future::BoxFuture;
 
@@ -9,6 +11,7 @@ use crate::error::Result;
 use crate::order::Ticket;
 use crate::reactor::Outside;
 use crate::schedule::array::{ArrayView, Handle, Use, UseList};
+use crate::schedule::engine::Scheduler;
 use crate::schedule::replay::Replay;
 use crate::schedule::wait::Barrier;
 use crate::schedule::work::{HostAccess, Op, Verdict};
@@ -23,11 +26,15 @@ pub(crate) enum Work {
     Host(Option<HostOnce>),
     /// Hands only the turns to a closure that drives a replay.
     Drive(Option<HostOnce>),
+    /// Hands a stream to whoever polls for it.
+    Open,
     Replay(Replay),
     /// Runs nothing, after a point in the caller's stream.
     Follow(Outside),
     /// Takes adopted memory out of its array.
     Surrender,
+    /// Brings the contents of an array into its adopted memory, if it still has that.
+    WriteBack,
     /// Runs nothing, and counts as having written its uses.
     Reset,
     /// Runs nothing, after a fence.
@@ -74,13 +81,16 @@ impl Work {
     #[inline(always)]
     pub(super) fn is_placed(&self) -> bool {
         self.is_kernel()
-            || matches!(self, Self::Op(Op::Stream(_)) | Self::Replay(_) | Self::Prefetch | Self::Reset)
+            || matches!(
+                self,
+                Self::Op(Op::Stream(_)) | Self::Open | Self::Replay(_) | Self::Prefetch | Self::Reset
+            )
     }
 
     /// Whether it reads or writes contents, rather than only keeping order.
     #[inline(always)]
     pub(super) fn touches(&self) -> bool {
-        !matches!(self, Self::Op(Op::Nothing))
+        !matches!(self, Self::Op(Op::Nothing) | Self::WriteBack)
     }
 
     pub(super) fn in_flight(&self) -> Option<Ticket> {
@@ -109,5 +119,14 @@ impl<C: Handle> Job<C> {
         let (uses, work) =
             (self.uses.iter().map(Use::to_held).collect(), std::mem::replace(&mut self.work, Work::NOTHING));
         Job { uses, work, trace: self.trace.take(), fallen: self.fallen, outer }
+    }
+}
+
+impl Job {
+    /// Its place is the host, whose copies user code is about to get.
+    pub(super) fn begin_on_host(&mut self, scheduler: &Scheduler) {
+        self.uses.iter_mut().for_each(Use::expose);
+        self.trace.iter_mut().for_each(|trace| trace.began = Some(Instant::now()));
+        scheduler.engines[0].counters.on_host.fetch_add(1, Ordering::Relaxed);
     }
 }

@@ -28,14 +28,14 @@ mod release;
 mod request;
 mod run;
 mod submit;
-#[cfg(test)]
-mod tests;
 
 pub(crate) use check::{Promises, check_data, preview};
 pub(crate) use credit::Credit;
+pub use current::Holder;
 pub(crate) use current::{carry_current, poll_barrier, refuse_inside, refuse_self_wait};
 pub(crate) use flow::FlowState;
 pub(crate) use held::HeldTask;
 pub(crate) use job::{Job, Work};
+pub(crate) use open::{OpenRequest, OpenTask};
 pub(crate) use request::AccessRequest;
 pub(crate) use submit::{Accepted, record, request, submit};

@@ -3,19 +3,19 @@
 use std::any::Any;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
 
+use super::current::Holder;
 use super::held::HeldTask;
 use super::issue::{self, Step};
 use super::job::{Job, Work};
-use super::open::OpenTask;
+use super::open::{OpenTask, Opened};
 use crate::backend::Priority;
 use crate::code::KernelRef;
 use crate::error::{Error, ErrorKind};
 use crate::label::Label;
 use crate::order::Ticket;
 use crate::reactor::{Full, Scarce};
-use crate::schedule::array::{Use, Uses};
+use crate::schedule::array::Uses;
 use crate::schedule::engine::Scheduler;
 use crate::schedule::residency::{Addresses, Evictor, Gathering, Obstacle, Staged, Stop};
 use crate::schedule::wait::{Activity, Failure, Line, ReadyList, WaitList, Waiter};
@@ -123,6 +123,10 @@ impl HeldTask {
                 drop(state);
                 threads::wake(holder);
             }
+            Step::Stream(stream) if matches!(job.work, Work::Open) => {
+                self.offer(job, Opened::Stream(*stream))
+            }
+            Step::Runner(slots) if matches!(job.work, Work::Open) => self.offer(job, Opened::Host(*slots)),
             Step::Blocked(Obstacle::Ticket(ticket)) => {
                 self.wait_for_ticket(job, ticket, false, |task| drop(task.dispatch()))
             }
@@ -141,6 +145,15 @@ impl HeldTask {
         if self.stop_reason().is_some() || self.terms.has_expired() {
             self.end_if_stopped(ready);
         }
+    }
+
+    /// Takes the job back, and leaves what has been opened for its holder.
+    fn offer(&self, job: Job, opened: Opened) {
+        let mut state = self.state.lock();
+        (state.job, state.opened) = (Some(job), Some(Box::new(opened)));
+        let holder = state.holder.take();
+        drop(state);
+        threads::wake(holder);
     }
 
     /// Takes the job back, and has a reactor call `then` when the ticket is complete.
@@ -200,9 +213,7 @@ impl HeldTask {
                 wait_for_code(scheduler, self.target.engine, kernel, weak())
             }
             (Step::Stream(stream), Some(scheduler)) => {
-                on_worker(&Arc::clone(scheduler), |scheduler, ready| {
-                    self.call_closure(scheduler, *stream, ready)
-                });
+                on_worker(&Arc::clone(scheduler), |_, ready| self.call_closure(*stream, ready));
             }
             (Step::Runner(slots), Some(scheduler)) => {
                 Arc::clone(scheduler).runners.run(move || self.run_on_host(*slots))
@@ -212,16 +223,17 @@ impl HeldTask {
     }
 
     /// Lists it as running on the host until the result is dropped.
-    fn watched(&self, scheduler: &Scheduler) -> Arc<Activity> {
+    pub(super) fn watched(&self, scheduler: &Scheduler) -> Arc<Activity> {
         let activity = Arc::new(Activity::new(self.label, false));
         scheduler.running.lock().push(Arc::<Activity>::downgrade(&activity));
         activity
     }
 
     /// A stream task's closure, between the opening and the closing of its stream. Blocks.
-    fn call_closure(self: Arc<Self>, scheduler: &Scheduler, stream: OpenStream, ready: &mut ReadyList) {
-        let (_watched, _entered) = (self.watched(scheduler), self.enter_span());
-        if let Some(mut open) = OpenTask::new(Arc::clone(&self), stream, ready) {
+    fn call_closure(self: Arc<Self>, stream: OpenStream, ready: &mut ReadyList) {
+        let _entered = self.enter_span();
+        if let Some(job) = self.take_job(ready) {
+            let mut open = OpenTask::new(&self, job, Opened::Stream(stream));
             let result = open.call();
             open.close(result, ready);
         }
@@ -231,14 +243,13 @@ impl HeldTask {
     fn run_on_host(self: Arc<Self>, mut slots: Addresses) {
         let (Some(scheduler), mut ready) = (self.origin().scheduler, ReadyList::default()) else { return };
         self.work_on(&mut ready, |job, _| {
+            job.begin_on_host(scheduler);
+            let holder = Holder::of_task("task", &self, &job.uses);
             let (Work::Op(op), _watched) = (&job.work, self.watched(scheduler)) else {
                 return Step::Blocked(Obstacle::None);
             };
-            job.uses.iter_mut().for_each(Use::expose);
-            job.trace.iter_mut().for_each(|trace| trace.began = Some(Instant::now()));
-            scheduler.engines[0].counters.on_host.fetch_add(1, Ordering::Relaxed);
             // SAFETY: the job has its turns, and was handed over with these slots once earlier work had ended.
-            let ran = unsafe { run_on_host(scheduler, self.target, op, &mut slots) };
+            let ran = holder.enter(|| unsafe { run_on_host(scheduler, self.target, op, &mut slots) });
             ran.map_or_else(|error| Stop::failed(self.label, error).into(), |()| Step::Done(Ending::Finished))
         });
         ready.finish();

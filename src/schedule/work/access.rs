@@ -75,6 +75,10 @@ impl HostAccess {
         self.addresses.is_some()
     }
 
+    pub(crate) fn label(&self) -> Label {
+        self.activity.label
+    }
+
     pub(crate) fn address(&self, slot: usize) -> Address {
         self.addresses.as_ref().map_or(0, |addresses| addresses[slot])
     }

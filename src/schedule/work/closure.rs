@@ -70,10 +70,20 @@ impl<'a> StreamRun<'a> {
         } else {
             self.scheduler.allocate(self.target.site(), bytes)
         }?;
-        let (address, mut scratch) = (buffer.address(), self.scratch.lock());
+        let address = buffer.address();
+        self.add(buffer);
+        Ok(address)
+    }
+
+    /// Keeps `owner` for as long as scratch memory lasts.
+    pub fn keep(&self, owner: impl std::any::Any + Send + Sync) {
+        self.add(Buffer::foreign(0, 0, owner));
+    }
+
+    fn add(&self, buffer: Buffer) {
+        let mut scratch = self.scratch.lock();
         self.holders().fetch_add(usize::from(scratch.is_empty()), Ordering::SeqCst);
         scratch.push(buffer);
-        Ok(address)
     }
 
     fn holders(&self) -> &AtomicUsize {

@@ -17,6 +17,6 @@ pub(super) use launch::launch;
 pub(super) use on_host::run_on_host;
 pub(crate) use op::{KernelOp, Op, StreamOp, Words};
 pub(super) use stream::OpenStream;
-pub(super) use surrender::surrender;
+pub(super) use surrender::{surrender, write_back};
 pub(crate) use verdict::{Explain, Judge};
 pub(super) use verdict::{Reports, Verdict};

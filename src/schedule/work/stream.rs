@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::attempt::{Attempt, Ending};
 use super::closure::{StreamBody, StreamRun};
+use crate::backend::{Address, Stream};
 use crate::device::Backend;
 use crate::error::Result;
 use crate::label::Label;
@@ -37,6 +38,14 @@ impl OpenStream {
         Ok(Self { loan, addresses, scratch: Vec::new(), label, target, scheduler })
     }
 
+    pub fn stream(&self) -> Stream {
+        self.loan.stream()
+    }
+
+    pub fn addresses(&self) -> &[Address] {
+        &self.addresses
+    }
+
     /// Lets a closure put work on the stream. On the CPU it does the work itself, so this blocks until the
     /// predecessors have ended.
     pub fn call(&mut self, body: &StreamBody) -> Result<()> {
@@ -66,7 +75,8 @@ impl Drop for OpenStream {
         let ticket = self.loan.commit(None);
         self.scheduler.engines[self.target.engine].dispatcher.lane_returned();
         if !self.scratch.is_empty() {
-            self.scheduler.retire(Tickets::from_iter([ticket]), std::mem::take(&mut self.scratch), true);
+            let quick = !self.scratch.iter().any(Buffer::is_slow_to_drop);
+            self.scheduler.retire(Tickets::from_iter([ticket]), std::mem::take(&mut self.scratch), quick);
         }
     }
 }
