@@ -271,7 +271,7 @@ pub(crate) trait Driver: Send + Sync {
     /// Gives the pool's unused memory back to the system. Can block.
     fn trim(&self);
 
-    /// The ordinal of the GPU whose memory this is, unless it is nobody's or managed.
+    /// The ordinal of the GPU whose memory this is, unless it is the host's or managed.
     fn ordinal_of(&self, _address: Address) -> Option<usize> {
         None
     }

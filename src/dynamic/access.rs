@@ -7,7 +7,7 @@ use super::adopt::Loan;
 use super::{DType, Holder};
 use crate::backend::Address;
 use crate::data::{Acquire, Addresses, Grant, Layout, Sealed, TokenAccess};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
 use crate::order::Mode;
 use crate::schedule::{ArrayView, HostAccess, Uses};
@@ -36,9 +36,13 @@ pub struct Span {
 }
 
 /// The host's copy of what an [`Access`] names. Conflicting tasks wait until it is dropped.
+///
+/// If its thread panics while holding it, what it writes counts as failed.
 pub struct Guard {
     span: Option<Span>,
     granted: Arc<HostAccess>,
+    /// It writes, and was not taken during unwinding.
+    minds_panics: bool,
 }
 
 impl Span {
@@ -121,6 +125,16 @@ impl Guard {
     }
 }
 
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if self.minds_panics && std::thread::panicking() {
+            let message =
+                format!("a thread panicked while it held the guard from {}", self.granted.label().site);
+            self.granted.interrupt(Error::new(ErrorKind::Task, message));
+        }
+    }
+}
+
 impl Access {
     fn at(&self, address: Address) -> Option<Span> {
         self.span.clone().map(|span| Span { address, ..span })
@@ -149,7 +163,8 @@ impl crate::Access for Access {
 
     unsafe fn guards(&self, grant: &mut Grant<'_>) -> Guard {
         let (granted, slot) = grant.next();
-        Guard { span: self.at(granted.address(slot)), granted: Arc::clone(granted) }
+        let minds_panics = self.mode.writes() && !std::thread::panicking();
+        Guard { span: self.at(granted.address(slot)), granted: Arc::clone(granted), minds_panics }
     }
 
     fn spans(&self, addresses: &mut Addresses<'_>) -> Option<Span> {

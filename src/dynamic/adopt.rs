@@ -27,7 +27,8 @@ impl Drop for Loan {
 /// Makes data whose host copy is the memory at `address`, with no copy.
 ///
 /// The contents are written back there by [`Data::give_back`], by the runtime's shutdown, and when the last handle is
-/// dropped. `owner` is dropped on another thread when the memory is no longer used, or at once by a refusal.
+/// dropped. Typed handles and graphs do not count as such. `owner` is dropped on another thread when the memory is no
+/// longer used, or at once by a refusal.
 ///
 /// # Safety
 /// The memory holds the shape's elements, and lives as long as `owner`. Nothing else uses it while the data has it,
@@ -102,7 +103,7 @@ impl Data {
     /// contents, unless it is frozen: then it goes on reading the memory.
     ///
     /// If the task fails, the data is as it was. It does nothing a second time, or after a shutdown, which has written
-    /// the array back.
+    /// the array back unless it returned an error.
     #[track_caller]
     pub fn give_back(&self) -> Result<Task> {
         let (label, name) = (Label::here("give_back"), || self.view.whole().describe());

@@ -92,7 +92,7 @@ impl Data {
         Some(Self { view, shape, len: data.len(), dtype: DType::of::<T>()?, loan: None })
     }
 
-    /// A typed handle, if the elements are `T`.
+    /// A typed handle, if the elements are `T`. It does not put off the write-back of adopted memory.
     pub fn typed<T: Element>(&self) -> Option<crate::Data<T>> {
         let typed = || crate::Data::new(Arc::clone(&self.view), self.shape.clone(), self.len);
         (DType::of::<T>() == Some(self.dtype)).then(typed)
@@ -228,7 +228,9 @@ impl Data {
 
     /// What the graph's replays now use in its place, as [`Graph::bound`] tells.
     pub fn bound_in(&self, graph: &Graph) -> Result<Self> {
-        graph.bound_view(&self.view).map(|view| Self { view, ..self.clone() })
+        let view = graph.bound_view(&self.view)?;
+        let loan = self.loan.clone().filter(|_| view.array_id() == self.view.array_id());
+        Ok(Self { view, loan, ..self.clone() })
     }
 }
 

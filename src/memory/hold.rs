@@ -13,6 +13,7 @@ use crate::backend::Address;
 static HOLDS: Mutex<BTreeMap<(Address, u64), Option<Arc<Buffer>>>> = Mutex::new(BTreeMap::new());
 /// The length of that, so that freeing takes no lock in programs with no holds.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+static NEXT: AtomicU64 = AtomicU64::new(0);
 
 /// Keeps the block of memory around an address from being freed or reused, on the host or on a device.
 ///
@@ -25,7 +26,6 @@ pub struct Hold((Address, u64));
 impl Hold {
     /// `address` is that of a guard or a span, while it is valid. Any other holds nothing.
     pub fn new(address: u64) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
         let key = (address, NEXT.fetch_add(1, Ordering::Relaxed));
         if !crate::exit::forked() {
             HOLDS.lock().insert(key, None);
@@ -45,6 +45,10 @@ impl Drop for Hold {
     }
 }
 
+pub(super) fn next_number() -> u64 {
+    NEXT.load(Ordering::Relaxed)
+}
+
 /// Leaves a block that is being dropped to its holds, if it has any.
 #[inline]
 pub(super) fn hand_over(buffer: &mut Buffer) {
@@ -57,11 +61,14 @@ pub(super) fn hand_over(buffer: &mut Buffer) {
 fn hand_over_now(buffer: &mut Buffer) {
     let (address, capacity, mut holds) = (buffer.address, buffer.capacity, HOLDS.lock());
     let inside = holds.range_mut((address, 0)..(address.saturating_add(capacity as Address), 0));
-    let mut empty = inside.map(|(_, block)| block).filter(|block| block.is_none()).peekable();
+    let first =
+        if let Owner::Borrowed(lent) | Owner::Foreign(lent) = &buffer.owner { lent.first_hold } else { 0 };
+    let ours = inside.filter(|&(&(_, number), _)| number >= first);
+    let mut empty = ours.map(|(_, block)| block).filter(|block| block.is_none()).peekable();
     if empty.peek().is_none() {
         return;
     }
-    let mut owner = std::mem::replace(&mut buffer.owner, Owner::Foreign(Box::new(())));
+    let mut owner = std::mem::replace(&mut buffer.owner, Owner::Heap { _storage: Box::new(()) });
     if let Owner::Device { pool, leaving: leaving @ true } = &mut owner {
         *leaving = false;
         pool.stop_expecting(capacity);

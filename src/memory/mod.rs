@@ -45,9 +45,7 @@ enum Owner {
         _storage: Box<dyn Any + Send + Sync>,
     },
     /// Ordinary memory of the user's.
-    Borrowed {
-        _owner: Box<dyn Any + Send + Sync>,
-    },
+    Borrowed(Box<Lent>),
     Device {
         pool: Arc<DevicePool>,
         leaving: bool,
@@ -55,11 +53,24 @@ enum Owner {
     Pinned(Arc<PinnedPool>),
     Staging(Arc<PinnedPool>),
     Stock(Arc<PinnedPool>),
-    Foreign(Box<dyn Any + Send + Sync>),
+    Foreign(Box<Lent>),
     Mapped {
         driver: Arc<dyn Driver>,
         _charges: Vec<Charge>,
     },
+}
+
+/// What keeps somebody else's memory alive.
+struct Lent {
+    owner: Box<dyn Any + Send + Sync>,
+    /// Holds with lower numbers are of the block that the memory was taken from, and `owner` may have them.
+    first_hold: u64,
+}
+
+impl Lent {
+    fn new(owner: impl Any + Send + Sync) -> Box<Self> {
+        Box::new(Self { owner: Box::new(owner), first_hold: hold::next_number() })
+    }
 }
 
 /// Bytes that count towards a pool's limit, and that lie elsewhere.
@@ -91,19 +102,20 @@ impl Buffer {
 
     /// Device memory that lives as long as `owner`.
     pub fn foreign(address: Address, capacity: usize, owner: impl Any + Send + Sync) -> Self {
-        Self { address, capacity, owner: Owner::Foreign(Box::new(owner)) }
+        Self { address, capacity, owner: Owner::Foreign(Lent::new(owner)) }
     }
 
     /// Ordinary host memory that lives as long as `owner`.
     pub fn borrowed(address: Address, capacity: usize, owner: impl Any + Send + Sync) -> Self {
-        Self { address, capacity, owner: Owner::Borrowed { _owner: Box::new(owner) } }
+        Self { address, capacity, owner: Owner::Borrowed(Lent::new(owner)) }
     }
 
     /// What [`foreign`](Self::foreign) was given.
     pub fn into_owner(mut self) -> Option<Box<dyn Any + Send + Sync>> {
-        let Owner::Foreign(owner) = &mut self.owner else { return None };
+        let Owner::Foreign(lent) = &mut self.owner else { return None };
+        // Nothing is left for a hold to keep.
         self.capacity = 0;
-        Some(std::mem::replace(owner, Box::new(())))
+        Some(std::mem::replace(&mut lent.owner, Box::new(())))
     }
 
     pub fn from_vec<T: Pod + Send + Sync>(mut vec: Vec<T>) -> Self {
@@ -148,16 +160,16 @@ impl Buffer {
 
     /// Whether it is ordinary host memory, which a device cannot copy by itself.
     pub fn is_pageable(&self) -> bool {
-        matches!(self.owner, Owner::Heap { .. } | Owner::Borrowed { .. })
+        matches!(self.owner, Owner::Heap { .. } | Owner::Borrowed(_))
     }
 
     pub fn is_borrowed(&self) -> bool {
-        matches!(self.owner, Owner::Borrowed { .. })
+        matches!(self.owner, Owner::Borrowed(_))
     }
 
     pub fn is_slow_to_drop(&self) -> bool {
         (self.is_pageable() && self.capacity > SMALL)
-            || matches!(self.owner, Owner::Mapped { .. } | Owner::Foreign(_) | Owner::Borrowed { .. })
+            || matches!(self.owner, Owner::Mapped { .. } | Owner::Foreign(_) | Owner::Borrowed(_))
     }
 }
 
@@ -165,7 +177,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         hold::hand_over(self);
         match &self.owner {
-            Owner::Heap { .. } | Owner::Borrowed { .. } | Owner::Foreign(_) => {}
+            Owner::Heap { .. } | Owner::Borrowed(_) | Owner::Foreign(_) => {}
             Owner::Device { pool, leaving } => pool.give_back(self.address, self.capacity, *leaving),
             Owner::Pinned(pool) => pool.give_back(self.address, self.capacity),
             // SAFETY: no work is using a buffer that is dropped.

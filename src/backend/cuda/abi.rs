@@ -87,6 +87,8 @@ pub const LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: c_uint = 6;
 /// The `CUgraphEdgeData` of a programmatic edge from the programmatic port.
 pub const DEPENDENT_EDGE: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
 
+pub const MEMORY_TYPE_DEVICE: u32 = 2;
+pub const POINTER_ATTRIBUTE_MEMORY_TYPE: c_uint = 2;
 pub const POINTER_ATTRIBUTE_IS_MANAGED: c_uint = 8;
 pub const POINTER_ATTRIBUTE_DEVICE_ORDINAL: c_uint = 9;
 

@@ -207,8 +207,10 @@ impl Driver for Cuda {
             unsafe { api.api.cuPointerGetAttribute((&raw mut value).cast(), attribute, address) }?.ok()?;
             Some(value)
         };
-        let managed = get(abi::POINTER_ATTRIBUTE_IS_MANAGED)? != 0;
-        Some(get(abi::POINTER_ATTRIBUTE_DEVICE_ORDINAL).filter(|_| !managed)? as usize)
+        // Pinned and managed memory have an ordinal too.
+        let own = get(abi::POINTER_ATTRIBUTE_MEMORY_TYPE)? == abi::MEMORY_TYPE_DEVICE
+            && get(abi::POINTER_ATTRIBUTE_IS_MANAGED)? == 0;
+        Some(get(abi::POINTER_ATTRIBUTE_DEVICE_ORDINAL).filter(|_| own)? as usize)
     }
 
     unsafe fn foreign_function(&self, handle: usize) -> Result<Function> {

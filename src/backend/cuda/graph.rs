@@ -259,7 +259,7 @@ impl Builder<'_, '_> {
         after: &[CUgraphNode],
         invalidated: &mut bool,
     ) -> Result<CUgraphNode> {
-        let (api, own) = (self.api, lasting::take(self.current, 0)?);
+        let (api, own) = (self.api, lasting::take(self.current, lasting::CAPTURE_PRIORITY)?);
         let (stream, mut child, mut node): (_, CUgraph, _) = (own.0 as CUstream, null_mut(), null_mut());
         // SAFETY: as for this method. The capture is always ended, as the callback does not unwind.
         unsafe {

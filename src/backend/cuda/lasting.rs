@@ -14,6 +14,9 @@ use super::context::{Context, Current};
 use super::failure::Failure;
 use crate::backend::Stream;
 
+/// That of the streams on which closures are captured.
+pub const CAPTURE_PRIORITY: c_int = 0;
+
 /// A context's identity, and a priority.
 type Kind = ((usize, u64), c_int);
 
@@ -28,10 +31,15 @@ pub fn keep(context: &Context, stream: Stream) {
     if crate::exit::forked() || is_kept(context, stream) {
         return;
     }
-    let mut priority = 0;
-    // SAFETY: the stream is the context's own, and the pointer is to a local.
-    context.release(|api| {
-        unsafe { api.cuStreamGetPriority(stream.0 as CUstream, &mut priority) }.unwrap_or(Ok(()))
+    let (mut capturing, mut priority) = (0, CAPTURE_PRIORITY);
+    // SAFETY: the stream is live, and the pointers are to locals.
+    context.release(|api| unsafe {
+        api.cuStreamIsCapturing(stream.0 as CUstream, &mut capturing)?;
+        // Some queries invalidate a capture.
+        match capturing {
+            0 => api.cuStreamGetPriority(stream.0 as CUstream, &mut priority).unwrap_or(Ok(())),
+            _ => Ok(()),
+        }
     });
     STREAMS.lock().kept.insert(stream.0, (context.identity(), priority));
 }

@@ -108,6 +108,7 @@ mod tests {
     fn every_built_in_kernel_waits_first() {
         for text in [
             include_str!("../../ptx/check.ptx"),
+            include_str!("../../ptx/condition.ptx"),
             include_str!("../../ptx/copy.ptx"),
             include_str!("../../ptx/fill.ptx"),
             include_str!("../../ptx/index.ptx"),

@@ -64,8 +64,10 @@ impl Fill {
 
         let target = state.blocks.covering(site, &region.extent()).ok_or_else(missing)?;
         // A download lands straight in a pinned block that is at hand, which spares it threads and a second copy.
+        // Adopted memory stays, as the contents have to go back there.
         if region.bytes() == view.size
             && target.buffer.is_pageable()
+            && !target.buffer.is_borrowed()
             && let Some(pinned) = scheduler.pinned.try_borrow(view.size)
         {
             replaced = Some(std::mem::replace(&mut target.buffer, pinned));
