@@ -55,6 +55,9 @@ def with_numba(on_gpu: bool) -> Sweep:
         raise Skipped("its CUDA kernels need a GPU")
     from numba import cuda
 
+    # numba-cuda 0.30 cannot compile without this name, which NumPy 2.5 has dropped.
+    vars(np).setdefault("row_stack", np.vstack)
+
     if not cuda.is_available():
         raise Skipped("it cannot use the GPU without numba-cuda")
 

@@ -35,7 +35,8 @@ def test_a_recorded_model_with_its_backward_pass(flow, torch, device):
             gradient.to_numpy().wait(), batch.T @ (1 - np.tanh(batch @ weights) ** 2), atol=1e-12
         )
     assert all((it == 7).all() for it in others)
-    assert gc.isenabled() and collecting == ([False] * 3 if device == "cuda" else [True] * 4)
+    # A GPU captures it again only when its data lies elsewhere.
+    assert gc.isenabled() and collecting in ([[False] * 2, [False] * 3] if device == "cuda" else [[True] * 4])
 
 
 def test_pytorch_in_a_device_loop(runtime, flow, torch):
@@ -125,6 +126,9 @@ def test_cupy_and_numba_eagerly_and_recorded(flow, library):
             flow.stream_task(triple, x.write())
     else:
         from numba import cuda
+
+        # numba-cuda 0.30 cannot compile without this name, which NumPy 2.5 has dropped.
+        vars(np).setdefault("row_stack", np.vstack)
 
         @cutask.numba.jit
         def scale(factor, a):

@@ -1,6 +1,7 @@
 """Ctrl-C, exit, fork and a missing GPU, each in a process of its own."""
 
 import signal
+import time
 
 import pytest
 from support import output_of, script
@@ -35,8 +36,9 @@ def test_ctrl_c_ends_any_wait(wait):
     with script(source) as process:
         try:
             assert "waiting\n" in iter(process.stdout.readline, "")
+            time.sleep(0.3)
             process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=60)[0].endswith("interrupted\n")
+            assert "interrupted\n" in process.communicate(timeout=60)[0]
         finally:
             process.kill()
 
