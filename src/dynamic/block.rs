@@ -16,6 +16,10 @@ use crate::schedule::{self, Accepted, Job, OpenRequest, OpenTask, Scheduler, Use
 /// The future gives its [`Block`], its spans and its own future once it can be issued: on a GPU with a stream that
 /// waits for its predecessors, and on the CPU after them. A recording refuses it, as it runs only once.
 ///
+/// A place lends eight streams at a time to its blocks and stream tasks, and four at a high or a low priority. Others wait
+/// for one of those to end, and a block has its stream even before its future is polled. Waiting so inside the
+/// [holders](Holder::enter) of them all gives [`Deadlock`](crate::ErrorKind::Deadlock).
+///
 /// ```
 /// # #[tokio::main] async fn main() -> cutask::Result<()> {
 /// use cutask::{Data, Place, Runtime, dynamic};

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -10,6 +11,7 @@ use super::held::HeldTask;
 use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
 use crate::order::Tickets;
+use crate::reactor::Class;
 use crate::schedule::array::{Use, UseList};
 use crate::schedule::engine::Scheduler;
 use crate::schedule::wait::{Barrier, Latch};
@@ -31,17 +33,23 @@ struct Holding {
     /// A guard has none.
     task: Option<Arc<HeldTask>>,
     uses: UseList,
+    /// Its task has been lent a lane.
+    has_lane: bool,
 }
 
 impl Holder {
     pub(super) fn of_task(kind: &'static str, task: &Arc<HeldTask>, uses: &[Use]) -> Self {
+        Self::with_lane(kind, task, uses, false)
+    }
+
+    pub(super) fn with_lane(kind: &'static str, task: &Arc<HeldTask>, uses: &[Use], has_lane: bool) -> Self {
         let uses = uses.iter().map(Use::to_held).collect();
-        Self(Arc::new(Holding { kind, label: task.label, task: Some(Arc::clone(task)), uses }))
+        Self(Arc::new(Holding { kind, label: task.label, task: Some(Arc::clone(task)), uses, has_lane }))
     }
 
     pub(crate) fn of_guard(access: &HostAccess) -> Self {
         let uses = access.uses.0.iter().map(Use::to_held).collect();
-        Self(Arc::new(Holding { kind: "guard", label: access.label(), task: None, uses }))
+        Self(Arc::new(Holding { kind: "guard", label: access.label(), task: None, uses, has_lane: false }))
     }
 
     /// The host task or stream task whose closure this thread is running.
@@ -95,9 +103,35 @@ pub(crate) fn refuse_inside(what: &str, scheduler: &Arc<Scheduler>) -> Result<()
     refuse(what, |holding| holding.task.as_ref().is_some_and(is_ours))
 }
 
-/// Fails if `awaited`, which is still held, needs data that a current holder has.
+/// Fails if `awaited`, which is still held, needs data or a lane that the current holders have.
 pub(crate) fn refuse_self_wait(awaited: &HeldTask) -> Result<()> {
-    refuse("work that needs data it holds", |holding| holding.blocks(awaited))
+    refuse("work that needs data it holds", |holding| holding.blocks(awaited))?;
+    refuse_one_more_lane(std::iter::once(awaited))
+}
+
+/// Fails if one of `awaited` needs a lane, and the current holders have all that could be lent to it.
+fn refuse_one_more_lane(awaited: impl Iterator<Item = impl Deref<Target = HeldTask>>) -> Result<()> {
+    let with_lanes = |current: &RefCell<Vec<Holder>>| {
+        Vec::from_iter(current.borrow().iter().filter(|it| it.0.has_lane).filter_map(|it| it.0.task.clone()))
+    };
+    let mut lent = CURRENT.try_with(with_lanes).unwrap_or_default();
+    lent.sort_unstable_by_key(Arc::as_ptr);
+    lent.dedup_by_key(|task| Arc::as_ptr(task));
+    if lent.len() < 2 {
+        return Ok(());
+    }
+    for awaited in awaited {
+        let most = Class::Lent(awaited.priority).lanes().len();
+        if lent.iter().filter(|task| task.shares_lanes_with(&awaited)).count() >= most && awaited.lacks_lane()
+        {
+            let label = awaited.label;
+            let message = format!(
+                "{label} needs a stream, but is awaited inside the {most} blocks that have all of its priority; close one first"
+            );
+            return Err(Error::new(ErrorKind::Deadlock, message));
+        }
+    }
+    Ok(())
 }
 
 /// The tickets and the first failure of a fence, once none of its tasks is held. Fails inside one of those, and
@@ -110,6 +144,7 @@ pub(crate) fn poll_barrier(
     if polled.is_pending() {
         let tasks = || barrier.held_tasks().into_iter().filter_map(held);
         refuse("a fence behind work that needs data it holds", |it| tasks().any(|task| it.blocks(&task)))?;
+        refuse_one_more_lane(std::iter::once_with(tasks).flatten())?;
     }
     polled
 }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use tokio::runtime::Handle;
 
 use super::flow::FlowState;
-use super::job::{HostOnce, Job};
+use super::job::{HostOnce, Job, Work};
 use super::open::Opened;
 use super::release::{outcome, release, report};
 use crate::backend::Priority;
@@ -19,7 +19,7 @@ use crate::reactor::Watch;
 use crate::schedule::array::Use;
 use crate::schedule::engine::{Origin, Scheduler, Target, Terms};
 use crate::schedule::wait::{Blame, Failure, Latch, Outcome, ReadyList, Scope};
-use crate::schedule::work::{Ending, HostAccess};
+use crate::schedule::work::{Ending, HostAccess, Op};
 use crate::threads::{self, Mutex, MutexGuard, rank};
 
 /// How many outputs an error names.
@@ -331,6 +331,18 @@ impl HeldTask {
         let clashes =
             |ours: &Use| held.iter().any(|theirs| ours.inner == theirs.inner && ours.clashes(theirs));
         self.state.lock().job.as_ref().is_some_and(|job| job.uses.iter().any(clashes))
+    }
+
+    /// Whether it is a stream task or a block of a device that has yet to be lent its lane.
+    pub(super) fn lacks_lane(&self) -> bool {
+        let state = self.state.lock();
+        let borrows = |job: &Job| matches!(job.work, Work::Open | Work::Op(Op::Stream(_)));
+        !self.target.on_host && state.opened.is_none() && state.job.as_ref().is_some_and(borrows)
+    }
+
+    pub(super) fn shares_lanes_with(&self, other: &Self) -> bool {
+        let key = |it: &Self| (it.origin().scheduler.map(Arc::as_ptr), it.target.engine, it.priority);
+        key(self) == key(other)
     }
 
     /// Whether a fence waits for it.

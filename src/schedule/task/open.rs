@@ -47,7 +47,7 @@ impl OpenTask {
             Some((job, _)) => ("stream task", &job.uses[..]),
             None => ("block", &[][..]),
         };
-        Holder::of_task(kind, &self.task, uses)
+        Holder::with_lane(kind, &self.task, uses, self.stream().is_some())
     }
 
     /// The index of its engine, and its stream there. On the host it has none.
