@@ -1,6 +1,8 @@
 //! Batches give the results of single launches, and take only what they may.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
 use fastrand::Rng;
@@ -11,8 +13,9 @@ use super::release::complete_journal;
 use super::runner::{peek, replace, tick, update};
 use super::spy::{Call, Resource, Sabotage, Spy};
 use super::support::gate::{Gate, Untracked};
-use super::support::kernels::{add, increment};
+use super::support::kernels::{MODULE, add, increment};
 use super::support::{block_on, contents, test_with, two_devices, until, with_env};
+use crate::dynamic::{self, Argument, Code};
 use crate::reactor::{Batching, FEWEST_BRANCHES, MOST_BRANCHES};
 use crate::{Backend, Builder, Data, ErrorKind, Flow, Grid, Result, Runtime, Token};
 
@@ -161,6 +164,35 @@ pub async fn warm(runtime: &Runtime, submit: impl Fn() -> Result<crate::Task>) -
         count += 16;
     }
     Ok(count)
+}
+
+#[test]
+fn a_dynamic_kernel_is_freed_with_the_graphs_of_its_batches() {
+    with_env(&[], || {
+        let spy = Spy::default();
+        test_with(eager(spy.watch(Runtime::builder())), async |runtime, flow| {
+            let (state, x) = (Arc::new(AtomicU32::new(1)), Data::from([0u32]));
+            let (amount, untyped) = (Arc::clone(&state), dynamic::Data::of(&x).unwrap());
+            let code = Code::new().module(MODULE.clone()).twin(move |spans| {
+                // SAFETY: the twin may write its span, which has one element.
+                unsafe { *(spans[1].address() as *mut u32) += amount.load(SeqCst) };
+                Ok(())
+            });
+            // SAFETY: it is launched only on `x`.
+            let kernel = unsafe { dynamic::Kernel::new("add(amount: u32, x: &mut [u32])", code) }?;
+            let arguments = [Argument::Value(&1u32.to_ne_bytes()), Argument::Data(&untyped)];
+            // SAFETY: it takes no raw pointer.
+            let submit = || unsafe { flow.launch_unchecked(kernel.call(&arguments)?, Grid::over(1)) };
+            let count = warm(&runtime, submit).await?;
+            assert_eq!(contents(&x).await?, [count]);
+            drop(kernel);
+            runtime.trim().await;
+            let released =
+                || spy.journal().iter().any(|it| matches!(it.call, Call::Released(Resource::Graph, _)));
+            until(|| Arc::strong_count(&state) == 1 && released()).await;
+            Ok(())
+        });
+    });
 }
 
 #[test]

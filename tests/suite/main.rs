@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod data;
+mod dynamic;
 mod failure;
 #[cfg(target_os = "linux")]
 mod fake_gpu;
