@@ -9,8 +9,11 @@ use parking_lot::Mutex;
 use super::{Buffer, Owner};
 use crate::backend::Address;
 
-/// By address and number, with the block once its data has let go of it.
-static HOLDS: Mutex<BTreeMap<(Address, u64), Option<Arc<Buffer>>>> = Mutex::new(BTreeMap::new());
+/// A hold's address and number.
+type Key = (Address, u64);
+
+/// Each has its block once the data has let go of that.
+static HOLDS: Mutex<BTreeMap<Key, Option<Arc<Buffer>>>> = Mutex::new(BTreeMap::new());
 /// The length of that, so that freeing takes no lock in programs with no holds.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 static NEXT: AtomicU64 = AtomicU64::new(0);
@@ -21,7 +24,7 @@ static NEXT: AtomicU64 = AtomicU64::new(0);
 /// its guard or task has ended races with that. The block counts towards the budget until the last hold is dropped.
 #[derive(Debug)]
 #[must_use = "dropping it lets the memory go"]
-pub struct Hold((Address, u64));
+pub struct Hold(Key);
 
 impl Hold {
     /// `address` is that of a guard or a span, while it is valid. Any other holds nothing.

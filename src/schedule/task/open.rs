@@ -14,7 +14,6 @@ use crate::schedule::residency::{Addresses, Stop};
 use crate::schedule::wait::{Activity, ReadyList, Waiter};
 use crate::schedule::work::{Ending, Op, OpenStream, Verdict};
 
-#[expect(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub(crate) enum Opened {
     Stream(OpenStream),
     /// Its place is the host, where earlier work has ended.

@@ -59,7 +59,8 @@ fn downloads_land_in_the_callers_memory_also_when_pinned_memory_is_at_hand() {
 #[test]
 fn the_last_handle_of_any_sort_writes_it_back() {
     test(async |runtime, flow| {
-        let handles: [fn(&Data) -> Box<dyn Send>; _] = [
+        type Handle = fn(&Data) -> Box<dyn Send>;
+        let handles: [Handle; _] = [
             |x| Box::new(x.clone()),
             |x| Box::new(x.rows(1..).unwrap()),
             |x| Box::new(x.at(&Place::device(0))),

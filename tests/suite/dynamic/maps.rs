@@ -2,7 +2,7 @@
 
 use bytemuck::{bytes_of, cast_slice};
 use cutask::dynamic::{Argument, Code, DType, Data, Kernel, Scalar};
-use cutask::{Place, Result};
+use cutask::{Backend, ErrorKind, Place, Result, Runtime};
 
 use super::{array, assert_refused, copied, elements, values};
 use crate::support::*;
@@ -107,6 +107,29 @@ fn a_map_refuses_wrong_types_and_lengths() {
         assert_refused(map.apply(&flow, &[a, two, two, two], &out), &["`shift`"]);
         assert_refused(map.apply(&flow, &[a, two, two], &out), &["takes 4 arguments"]);
         assert_refused(map.call(&[a, two, two, one]), &["is a map"]);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_map_compiles_for_every_type() {
+    test_with(Runtime::builder().backend(Backend::Host).check_cuda(true), async |runtime, _| {
+        let types = "bool u8 u16 u32 u64 usize i8 i16 i32 i64 isize f16 bf16 f32 f64 Complex<f32> Complex<f64> LoopStatus";
+        let each = types
+            .split(' ')
+            .enumerate()
+            .map(|(at, it)| format!("a{at}: {it}, b{at}: [{it}], c{at}: &{it}, d{at}: [{it}; 2]"));
+        let signature = format!("all({}) -> u8", Vec::from_iter(each).join(", "));
+        for (expression, compiles) in [("b1 + d1[1]", true), ("absent", false)] {
+            let code = Code::new().prelude("struct LoopStatus { u64 iterations, capped; };");
+            // SAFETY: it is never applied.
+            let map = unsafe { Kernel::map(&signature, code.expression(expression).twin(|_| Ok(()))) }?;
+            match map.prepare(&runtime).await {
+                outcome if compiles => outcome?,
+                outcome => drop(assert_fails(outcome, ErrorKind::Compile, &["absent"])),
+            }
+        }
         Ok(())
     });
 }
