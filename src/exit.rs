@@ -73,6 +73,11 @@ pub(crate) fn unguarded<T>(wait: impl FnOnce() -> T) -> T {
     wait()
 }
 
+/// Whether the process has begun to exit. The runtimes' threads have then stopped, so a wait would never end.
+pub fn is_exiting() -> bool {
+    EXITING.load(Ordering::Relaxed)
+}
+
 /// Parks a guarded thread if the process is exiting. Long series of calls ask between them, as exit waits only so long.
 pub(crate) fn stop_if_exiting() {
     if EXITING.load(Ordering::Relaxed) {

@@ -17,7 +17,7 @@ thread_local! {
 pub struct Site(&'static (&'static str, u32));
 
 impl Site {
-    /// Each distinct one is kept for good, as a program has only so many.
+    /// Each distinct one is kept for good, as a program has only so many. Line 0 is not shown.
     pub fn new(file: &str, line: u32) -> Self {
         static SITES: Mutex<BTreeSet<&(&str, u32)>> = Mutex::new(BTreeSet::new());
         let (site, mut sites) = ((intern(file), line), SITES.lock());
@@ -108,6 +108,7 @@ impl fmt::Display for CallSite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Rust(location) => location.fmt(f),
+            Self::Foreign((file, 0)) => f.write_str(file),
             Self::Foreign((file, line)) => write!(f, "{file}:{line}"),
         }
     }

@@ -57,6 +57,7 @@ pub use stream::Stream;
 pub use tile::Tile;
 
 use crate::error::{Error, Result};
+pub use crate::exit::is_exiting;
 pub use crate::label::Site;
 pub use crate::memory::Hold;
 pub use crate::nvidia::add_wheel_folder;

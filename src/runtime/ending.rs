@@ -86,7 +86,11 @@ impl Runtime {
         if let Some(timeline) = self.scheduler.tracer.as_ref().and_then(|tracer| tracer.timeline.as_ref()) {
             timeline.flush().await;
         }
-        self.trim().await;
+        // Closures and graphs keep kernels alive, which trimming unloads.
+        for _ in 0..2 {
+            self.trim().await;
+            self.scheduler.retiring.closed().await;
+        }
     }
 
     fn give_up(&self) -> Error {

@@ -10,7 +10,7 @@ use pyo3::types::PyTuple;
 use crate::call::submitting;
 use crate::convert::wrong;
 use crate::error::{Result, invalid, raised};
-use crate::holders::{self, Caller, Held};
+use crate::holders::{self, Held};
 use crate::memory::Elements;
 use crate::process::Handle;
 use crate::waitable::{Output, Waitable, nothing, patiently};
@@ -65,9 +65,10 @@ impl Access {
         exception: Option<&Bound<'_, PyAny>>,
         _traceback: &Bound<'_, PyAny>,
     ) -> Result<()> {
-        let caller = Caller::current(class.py())?;
+        let callers = holders::stalled(class.py())?;
         let mut guards = self.0.get()?.guards.lock();
-        let own = guards.iter().rposition(|(_, held)| held.caller == caller).or(guards.len().checked_sub(1));
+        let own = guards.iter().rposition(|(_, held)| callers.iter().any(|it| Arc::ptr_eq(it, held)));
+        let own = own.or(guards.len().checked_sub(1));
         let (guard, _held) = guards.remove(own.ok_or_else(|| invalid("the guard is not held"))?);
         drop(guards);
         if let Some(exception) = exception {

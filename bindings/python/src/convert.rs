@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cutask::dynamic::DType;
 use cutask::{bf16, f16};
+pub use cutask_bindings::options::choice;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyRange, PyTuple};
 use smallvec::SmallVec;
@@ -114,15 +115,6 @@ pub fn range(py: Python<'_>, range: Range<usize>) -> Result<Bound<'_, PyAny>> {
 }
 
 /// The value of the choice that `name` is, in any case.
-pub fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T> {
-    choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|&(_, value)| value).ok_or_else(
-        || {
-            let names = Vec::from_iter(choices.iter().map(|(known, _)| format!("{known:?}")));
-            invalid(format!("there is no {name:?}; use one of {}", names.join(", ")))
-        },
-    )
-}
-
 /// The bytes of one number. A float is never taken for an integer, and an integer has to fit.
 pub fn value(object: &Bound<'_, PyAny>, dtype: DType) -> Result<Bytes> {
     macro_rules! as_bytes {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use cutask::dynamic::{self, DType};
+use cutask_bindings::copies::SMALL;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -12,7 +13,7 @@ use crate::call::submitting;
 use crate::convert::{Axes, Bounds, Count, Type, count, public_type, tuple};
 use crate::error::{Result, invalid};
 use crate::helper;
-use crate::memory::{SMALL, to_numpy};
+use crate::memory::to_numpy;
 use crate::partition::Placement;
 use crate::place::Place;
 use crate::process::{self, Handle, Owned};
@@ -62,8 +63,8 @@ impl Data {
         let (name, Axes(shape), buffer): (String, _, PyBuffer<u8>) = dense.extract()?;
         let (dtype, address, len) = (name.parse()?, buffer.buf_ptr() as usize, buffer.len_bytes());
         let copy = || {
-            // SAFETY: `dense` gives contiguous bytes, which the buffer keeps in place.
             let bytes =
+                // SAFETY: `dense` gives contiguous bytes, which the buffer keeps in place.
                 if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(address as *const u8, len) } };
             dynamic::Data::from_bytes(dtype, &shape[..], bytes)
         };

@@ -16,7 +16,7 @@ use crate::error::{Result, invalid};
 use crate::functions::{call_plain, callback, check_callable};
 use crate::graph::Scalar;
 use crate::helper;
-use crate::memory::Elements;
+use crate::memory::{Copied, Elements};
 use crate::process::{Handle, Owned};
 
 /// The device code of one or more kernels. Errors in it appear when one of them is first prepared or launched.
@@ -158,7 +158,8 @@ fn declare(
 fn run_twin(twin: &Bound<'_, PyAny>, parameters: &[Parameter], spans: &[Span]) -> Result<()> {
     let array = |(at, span): (usize, &Span)| match parameters.get(at).map(Parameter::passing) {
         // Values lie among the launch's arguments, which nothing can keep alive.
-        Some(Passing::Value | Passing::Index) => Elements::from(span).copy(twin.py()),
+        // SAFETY: a twin's spans are of host memory, and valid while it runs.
+        Some(Passing::Value | Passing::Index) => unsafe { Copied::of(span) }?.array(twin.py()),
         _ => Elements::from(span).array(twin.py()),
     };
     let arrays = spans.iter().enumerate().map(array).collect::<Result<Vec<_>>>()?;

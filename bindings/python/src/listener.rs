@@ -100,7 +100,7 @@ impl Listener {
 
     /// True when it has ended, False if the bell will ring, and None if it wants to be polled again soon.
     fn poll(&self, py: Python<'_>) -> Result<Option<bool>> {
-        let (shared, holders) = (self.waitable.get().shared.get()?, holders::stalled(py, false)?);
+        let (shared, holders) = (self.waitable.get().shared.get()?, holders::stalled(py)?);
         self.ring.state.store(POLLING, SeqCst);
         Ok(match shared.poll(&self.waker, &holders)? {
             Poll::Ready(()) => Some(true),

@@ -3,19 +3,17 @@
 use std::any::Any;
 use std::ffi::c_int;
 
-use cutask::dynamic::{Access, DType, Guard, Hold, Span};
+use cutask::dynamic::{Access, DType, Hold, Span};
 use cutask::{Error, ErrorKind};
+use cutask_bindings::copies;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::convert::tuple;
 use crate::error::Result;
-use crate::waitable::{Output, Waitable, patiently};
-use crate::{helper, process};
-
-/// A larger copy is made without the GIL, and on no executor.
-pub const SMALL: usize = 256 << 10;
+use crate::helper;
+use crate::waitable::{Output, Waitable};
 
 /// Where some elements lie.
 #[derive(Clone)]
@@ -68,12 +66,6 @@ impl Elements {
         self.array_with(py, Hold::new(self.address))
     }
 
-    /// An array of a copy of host memory that is valid now.
-    pub fn copy<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        let (copy, storage) = self.copied()?;
-        copy.array_with(py, storage)
-    }
-
     fn array_with<'py>(&self, py: Python<'py>, owner: impl Any + Send + Sync) -> Result<Bound<'py, PyAny>> {
         let memory = Memory {
             address: self.address,
@@ -84,43 +76,38 @@ impl Elements {
         let parts = (memory, self.dtype.to_string(), tuple(py, &self.shape)?, self.byte_strides());
         Ok(helper!(py, "cutask._arrays", "over")?.call1(parts)?)
     }
+}
 
-    /// The memory is the host's, and valid now.
-    fn copied(&self) -> cutask::Result<(Self, Vec<u128>)> {
-        let mut copy = Self { leading: None, writable: true, ..self.clone() };
-        let (bytes, mut storage) = (copy.bytes(), Vec::<u128>::new());
+/// A copy of a span, which becomes an array.
+pub struct Copied(Elements, Vec<u128>);
+
+impl Copied {
+    /// # Safety
+    /// The span is of host memory, and valid now.
+    pub unsafe fn of(span: &Span) -> cutask::Result<Self> {
+        let (bytes, mut storage) = (copies::bytes(span), Vec::<u128>::new());
         let short =
             |_| Error::of_kind(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes for a copy"));
         storage.try_reserve_exact(bytes / 16 + 1).map_err(short)?;
-        copy.address = storage.as_mut_ptr() as u64;
-        let (rows, pitch) = self.byte_strides().map_or((1, 0), |[pitch, _]| (self.shape[0], pitch));
-        let width = bytes / rows;
-        for row in 0..rows {
-            let (from, to) = (self.address as usize + row * pitch, copy.address as usize + row * width);
-            // SAFETY: the row lies within the elements, and its place within the new storage.
-            unsafe { (to as *mut u8).copy_from_nonoverlapping(from as *const u8, width) };
-        }
-        Ok((copy, storage))
+        let address = storage.as_mut_ptr() as u64;
+        // SAFETY: by the caller's promise, and the storage has room.
+        unsafe { copies::copy_out(span, address as _) };
+        Ok(Self(Elements { address, leading: None, writable: true, ..span.into() }, storage))
+    }
+
+    pub fn array(self, py: Python<'_>) -> Result<Bound<'_, PyAny>> {
+        self.0.array_with(py, self.1)
     }
 }
 
 /// A copy of what `access` reads, which takes its place in the order now.
 pub fn to_numpy(py: Python<'_>, access: Access) -> Result<Waitable> {
-    let (acquire, executor) = (access.into_future(), process::executor()?);
-    let copy = |guard: Guard| -> cutask::Result<Output> {
-        let (copy, storage) = guard.span().map(|span| Elements::from(span).copied()).transpose()?.unzip();
-        Ok(Box::new(|py| {
-            let array = copy.map(|copy| copy.array_with(py, storage)).transpose()?;
-            Ok(helper!(py, "cutask._arrays", "result")?.call1((array,))?.unbind())
-        }))
+    let copy = |span: &Span| -> cutask::Result<Output> {
+        // SAFETY: `read` gives the span of a guard that it holds.
+        let copy = unsafe { Copied::of(span) }?;
+        Ok(Box::new(|py| Ok(helper!(py, "cutask._arrays", "result")?.call1((copy.array(py)?,))?.unbind())))
     };
-    Waitable::driven(py, async move {
-        let guard = patiently(acquire).await?;
-        match guard.span().is_some_and(|span| span.len() * span.dtype().size() > SMALL) {
-            true => executor.spawn_blocking(move || copy(guard)).await.map_err(Error::other)?,
-            false => copy(guard),
-        }
-    })
+    Waitable::driven(py, copies::read(access, copy))
 }
 
 /// Host memory, with what keeps it alive.

@@ -9,41 +9,32 @@ use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
 use cutask::{Error, ErrorKind};
+pub use cutask_bindings::process::is_forked;
+use cutask_bindings::process::no_thread;
 use pyo3::prelude::*;
 
 use crate::error::Result;
+use crate::helper;
 
-/// Threads have been started, which a forked child would lack.
-static USED: AtomicBool = AtomicBool::new(false);
-static FORKED: AtomicBool = AtomicBool::new(false);
 // `attach` writes the second and reads the first, and `at_exit` does the reverse, so one of them sees the other.
 static EXITING: AtomicBool = AtomicBool::new(false);
 static CALLBACKS: AtomicUsize = AtomicUsize::new(0);
 
 type Chore = Box<dyn FnOnce(Python<'_>) + Send>;
 
-struct Threads {
-    executor: tokio::runtime::Runtime,
-    /// To a thread that takes the GIL for those that must not.
-    chores: mpsc::Sender<Chore>,
-}
-
-static THREADS: OnceLock<Threads> = OnceLock::new();
+/// To a thread that takes the GIL for those that must not.
+static CHORES: OnceLock<mpsc::Sender<Chore>> = OnceLock::new();
 
 /// Called once, at import.
 #[pyfunction]
 pub fn start(wheel_folders: Vec<PathBuf>) {
-    extern "C" fn in_child() {
-        FORKED.store(USED.load(SeqCst), SeqCst);
-    }
-    // SAFETY: the handler only uses atomics, which is async-signal-safe.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     wheel_folders.into_iter().for_each(cutask::dynamic::add_wheel_folder);
-    crate::logging::start();
-}
-
-pub fn is_forked() -> bool {
-    FORKED.load(SeqCst)
+    cutask_bindings::logging::start(|text| {
+        later(move |py| {
+            let logger = helper!(py, "logging", "getLogger").and_then(|get| get.call1(("cutask",)));
+            drop(logger.and_then(|logger| logger.call_method1("warning", (text,))));
+        });
+    });
 }
 
 #[inline]
@@ -56,16 +47,13 @@ pub fn check_not_exiting() -> cutask::Result<()> {
     if EXITING.load(SeqCst) { Err(Error::of_kind(ErrorKind::Shutdown, "Python is exiting")) } else { Ok(()) }
 }
 
-/// The executor of host tasks, and of the waitables that go on by themselves. The caller has the GIL.
+/// Starts the package's threads, and gives the executor. The caller has the GIL.
 pub fn executor() -> Result<&'static tokio::runtime::Runtime> {
     check()?;
-    if let Some(threads) = THREADS.get() {
-        return Ok(&threads.executor);
+    let executor = cutask_bindings::process::executor()?;
+    if CHORES.get().is_some() {
+        return Ok(executor);
     }
-    USED.store(true, SeqCst);
-    let failed = |error| Error::of_kind(ErrorKind::Unavailable, format!("cannot start a thread: {error}"));
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    let executor = builder.worker_threads(2).thread_name("cutask-python").build().map_err(failed)?;
     let (chores, queue) = mpsc::channel::<Chore>();
     let serve = move || {
         while let Ok(first) = queue.recv() {
@@ -73,8 +61,9 @@ pub fn executor() -> Result<&'static tokio::runtime::Runtime> {
                 attach(|py| [first].into_iter().chain(queue.try_iter().take(64)).for_each(|chore| chore(py)));
         }
     };
-    std::thread::Builder::new().name("cutask-chores".into()).spawn(serve).map_err(failed)?;
-    Ok(&THREADS.get_or_init(|| Threads { executor, chores }).executor)
+    std::thread::Builder::new().name("cutask-chores".into()).spawn(serve).map_err(no_thread)?;
+    CHORES.get_or_init(|| chores);
+    Ok(executor)
 }
 
 /// Takes the GIL on one of cutask's threads, unless Python is exiting: it ends or hangs a thread that takes it late.
@@ -92,9 +81,9 @@ pub fn attach<T>(work: impl FnOnce(Python<'_>) -> T) -> cutask::Result<T> {
 
 /// Has `chore` run with the GIL soon. Any thread may call this, under any lock.
 pub fn later(chore: impl FnOnce(Python<'_>) + Send + 'static) {
-    match THREADS.get() {
+    match CHORES.get() {
         _ if is_forked() || EXITING.load(SeqCst) => std::mem::forget(chore),
-        Some(threads) => drop(threads.chores.send(Box::new(chore))),
+        Some(chores) => drop(chores.send(Box::new(chore))),
         // Until then the core has no threads and holds no lock, so this one has the GIL.
         None => Python::attach(chore),
     }

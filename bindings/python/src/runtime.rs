@@ -1,21 +1,20 @@
-//! The runtime, and its options.
+//! The runtime.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use cutask::Backend;
 use cutask::dynamic::{self, DType};
-use cutask::{Backend, Builder, Waiting};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::submitting;
-use crate::convert::{Axes, Count, RawHandle, Seconds, StreamHandle, Type, choice, count};
+use crate::convert::{Axes, Count, RawHandle, Seconds, StreamHandle, Type};
 use crate::data::{Data, or_float};
 use crate::direct::{Entered, Stream};
-use crate::error::{Failure, Result, exception, invalid};
+use crate::error::{Result, exception};
 use crate::flow::{Fence, Flow};
 use crate::kernel::Kernel;
 use crate::memory::Elements;
@@ -25,9 +24,6 @@ use crate::process::{self, Handle};
 use crate::records::{Counters, Device, Report, Usage};
 use crate::view::{Scope, View};
 use crate::waitable::{Output, Waitable, nothing, output};
-
-const OPTIONS: &str = "backend, gpus, host_devices, shuffle, check_cuda, device_control_flow, fallback, zero_memory, batching, \
-    slow_task, waiting, max_held, memory_budget, pinned_limit, kernel_cache, precompiled, trace, task_graph";
 
 static RUNTIMES: Mutex<Vec<Weak<cutask::Runtime>>> = Mutex::new(Vec::new());
 
@@ -45,49 +41,6 @@ pub fn stop_all(py: Python<'_>) {
             runtimes.iter().for_each(|it| drop(executor.block_on(it.shutdown_within(Duration::ZERO))))
         });
     }
-}
-
-fn set(builder: Builder, name: &str, value: &Bound<'_, PyAny>) -> Result<Builder> {
-    let waitings = [
-        ("balanced", Waiting::Balanced),
-        ("lowest_latency", Waiting::LowestLatency),
-        ("lowest_cpu", Waiting::LowestCpu),
-    ];
-    Ok(match name {
-        "slow_task" => builder.slow_task(value.extract::<Option<Seconds>>()?.map(|it| it.0)),
-        "kernel_cache" => builder.kernel_cache(value.extract()?),
-        "trace" => builder.trace(value.extract()?),
-        _ if !OPTIONS.split(", ").any(|known| known == name) => {
-            return Err(invalid(format!("use one of {OPTIONS}")));
-        }
-        _ if value.is_none() => builder,
-        "backend" => {
-            builder.backend(choice(value.extract()?, &[("cuda", Backend::Cuda), ("host", Backend::Host)])?)
-        }
-        "gpus" => builder.gpus(value.extract::<Vec<Count>>()?.into_iter().map(|it| it.0)),
-        "host_devices" => builder.host_devices(count(value)?),
-        "shuffle" => builder.shuffle(count(value)? as u64),
-        "check_cuda" => builder.check_cuda(value.extract()?),
-        "device_control_flow" => builder.device_control_flow(value.extract()?),
-        "fallback" => builder.fallback(value.extract()?),
-        "zero_memory" => builder.zero_memory(value.extract()?),
-        "batching" => builder.batching(value.extract()?),
-        "waiting" => builder.waiting(choice(value.extract()?, &waitings)?),
-        "max_held" => builder.max_held(count(value)?),
-        "memory_budget" => builder.memory_budget(count(value)?),
-        "pinned_limit" => builder.pinned_limit(count(value)?),
-        "precompiled" => builder.precompiled(lasting(value.extract()?)),
-        _ => builder.task_graph(value.extract()?),
-    })
-}
-
-/// The one lasting copy of a file.
-fn lasting(file: &[u8]) -> &'static [u8] {
-    static FILES: Mutex<BTreeSet<&[u8]>> = Mutex::new(BTreeSet::new());
-    let mut files = FILES.lock();
-    let file = files.get(file).copied().unwrap_or_else(|| file.to_vec().leak());
-    files.insert(file);
-    file
 }
 
 /// Owns the devices: all GPUs, or the CPU if there is none. `Runtime(**options)` blocks, and `Runtime.new` is waitable.
@@ -116,13 +69,8 @@ impl Runtime {
     #[staticmethod]
     #[pyo3(name = "new", signature = (**options))]
     fn start(py: Python<'_>, options: Option<&Bound<'_, PyDict>>) -> Result<Waitable> {
-        let mut builder = cutask::Runtime::builder().executor(process::executor()?.handle().clone());
-        for (name, value) in options.into_iter().flatten() {
-            builder = set(builder, name.extract()?, &value).map_err(|failure| match failure {
-                Failure::Core(error) => invalid(format!("the option `{name}` is bad: {error}")),
-                Failure::Python(error) => invalid(format!("the option `{name}` is bad: {}", error.value(py))),
-            })?;
-        }
+        process::executor()?;
+        let builder = crate::options::builder(options)?;
         Waitable::driven(py, async {
             let runtime = Arc::new(builder.build().await?);
             let mut all = RUNTIMES.lock();

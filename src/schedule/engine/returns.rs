@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
+use tokio::sync::watch::Sender;
 
 use super::quarantine::Quarantine;
 use crate::order::{Ticket, Tickets};
@@ -16,17 +17,17 @@ use crate::threads::{Cleaner, Mutex};
 /// The tickets of one lane, in order. While it is not empty, a callback waits for the first.
 struct Run<T> {
     queue: Mutex<VecDeque<(Ticket, T)>>,
-    /// Who drops them, unless the reactor may.
-    cleaner: Option<Cleaner>,
+    /// Who drops them, unless the reactor may, and the scheduler's `retiring`.
+    cleaner: Option<(Cleaner, Sender<()>)>,
 }
 
 /// Lanes share these.
 pub(super) struct Returns<T>([Arc<CachePadded<Run<T>>>; 16]);
 
 impl<T: Send + 'static> Returns<T> {
-    pub fn new(cleaner: Option<&Cleaner>) -> Self {
+    pub fn new(cleaner: Option<(Cleaner, Sender<()>)>) -> Self {
         Self(std::array::from_fn(|_| {
-            Arc::new(Run { queue: Mutex::default(), cleaner: cleaner.cloned() }.into())
+            Arc::new(Run { queue: Mutex::default(), cleaner: cleaner.clone() }.into())
         }))
     }
 
@@ -63,7 +64,7 @@ fn watch<T: Send + 'static>(
     timelines: &Timelines,
     quarantine: Arc<Quarantine>,
 ) {
-    let all = timelines.clone();
+    let (all, pending) = (timelines.clone(), run.cleaner.as_ref().map(|(_, retiring)| retiring.subscribe()));
     timelines.after(Tickets::from_iter([first]), Haste::Lazy, move |done| {
         let mut queue = run.queue.lock();
         if done.is_err() {
@@ -75,7 +76,13 @@ fn watch<T: Send + 'static>(
         let (free, next) = (Vec::from_iter(queue.drain(..count)), queue.front().map(|&(next, _)| next));
         drop(queue);
         match &run.cleaner {
-            Some(cleaner) => cleaner.run(|| free.into_iter().for_each(crate::threads::discard)),
+            Some((cleaner, _)) => {
+                let pending = pending.clone();
+                cleaner.run(|| {
+                    free.into_iter().for_each(crate::threads::discard);
+                    drop(pending);
+                });
+            }
             None => drop(free),
         }
         if let Some(next) = next {

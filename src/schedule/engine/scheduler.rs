@@ -60,6 +60,8 @@ pub(crate) struct Scheduler {
     /// The arrays that shutdown writes back to their owners.
     pub borrowed: Mutex<WeakList<dyn std::any::Any + Send + Sync>>,
     pub(super) watchdog: mpsc::Sender<()>,
+    /// Has a receiver for each slow drop that is still to come, so that shutdown can wait for them.
+    pub retiring: tokio::sync::watch::Sender<()>,
     pub cleaner: Cleaner,
     /// Last, so that it hands over the last references to all of the above.
     pub(super) _release: Release,
@@ -140,11 +142,12 @@ impl Scheduler {
         let unused = engine.library.take_unused();
         if !unused.is_empty() {
             // The drop that unloads waits for a quiet moment, so a thread of its own does it.
-            let family = Arc::clone(&engine.timeline.family);
+            let (family, pending) = (Arc::clone(&engine.timeline.family), self.retiring.subscribe());
             let unload = move || {
                 let ids = HashSet::<_>::from_iter(unused.iter().flatten().map(|loaded| loaded.code.id()));
                 family.forget(&|code| ids.contains(&code.id()));
                 family.quietly(Need::Whenever, || drop(unused));
+                drop(pending);
             };
             self.retire(self.timelines.tails().collect(), OnDrop(Some(Box::new(unload))), false);
         }
@@ -210,11 +213,11 @@ impl Scheduler {
     }
 
     pub fn retire_with(&self, haste: Haste, tickets: Tickets, payload: impl Send + 'static, quick: bool) {
-        let cleaner = (!quick).then(|| self.cleaner.clone());
+        let cleaner = (!quick).then(|| (self.cleaner.clone(), self.retiring.subscribe()));
         let quarantine = Arc::clone(&self.quarantine);
         self.timelines.after(tickets, haste, move |done| match (done, cleaner) {
             (Err(_), _) => quarantine.confine(Box::new(payload)),
-            (Ok(()), Some(cleaner)) => cleaner.run(|| drop(payload)),
+            (Ok(()), Some((cleaner, pending))) => cleaner.run(|| drop((payload, pending))),
             (Ok(()), None) => drop(payload),
         });
     }

@@ -49,6 +49,7 @@ pub(crate) fn start(
     };
     let (Resources { tracer, quarantine, pinned, timelines, engines }, (watchdog, news)) =
         (resources.clone(), mpsc::channel());
+    let retiring = tokio::sync::watch::Sender::new(());
     let scheduler = Arc::new(Scheduler {
         id: NEXT.fetch_add(1, Ordering::Relaxed),
         devices: drivers.iter().map(|driver| driver.device().clone()).collect(),
@@ -72,7 +73,8 @@ pub(crate) fn start(
         first_gpu_error: OnceLock::new(),
         quarantine,
         returns: Returns::new(None),
-        closures: Returns::new(Some(&cleaner)),
+        closures: Returns::new(Some((cleaner.clone(), retiring.clone()))),
+        retiring,
         running: Mutex::default(),
         borrowed: Mutex::default(),
         watchdog,
