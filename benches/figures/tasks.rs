@@ -1,4 +1,4 @@
-//! `task.*` and `overlap.*`: the cost of a task, and how well tasks overlap.
+//! `task.*`, `overlap.*` and `c.launch`: the cost of a task, and how well tasks overlap.
 
 use std::time::Instant;
 
@@ -38,6 +38,25 @@ pub async fn run(bench: &mut Bench) -> Result {
             bench.record(figure);
         }
     }
+    through_c(bench).await
+}
+
+async fn through_c(bench: &mut Bench) -> Result {
+    if bench.on_gpu("c.launch").is_none() {
+        return Ok(());
+    }
+    let (mut figure, tasks) = (Figure::new("c.launch", "us"), Pattern::Chain.tasks(1000));
+    for _ in 0..4 * ROUNDS {
+        match bench.peers.ask("c", figure.name()) {
+            Ok(time) => figure.ours(time),
+            Err(why) => {
+                bench.skip(figure.name(), &why);
+                return Ok(());
+            }
+        }
+        figure.baseline(ours(&bench.runtime.flow(), &tasks, 0).await?);
+    }
+    bench.record(figure);
     Ok(())
 }
 

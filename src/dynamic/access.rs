@@ -10,6 +10,7 @@ use crate::data::{Acquire, Addresses, Grant, Layout, Sealed, TokenAccess};
 use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
 use crate::order::Mode;
+use crate::runtime::Runtime;
 use crate::schedule::{ArrayView, HostAccess, Uses};
 use crate::shape::Shape;
 
@@ -136,6 +137,11 @@ impl Drop for Guard {
 }
 
 impl Access {
+    /// Whether its data belongs to `runtime`.
+    pub fn is_of(&self, runtime: &Runtime) -> bool {
+        self.view.owner().is_some_and(|owner| Arc::ptr_eq(owner, runtime.scheduler()))
+    }
+
     fn at(&self, address: Address) -> Option<Span> {
         self.span.clone().map(|span| Span { address, ..span })
     }

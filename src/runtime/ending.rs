@@ -11,6 +11,7 @@ use futures::future::{Either, select};
 
 use super::{Report, Runtime, write_back};
 use crate::error::{Error, ErrorKind, Result};
+use crate::flow::Fence;
 use crate::threads;
 
 impl Runtime {
@@ -63,8 +64,8 @@ impl Runtime {
         arrays.for_each(|array| drop(write_back(&array)));
         scheduler.closed.store(true, Ordering::SeqCst);
         scheduler.admission.interrupt();
-        let (mut fence, mut deadline) = (self.fence(), pin!(deadline));
-        let drained = match select(poll_fn(|cx| fence.poll_unseen(cx)), deadline.as_mut()).await {
+        let mut deadline = pin!(deadline);
+        let drained = match select(pin!(self.drain()), deadline.as_mut()).await {
             Either::Left((drained, _)) => drained,
             Either::Right(_) => return Err(self.give_up()),
         };
@@ -80,6 +81,13 @@ impl Runtime {
         let first = failures.filter(|error| !error.was_seen()).map(Error::seen).reduce(|first, _| first);
         scheduler.unseen.log(Duration::ZERO);
         first.map_or_else(|| Ok(self.report()), Err)
+    }
+
+    async fn drain(&self) -> Result<()> {
+        let reach = |mut fence: Fence| poll_fn(move |cx| fence.poll_unseen(cx));
+        let drained = reach(self.fence()).await;
+        // A replay that is cancelled ends before its parts, which can be later than the first fence.
+        drained.and(reach(self.fence()).await)
     }
 
     async fn tidy(&self) {

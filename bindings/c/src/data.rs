@@ -7,6 +7,7 @@ use cutask::{Error, ErrorKind, Result, Token};
 use cutask_bindings::copies;
 
 use crate::arguments::{MAX_ITEMS, Name};
+use crate::downloads::Download;
 use crate::place::cutask_place;
 use crate::status::{call, cutask_status};
 use crate::task::cutask_task;
@@ -339,8 +340,10 @@ pub unsafe extern "C" fn cutask_data_download(
         } else if buffer.is_null() && size > 0 {
             return Err(name!(buffer).refuse("is null; pass room for the contents"));
         }
-        let address = buffer.expose_provenance();
-        Ok(copies::read(handle!(data).access(CUTASK_READ)?, move |span| {
+        let (address, access) = (buffer.expose_provenance(), handle!(data).access(CUTASK_READ)?);
+        let download = Download::begin(&access);
+        Ok(copies::read(access, move |span| {
+            let _download = download;
             // SAFETY: `read` gives the span of a guard that it holds, and the buffer is as long and still alive.
             unsafe { copies::copy_out(span, address as _) };
             Ok(())

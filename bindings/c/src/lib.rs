@@ -16,6 +16,7 @@ mod options;
 mod runtime;
 
 mod data;
+mod downloads;
 mod flow;
 mod task;
 

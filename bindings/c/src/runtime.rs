@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use crate::callback::{User, cutask_drop_fn};
 use crate::data::{cutask_data, cutask_dtype, dtype_of};
+use crate::downloads;
 use crate::flow::cutask_flow;
 use crate::handle;
 use crate::kernel::cutask_kernel;
@@ -181,7 +182,7 @@ pub unsafe extern "C" fn cutask_runtime_shutdown(
 ) -> cutask_status {
     out!(task).drive(|| {
         let runtime = Arc::clone(&handle!(runtime).0);
-        Ok(async move { runtime.shutdown().await.map(drop) })
+        Ok(async move { downloads::after(&runtime, runtime.shutdown().await).await })
     })
 }
 
@@ -194,6 +195,7 @@ pub unsafe extern "C" fn cutask_runtime_shutdown_within(
 ) -> cutask_status {
     out!(task).drive(|| {
         let runtime = Arc::clone(&handle!(runtime).0);
-        Ok(async move { runtime.shutdown_within(Duration::from_millis(milliseconds.into())).await.map(drop) })
+        let limit = Duration::from_millis(milliseconds.into());
+        Ok(async move { downloads::after(&runtime, runtime.shutdown_within(limit).await).await })
     })
 }

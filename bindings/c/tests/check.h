@@ -19,8 +19,8 @@ extern "C" {
     keep(name)
 #define HOLDS(data, ...)                                                                                               \
     do {                                                                                                               \
-        int expected[] = {__VA_ARGS__};                                                                                \
-        EXPECT(holds(data, expected, sizeof expected));                                                                \
+        int wanted_[] = {__VA_ARGS__};                                                                                 \
+        EXPECT(holds(data, wanted_, sizeof wanted_));                                                                  \
     } while (0)
 #define INTS(...) ints(sizeof((int[]){__VA_ARGS__}) / sizeof(int), (int[]){__VA_ARGS__})
 #define RUN(test) run(#test, test)

@@ -88,7 +88,7 @@ static void partitions_match_their_definitions(void) {
     FAILS(cutask_partition_leaves(custom, &padded, &count, &leaves), INVALID_INPUT, "not structured");
     FAILS(cutask_partition_structured(1, shape, 1, grid, &(cutask_rule){-2, 0}, 0, NULL, &copy), INVALID_INPUT, "is -2");
     NEW(partition, failing, partition_custom, mapper, &count, NULL);
-    FAILS(cutask_partition_owner(failing, 2, shape, 2, grid, grid, &owner), TASK, "returned 1");
+    FAILS(cutask_partition_owner(failing, 2, shape, 2, grid, grid, &owner), INVALID_INPUT, "returned 1");
 }
 
 static void placements_are_scored(void) {

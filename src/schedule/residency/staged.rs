@@ -31,6 +31,8 @@ pub(crate) struct Staged {
     block: Option<Address>,
     /// The block, and the last copy out of it.
     uploading: Mutex<(Option<Buffer>, Option<Ticket>)>,
+    /// The copy outlasts its task, and can be the last to have the array.
+    _pending: tokio::sync::watch::Receiver<()>,
 }
 
 /// Some whole rows of the region or a stretch of one, and its offset there.
@@ -66,6 +68,7 @@ impl Staged {
             running,
             error: OnceLock::new(),
             then: Mutex::new(Some(then)),
+            _pending: scheduler.retiring.subscribe(),
         });
         // Waiting here keeps the copiers free while a long kernel makes the data.
         scheduler.timelines.after(waits, Haste::Prompt, move |ready| {

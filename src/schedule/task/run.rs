@@ -283,11 +283,13 @@ impl HeldTask {
 }
 
 fn on_worker(scheduler: &Arc<Scheduler>, work: impl FnOnce(&Scheduler, &mut ReadyList) + Send + 'static) {
-    let owner = Arc::clone(scheduler);
+    // The work outlasts a task that is cancelled, and can own the user's closures.
+    let (owner, pending) = (Arc::clone(scheduler), scheduler.retiring.subscribe());
     scheduler.workers.run(move || {
         let mut ready = ReadyList::default();
         work(&owner, &mut ready);
         owner.workers.lastly(|| ready.finish());
+        drop(pending);
     });
 }
 
