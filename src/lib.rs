@@ -37,6 +37,7 @@ compile_error!("cutask needs a 64-bit Unix");
 extern crate self as cutask;
 
 mod backend;
+pub mod batcher;
 mod code;
 mod data;
 mod device;
@@ -69,6 +70,7 @@ mod threads;
 mod trace;
 
 pub use backend::Priority;
+pub use batcher::Batcher;
 pub use code::compile::precompile;
 pub use code::module::{Compiler, Module};
 pub use code::scalar::{Argument, Scalar};
@@ -79,7 +81,7 @@ pub use data::{
 };
 pub use device::{Backend, Device, Feature};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use flow::{CancelOnDrop, Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task};
+pub use flow::{CancelOnDrop, Fence, Flow, Permit, Pipeline, Resident, StreamContext, Task, Times};
 pub use graph::{Condition, Graph, GraphCache, Joined, LoopStatus, Number, StreamFlow};
 pub use half::{bf16, f16};
 pub use interop::Refused;
@@ -89,16 +91,18 @@ pub use interop::candle;
 pub use interop::linalg;
 #[cfg(feature = "nccl")]
 pub use interop::nccl;
+#[cfg(feature = "safetensors")]
+pub use interop::weights::Weights;
 pub use kernel::call::{Call, UncheckedCall};
 pub use kernel::descriptor::Descriptor;
 pub use num_complex::Complex;
-pub use ops::{MapCall, Normed, Ordered, Scannable, Select, Selection, Summable};
+pub use ops::{AxisIndex, MapCall, Normed, Ordered, Scannable, Select, Selection, Summable};
 pub use place::{Place, PlaceGrid, Position};
 pub use probe::{Probe, Unavailable, device_count};
 pub use reactor::Waiting;
 pub use runtime::{Allocation, Builder, Counters, Entered, PooledStream, Report, Runtime, Split, Usage};
 pub use shape::Shape;
-pub use {bytemuck, cudarc};
+pub use {bytemuck, bytes, cudarc};
 
 /// What the expansions of `kernel!` and `map!` use. It is not part of the API.
 #[doc(hidden)]

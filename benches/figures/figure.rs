@@ -46,6 +46,11 @@ impl Figure {
         self.baseline.push(value);
     }
 
+    /// A round of a baseline that is a peer. Returns why it has none.
+    pub fn peer_as_baseline(&mut self, sample: Sample) -> Option<String> {
+        sample.map(|value| self.baseline(value)).err()
+    }
+
     pub fn peer(&mut self, peer: &str, sample: Sample) {
         self.peers.entry(peer.into()).or_default().push(sample);
     }

@@ -27,6 +27,7 @@ mod places;
 mod plain;
 mod scaling;
 mod service;
+mod serving;
 mod spill;
 mod tasks;
 mod waiting;
@@ -52,6 +53,7 @@ async fn run(names: Vec<String>) -> Result {
     places::run(&mut bench).await?;
     frames::run(&mut bench).await?;
     service::run(&mut bench).await?;
+    serving::run(&mut bench).await?;
     #[cfg(feature = "linalg")]
     cholesky::run(&mut bench).await?;
     #[cfg(not(feature = "linalg"))]

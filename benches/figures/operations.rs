@@ -42,7 +42,7 @@ pub async fn run(bench: &mut Bench) -> Result {
 }
 
 /// Between -0.5 and 0.5, with 24 random bits.
-fn random(len: usize, seed: u64) -> Vec<f32> {
+pub fn random(len: usize, seed: u64) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..len).map(|_| random.u32(..1 << 24) as f32 / (1 << 24) as f32 - 0.5).collect()
 }

@@ -48,8 +48,8 @@ pub use data::Data;
 pub use dtype::DType;
 pub use kernel::{Argument, Code, Kernel};
 pub use ops::{
-    Reduction, condition, copy_at, copy_tile, exclusive_scan, fill, get, get_into, inclusive_scan, reduce,
-    set, set_all,
+    AxisReduction, Reduction, condition, copy_at, copy_tile, exclusive_scan, fill, get, get_into,
+    inclusive_scan, reduce, reduce_along, set, set_all, top_k,
 };
 pub use scalar::Scalar;
 pub use signature::{Parameter, Passing};

@@ -26,6 +26,22 @@ pub enum Reduction<'a> {
     Max,
 }
 
+/// What [`reduce_along`] finds. Each is the [`Flow`] method of its name.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum AxisReduction {
+    /// The sums.
+    Sum,
+    /// The least elements.
+    Min,
+    /// The greatest elements.
+    Max,
+    /// The positions of the least elements.
+    Argmin,
+    /// The positions of the greatest elements.
+    Argmax,
+}
+
 /// As [`Flow::fill`].
 #[track_caller]
 pub fn fill(flow: &Flow, data: &Data, value: &[u8]) -> Result<Task> {
@@ -87,9 +103,8 @@ pub fn set_all(flow: &Flow, to: &Data, selection: impl Selection, value: &[u8]) 
 /// Overwrites the one element of `out`, which has the type that the typed method gives it.
 #[track_caller]
 pub fn reduce(flow: &Flow, reduction: Reduction<'_>, x: &Data, out: &Data) -> Result<Task> {
-    use DType::{Bf16, ComplexF32, ComplexF64, F16, F32, F64};
-    let (dtype, sum) = (x.dtype(), if matches!(x.dtype(), F16 | Bf16) { F32 } else { x.dtype() });
-    let ordered = Some(dtype).filter(|it| !matches!(it, ComplexF32 | ComplexF64));
+    use DType::{ComplexF32, ComplexF64, F32, F64};
+    let (dtype, sum, ordered) = (x.dtype(), sum_of(x.dtype()), ordered(x.dtype()));
     let norm = match sum {
         F32 | ComplexF32 => Some(F32),
         F64 | ComplexF64 => Some(F64),
@@ -104,6 +119,62 @@ pub fn reduce(flow: &Flow, reduction: Reduction<'_>, x: &Data, out: &Data) -> Re
     };
     let checked = operands(kind, x, result, out).and_then(|number| y.expect(dtype, "`y`").map(|()| number));
     flow.reduce(kind, op, accept(flow, kind, checked)?, [x.untyped(), y.untyped()], out.untyped())
+}
+
+/// Overwrites `out`, which has the type and the shape that the typed method gives it.
+#[track_caller]
+pub fn reduce_along(
+    flow: &Flow,
+    reduction: AxisReduction,
+    x: &Data,
+    axis: usize,
+    out: &Data,
+) -> Result<Task> {
+    let (same, position) = (ordered(x.dtype()), ordered(x.dtype()).map(|_| out.dtype()));
+    let (kind, op, result) = match reduction {
+        AxisReduction::Sum => ("sum_along", ops::Reduction::Sum, Some(sum_of(x.dtype()))),
+        AxisReduction::Min => ("min_along", ops::Reduction::Min, same),
+        AxisReduction::Max => ("max_along", ops::Reduction::Max, same),
+        AxisReduction::Argmin => ("argmin", ops::Reduction::Min, position),
+        AxisReduction::Argmax => ("argmax", ops::Reduction::Max, position),
+    };
+    let element = accept(flow, kind, operands(kind, x, result, out))?;
+    let index =
+        matches!(reduction, AxisReduction::Argmin | AxisReduction::Argmax).then(|| positions("out", out));
+    flow.reduce_along(
+        kind,
+        op,
+        (x.untyped(), element),
+        axis,
+        (out.untyped(), accept(flow, kind, index.transpose())?),
+    )
+}
+
+/// As [`Flow::top_k`].
+#[track_caller]
+pub fn top_k(flow: &Flow, x: &Data, k: usize, values: &Data, indices: &Data) -> Result<Task> {
+    let element = accept(flow, "top_k", operands("top_k", x, ordered(x.dtype()), values))?;
+    let index = accept(flow, "top_k", positions("indices", indices))?;
+    flow.top_k_of(x.untyped(), k, [values.untyped(), indices.untyped()], [element, index])
+}
+
+fn sum_of(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::Bf16) { DType::F32 } else { dtype }
+}
+
+fn ordered(dtype: DType) -> Option<DType> {
+    Some(dtype).filter(|it| !matches!(it, DType::ComplexF32 | DType::ComplexF64))
+}
+
+fn positions(role: &str, data: &Data) -> Result<Type> {
+    data.dtype().number().filter(|it| matches!(it, Type::U32 | Type::I32 | Type::U64 | Type::I64)).ok_or_else(
+        || {
+            Error::invalid(format!(
+                "`{role}` has `{}`, so it takes no positions; use integers of 32 or 64 bits",
+                data.dtype()
+            ))
+        },
+    )
 }
 
 /// As [`Flow::inclusive_scan`].
@@ -140,7 +211,7 @@ fn operands(kind: &str, x: &Data, result: Option<DType>, out: &Data) -> Result<T
             x.view.describe()
         ))
     })?;
-    out.expect(result, "`out`").map(|()| number)
+    out.expect(result, if kind == "top_k" { "`values`" } else { "`out`" }).map(|()| number)
 }
 
 #[track_caller]

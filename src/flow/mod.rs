@@ -11,6 +11,7 @@ mod resident;
 mod stream;
 mod task;
 mod terms;
+mod times;
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ pub use pipeline::Pipeline;
 pub use resident::Resident;
 pub use stream::StreamContext;
 pub use task::Task;
+pub use times::Times;
 
 use crate::backend::Priority;
 use crate::code::{Grid, KernelRef};

@@ -23,6 +23,7 @@ struct Drive {
     snapshot: Snapshot,
     flow: Arc<FlowState>,
     priority: Priority,
+    terms: Terms,
     _turns: Arc<HostAccess>,
 }
 
@@ -32,9 +33,14 @@ impl Drop for Drive {
     }
 }
 
-pub(super) async fn run(snapshot: Snapshot, turns: Arc<HostAccess>, priority: Priority) -> Result<()> {
+pub(super) async fn run(
+    snapshot: Snapshot,
+    turns: Arc<HostAccess>,
+    priority: Priority,
+    terms: Terms,
+) -> Result<()> {
     let flow = FlowState::new(Arc::clone(&snapshot.program.scheduler), Some(&turns));
-    let drive = Drive { snapshot, flow, priority, _turns: turns };
+    let drive = Drive { snapshot, flow, priority, terms, _turns: turns };
     let submitted = drive.steps(&drive.snapshot.program.steps).await;
     submitted.and(wait(drive.fence()).await)
 }
@@ -54,14 +60,7 @@ impl Drive {
         schedule::submit(
             Some(&self.flow),
             None,
-            &Origin {
-                scheduler,
-                label,
-                target,
-                priority: self.priority,
-                terms: Terms::none(),
-                batches: None,
-            },
+            &Origin { scheduler, label, target, priority: self.priority, terms: &self.terms, batches: None },
             &mut Job::new(uses, work),
         )
     }

@@ -219,9 +219,12 @@ impl Snapshot {
                 origin.target = segment.target;
                 Work::Replay(segment.replay(&self.tape, &self.values))
             }
-            _ => Work::Drive(Some(Box::new(move |turns| {
-                Box::pin(super::drive::run(self, Arc::clone(turns), origin.priority))
-            }))),
+            _ => {
+                let terms = origin.terms.for_parts();
+                Work::Drive(Some(Box::new(move |turns| {
+                    Box::pin(super::drive::run(self, Arc::clone(turns), origin.priority, terms))
+                })))
+            }
         };
         flow.submit_with(flow.credit(), &origin, &mut Job::new(uses.borrowed(), work))
     }

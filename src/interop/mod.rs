@@ -10,5 +10,8 @@ pub mod linalg;
 pub mod nccl;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+mod owners;
+#[cfg(feature = "safetensors")]
+pub mod weights;
 
 pub use adopt::Refused;

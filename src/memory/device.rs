@@ -164,7 +164,7 @@ impl DevicePool {
 
     /// Frees an unused block of this pool, and goes on counting its bytes. Blocks.
     pub fn hollow(self: &Arc<Self>, mut block: Buffer) -> Charge {
-        block.owner = Owner::Heap { _storage: Box::new(()) };
+        block.owner = Owner::Heap(Box::new(()));
         self.free(vec![(block.address, block.capacity)]);
         self.driver.trim();
         Charge::Device(Arc::clone(self), block.capacity)

@@ -48,6 +48,10 @@ impl Drop for Hold {
     }
 }
 
+pub(super) fn any() -> bool {
+    COUNT.load(Ordering::Acquire) > 0
+}
+
 pub(super) fn next_number() -> u64 {
     NEXT.load(Ordering::Relaxed)
 }
@@ -55,7 +59,7 @@ pub(super) fn next_number() -> u64 {
 /// Leaves a block that is being dropped to its holds, if it has any.
 #[inline]
 pub(super) fn hand_over(buffer: &mut Buffer) {
-    if COUNT.load(Ordering::Acquire) > 0 && !crate::exit::forked() {
+    if any() && !crate::exit::forked() {
         hand_over_now(buffer);
     }
 }
@@ -71,7 +75,7 @@ fn hand_over_now(buffer: &mut Buffer) {
     if empty.peek().is_none() {
         return;
     }
-    let mut owner = std::mem::replace(&mut buffer.owner, Owner::Heap { _storage: Box::new(()) });
+    let mut owner = std::mem::replace(&mut buffer.owner, Owner::Heap(Box::new(())));
     if let Owner::Device { pool, leaving: leaving @ true } = &mut owner {
         *leaving = false;
         pool.stop_expecting(capacity);

@@ -41,9 +41,7 @@ pub(crate) struct Buffer {
 }
 
 enum Owner {
-    Heap {
-        _storage: Box<dyn Any + Send + Sync>,
-    },
+    Heap(Box<dyn Any + Send + Sync>),
     /// Ordinary memory of the user's.
     Borrowed(Box<Lent>),
     Device {
@@ -120,7 +118,20 @@ impl Buffer {
 
     pub fn from_vec<T: Pod + Send + Sync>(mut vec: Vec<T>) -> Self {
         let (address, capacity) = (vec.as_mut_ptr() as Address, size_of_val(vec.as_slice()));
-        Self { address, capacity, owner: Owner::Heap { _storage: Box::new(vec) } }
+        Self { address, capacity, owner: Owner::Heap(Box::new(vec)) }
+    }
+
+    /// Whether it is all of a `Vec<T>`, which no hold keeps.
+    pub fn is_vec<T: 'static>(&self) -> bool {
+        let is_whole = |vec: &Vec<T>| size_of_val(&vec[..]) == self.capacity;
+        matches!(&self.owner, Owner::Heap(storage) if storage.downcast_ref().is_some_and(is_whole))
+            && !hold::any()
+    }
+
+    /// What [`from_vec`](Self::from_vec) was given.
+    pub fn into_vec<T: 'static>(mut self) -> Option<Vec<T>> {
+        let Owner::Heap(storage) = &mut self.owner else { return None };
+        storage.downcast_mut().map(std::mem::take)
     }
 
     /// Zeroed ordinary memory. A large block's pages are not touched, so this is always quick.
@@ -138,7 +149,7 @@ impl Buffer {
         #[cfg(target_os = "linux")]
         let _ = pages.advise(memmap2::Advice::HugePage);
         let address = pages.as_mut_ptr() as Address;
-        Ok(Self { address, capacity: bytes, owner: Owner::Heap { _storage: Box::new(pages) } })
+        Ok(Self { address, capacity: bytes, owner: Owner::Heap(Box::new(pages)) })
     }
 
     #[inline]
@@ -160,7 +171,7 @@ impl Buffer {
 
     /// Whether it is ordinary host memory, which a device cannot copy by itself.
     pub fn is_pageable(&self) -> bool {
-        matches!(self.owner, Owner::Heap { .. } | Owner::Borrowed(_))
+        matches!(self.owner, Owner::Heap(_) | Owner::Borrowed(_))
     }
 
     pub fn is_borrowed(&self) -> bool {
@@ -177,7 +188,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         hold::hand_over(self);
         match &self.owner {
-            Owner::Heap { .. } | Owner::Borrowed(_) | Owner::Foreign(_) => {}
+            Owner::Heap(_) | Owner::Borrowed(_) | Owner::Foreign(_) => {}
             Owner::Device { pool, leaving } => pool.give_back(self.address, self.capacity, *leaving),
             Owner::Pinned(pool) => pool.give_back(self.address, self.capacity),
             // SAFETY: no work is using a buffer that is dropped.

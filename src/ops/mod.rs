@@ -1,5 +1,6 @@
 //! Built-in tasks. Their kernels ship as PTX, which `.ci/ptx` makes, so all but maps need only the driver.
 
+mod axis;
 mod index;
 pub(crate) mod map;
 mod number;
@@ -10,5 +11,5 @@ mod scan;
 pub use index::{Select, Selection};
 pub use map::MapCall;
 pub(crate) use number::Type;
-pub use number::{Normed, Ordered, Scannable, Summable};
+pub use number::{AxisIndex, Normed, Ordered, Scannable, Summable};
 pub(crate) use reduce::Op as Reduction;

@@ -26,12 +26,16 @@ pub trait Normed: Summable {
 /// What the [scans](crate::Flow::inclusive_scan) take: an integer of up to 64 bits, an `f32` or an `f64`.
 pub trait Scannable: Summable {}
 
+/// What [`Flow::argmax`](crate::Flow::argmax) and [`Flow::top_k`](crate::Flow::top_k) write positions as: an integer of
+/// 32 or 64 bits.
+pub trait AxisIndex: Ordered {}
+
 pub trait Typed {
     const __CUTASK_TYPE: Type;
 }
 
 /// `Type` in number.h.
-#[derive(Clone, Copy, Debug, NoUninit)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 #[repr(u32)]
 pub enum Type {
     U8,
@@ -58,6 +62,20 @@ impl Type {
             Self::C64 => Self::F64,
             real => real,
         }
+    }
+
+    /// The bytes of an element, or of each part of a complex one.
+    pub(crate) fn width(self) -> usize {
+        match self {
+            Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 | Self::F16 | Self::Bf16 => 2,
+            Self::U32 | Self::I32 | Self::F32 | Self::C32 => 4,
+            Self::U64 | Self::I64 | Self::F64 | Self::C64 => 8,
+        }
+    }
+
+    pub(crate) fn is_signed(self) -> bool {
+        !matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 }
 
@@ -102,3 +120,4 @@ macro_rules! mark {
 
 mark!(Ordered: u8 u16 u32 u64 usize i8 i16 i32 i64 isize f16 bf16 f32 f64);
 mark!(Scannable: u8 u16 u32 u64 usize i8 i16 i32 i64 isize f32 f64);
+mark!(AxisIndex: u32 u64 usize i32 i64 isize);

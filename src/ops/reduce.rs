@@ -17,7 +17,7 @@ use crate::{Grid, Module};
 
 static MODULE: LazyLock<Module> = LazyLock::new(|| Module::built_in(include_str!("../ptx/reduce.ptx")));
 
-// As in reduce.cu.
+// As in reduce.h.
 const THREADS: usize = 256;
 const BATCH_BYTES: usize = 16 << 10;
 const MAX_BLOCKS: usize = 4096;
@@ -26,7 +26,7 @@ const TOTAL_BYTES: usize = 24;
 /// One block is through this many batches before a second launch would be.
 const SINGLE_BLOCK_BATCHES: usize = 8;
 
-/// `Op` in reduce.cu.
+/// `Op` in reduce.h.
 #[derive(Clone, Copy, PartialEq, Eq, NoUninit)]
 #[repr(u32)]
 pub(crate) enum Op {

@@ -237,6 +237,8 @@ impl Builder {
         let started = cleaner.clone().ask(move || self.start(cleaner)).await;
         let scheduler =
             started.map_err(|_| Error::new(ErrorKind::Unavailable, "starting the runtime panicked"))??;
+        #[cfg(feature = "metrics")]
+        super::metrics::start(Arc::downgrade(&scheduler))?;
         Ok(Runtime { scheduler })
     }
 

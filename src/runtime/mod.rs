@@ -7,6 +7,8 @@ mod contexts;
 mod counters;
 mod direct;
 mod ending;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod report;
 mod usage;
 

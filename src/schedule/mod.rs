@@ -25,7 +25,9 @@ mod work;
 
 pub use array::Uses;
 pub(crate) use array::{Anchor, ArrayView, Recorded, Start, Use, UseList, check_aliases};
-pub(crate) use engine::{Origin, Purpose, Scheduler, Settings, Tally, Target, Terms, start};
+#[cfg(feature = "candle")]
+pub(crate) use engine::OnDevice;
+pub(crate) use engine::{Origin, Purpose, Scheduler, Settings, Tally, Target, Terms, Timing, start};
 pub(crate) use replay::{
     Captured, Draft, Footprint, Item, Plan, Recorder, Recording, STATUS, Segment, Tape, VALUE, Values, Views,
     being_captured, capture, load_kernels, mark,

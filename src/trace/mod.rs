@@ -2,6 +2,8 @@
 
 pub(crate) mod dot;
 mod json;
+#[cfg(feature = "metrics")]
+pub(crate) mod metrics;
 mod timeline;
 mod writer;
 

@@ -74,15 +74,28 @@ impl Stamp {
         Ok(Self(unsafe { driver.stamp(stream) }?, Arc::clone(driver)))
     }
 
-    /// The microseconds since `base`, a stamp of the same driver. Blocks until it has been reached.
+    /// Another stamp of the same driver.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new).
+    pub unsafe fn again(&self, stream: Stream) -> Result<Self> {
+        // SAFETY: by the caller's promise.
+        unsafe { Self::new(&self.1, stream) }
+    }
+
+    /// The microseconds since `base`, a stamp of the same driver, if both have been reached.
+    pub fn try_since(&self, base: &Self) -> Result<Option<f64>> {
+        let _alive = exit::guard();
+        // SAFETY: both are live stamps of this driver.
+        unsafe { self.1.between(base.0, self.0) }
+    }
+
+    /// The same. Blocks until it has been reached.
     pub(super) fn since(&self, base: &Self, idle: &mut dyn FnMut()) -> Option<f64> {
         loop {
-            let alive = exit::guard();
-            // SAFETY: both are live stamps of this driver.
-            if let Some(micros) = unsafe { self.1.between(base.0, self.0) }.ok()? {
+            if let Some(micros) = self.try_since(base).ok()? {
                 return Some(micros);
             }
-            drop(alive);
             idle();
             std::thread::sleep(Duration::from_millis(2));
         }

@@ -26,6 +26,7 @@ mod places;
 mod refusals;
 mod reports;
 mod service;
+mod serving;
 mod stream_tasks;
 mod support;
 mod traces;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cutask::dynamic::{self, Reduction};
+use cutask::dynamic::{self, AxisReduction, Reduction};
 use cutask::{Priority, Task};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -22,6 +22,7 @@ use crate::kernel::Call;
 use crate::operands::{Inputs, selection};
 use crate::place::{Place, PlaceGrid, Position};
 use crate::process::{Handle, Owned};
+use crate::records::Times;
 use crate::waitable::{Waitable, nothing, output};
 use crate::{functions, helper};
 
@@ -41,6 +42,10 @@ impl Flow {
         Self { flow: Handle::new(flow), runtime: Handle::new(Arc::clone(runtime)) }
     }
 
+    pub fn core(&self) -> Result<&cutask::Flow> {
+        self.flow.get()
+    }
+
     /// Another handle on the same runtime.
     pub fn with(&self, flow: cutask::Flow) -> Result<Self> {
         Ok(Self::new(flow, self.runtime.get()?))
@@ -57,6 +62,31 @@ impl Flow {
 
     fn reduce(&self, py: Python<'_>, reduction: Reduction<'_>, x: &Data, out: &Data) -> Result<Waitable> {
         self.submit(py, |flow| Ok(dynamic::reduce(flow, reduction, x.core()?, out.core()?)?))
+    }
+
+    /// A negative axis counts from the last.
+    fn reduce_along(
+        &self,
+        reduction: AxisReduction,
+        x: &Data,
+        axis: &Bound<'_, PyAny>,
+        out: &Data,
+    ) -> Result<Waitable> {
+        let (py, x) = (axis.py(), x.core()?);
+        self.submit(py, |flow| {
+            let from_end = axis
+                .extract::<isize>()
+                .ok()
+                .filter(|&it| it < 0)
+                .and_then(|it| x.shape().len().checked_add_signed(it));
+            Ok(dynamic::reduce_along(
+                flow,
+                reduction,
+                x,
+                from_end.map_or_else(|| count(axis), Ok)?,
+                out.core()?,
+            )?)
+        })
     }
 
     fn recording<T>(
@@ -101,6 +131,17 @@ impl Flow {
     fn deadline(&self, deadline: &Bound<'_, PyAny>) -> Result<Self> {
         let Seconds(left) = deadline.sub(helper!(deadline.py(), "time", "monotonic")?.call0()?)?.extract()?;
         self.with(self.flow.get()?.deadline(Instant::now() + left))
+    }
+
+    /// A handle whose tasks are timed.
+    fn timed(&self) -> Result<Self> {
+        self.with(self.flow.get()?.timed())
+    }
+
+    /// The `Times` of this timed handle's tasks, once all that have been submitted to the flow are over.
+    fn times(&self) -> Result<Waitable> {
+        let times = self.flow.get()?.times();
+        Ok(Waitable::new(async { times.await.map(|it| output(Times::from(it))) }))
     }
 
     /// Waits for room under `max_held`, and yields a handle whose next `tasks` submissions are not refused as overloaded.
@@ -283,6 +324,33 @@ impl Flow {
 
     fn max(&self, py: Python<'_>, x: &Data, out: &Data) -> Result<Waitable> {
         self.reduce(py, Reduction::Max, x, out)
+    }
+
+    /// Overwrites `out`, which has the shape of `x` without `axis` or with 1 there, as do the next four.
+    fn sum_along(&self, x: &Data, axis: &Bound<'_, PyAny>, out: &Data) -> Result<Waitable> {
+        self.reduce_along(AxisReduction::Sum, x, axis, out)
+    }
+
+    fn min_along(&self, x: &Data, axis: &Bound<'_, PyAny>, out: &Data) -> Result<Waitable> {
+        self.reduce_along(AxisReduction::Min, x, axis, out)
+    }
+
+    fn max_along(&self, x: &Data, axis: &Bound<'_, PyAny>, out: &Data) -> Result<Waitable> {
+        self.reduce_along(AxisReduction::Max, x, axis, out)
+    }
+
+    fn argmin(&self, x: &Data, axis: &Bound<'_, PyAny>, out: &Data) -> Result<Waitable> {
+        self.reduce_along(AxisReduction::Argmin, x, axis, out)
+    }
+
+    /// The first of equals wins, and so does the first NaN. `out` has integers of 32 or 64 bits.
+    fn argmax(&self, x: &Data, axis: &Bound<'_, PyAny>, out: &Data) -> Result<Waitable> {
+        self.reduce_along(AxisReduction::Argmax, x, axis, out)
+    }
+
+    /// Overwrites `values` with the `k` greatest along the last axis, the greatest first, and `indices` with their positions.
+    fn top_k(&self, py: Python<'_>, x: &Data, k: Count, values: &Data, indices: &Data) -> Result<Waitable> {
+        self.submit(py, |flow| Ok(dynamic::top_k(flow, x.core()?, k.0, values.core()?, indices.core()?)?))
     }
 
     /// Sets each element of `out` to the sum of `x` up to and including that position.

@@ -72,28 +72,51 @@ pub fn stream_task<'py>(
     Ok(task)
 }
 
-/// Any function is called on a worker. If it returns a coroutine, that runs on the submitter's loop.
+/// Calls a function on a worker. If it returns a coroutine, that runs on the loop of whoever has made this.
+pub struct Caller(Arc<Owned>, &'static tokio::runtime::Runtime);
+
+impl Caller {
+    pub fn new(function: &Bound<'_, PyAny>) -> Result<Self> {
+        check_callable(function)?;
+        let caller = helper!(function.py(), "cutask._loop", "HostFunction")?.call1((function,))?;
+        Ok(Self(Arc::new(caller.into()), process::executor()?))
+    }
+
+    /// The function gets an array for each guard, and then the `rest`. Dropping the future cancels a coroutine.
+    pub fn call<R>(
+        &self,
+        guards: Vec<Guard>,
+        rest: R,
+    ) -> impl Future<Output = cutask::Result<Owned>> + Send + use<R>
+    where
+        R: for<'py> FnOnce(Python<'py>) -> Result<Vec<Bound<'py, PyAny>>> + Send + 'static,
+    {
+        let ((done, result), (canceller, cancellation)) = (oneshot::channel(), oneshot::channel());
+        let (caller, run) =
+            (Arc::clone(&self.0), Run { guards, holder: Holder::current(), held: None, done });
+        self.1.spawn_blocking(move || {
+            process::attach(|py| drop(canceller.send(run.start(caller.bind(py), rest))))
+        });
+        async move {
+            let _cancellation = cancellation;
+            result.await.map_err(|_| {
+                Error::of_kind(ErrorKind::Cancelled, "its event loop was closed, or Python is exiting")
+            })?
+        }
+    }
+}
+
 pub fn host(
     flow: &cutask::Flow,
     function: &Bound<'_, PyAny>,
     access: Vec<dynamic::Access>,
 ) -> Result<Waitable> {
-    check_callable(function)?;
-    let caller =
-        Arc::new(Owned::from(helper!(function.py(), "cutask._loop", "HostFunction")?.call1((function,))?));
-    let (executor, slot) = (process::executor()?, Arc::new(Mutex::new(None)));
+    let (caller, slot) = (Caller::new(function)?, Arc::new(Mutex::new(None)));
     let filled = Arc::downgrade(&slot);
     let task = flow.host_repeatable(access, move |guards: Vec<Guard>| {
-        let (caller, filled, holder) = (Arc::clone(&caller), filled.clone(), Holder::current());
-        let ((done, result), (canceller, cancellation)) = (oneshot::channel(), oneshot::channel());
-        let run = Run { guards, holder, held: None, done };
-        executor
-            .spawn_blocking(move || process::attach(|py| drop(canceller.send(run.start(caller.bind(py))))));
+        let (called, filled) = (caller.call(guards, |_| Ok(Vec::new())), filled.clone());
         async move {
-            let _cancellation = cancellation;
-            let dropped =
-                |_| Error::of_kind(ErrorKind::Cancelled, "its event loop was closed, or Python is exiting");
-            let value: Owned = result.await.map_err(dropped)??;
+            let value = called.await?;
             filled.upgrade().into_iter().zip([value]).for_each(|(slot, value)| *slot.lock() = Some(value));
             Ok::<_, Error>(())
         }
@@ -124,14 +147,18 @@ struct Run {
 }
 
 impl Run {
-    fn start(self, caller: &Bound<'_, PyAny>) -> Option<Canceller> {
+    fn start<'py>(
+        self,
+        caller: &Bound<'py, PyAny>,
+        rest: impl FnOnce(Python<'py>) -> Result<Vec<Bound<'py, PyAny>>>,
+    ) -> Option<Canceller> {
         let py = caller.py();
         // It was cancelled while it waited for the GIL.
         if self.done.is_closed() {
             return None;
         }
         let arrays = self.guards.iter().filter_map(Guard::span).map(|span| Elements::from(span).array(py));
-        let arrays = arrays.collect::<Result<Vec<_>>>();
+        let arrays = arrays.collect::<Result<Vec<_>>>().and_then(|arrays| Ok([arrays, rest(py)?].concat()));
         let run = Bound::new(py, HostRun(Handle::new(Mutex::new(Some(self))))).ok()?;
         let started = arrays.and_then(|arrays| Ok(caller.call1((&run, PyTuple::new(py, arrays)?))?));
         match started {

@@ -2,6 +2,7 @@
 
 mod access;
 mod adopt;
+mod batcher;
 mod block;
 mod call;
 mod convert;
@@ -45,6 +46,7 @@ mod _cutask {
     #[pymodule_export]
     use crate::{
         access::{Access, Token},
+        batcher::Batcher,
         block::{Block, StreamContext},
         data::{Data, Tile},
         direct::{Entered, Joined, Stream, StreamFlow},
@@ -53,12 +55,12 @@ mod _cutask {
         graph::{Condition, Graph, GraphCache, Scalar},
         grid::Grid,
         kernel::{Call, Kernel, Module, kernel, map},
-        linalg::submit_routine,
+        linalg::{submit_batched, submit_routine},
         listener::{Bell, Listener},
         partition::{Part, Partition, Placement, Rule, Structure},
         place::{Place, PlaceGrid, Position, Split},
         process::{at_exit, start},
-        records::{Counters, Device, Report, Usage},
+        records::{Counters, Device, Report, Times, Usage},
         runtime::{Runtime, cuda_device_count},
         view::View,
         waitable::Waitable,

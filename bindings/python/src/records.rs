@@ -115,3 +115,23 @@ record! {
         moved_out: u64,
     }
 }
+
+/// The sums over some tasks, in seconds.
+#[pyclass(frozen, get_all, module = "cutask")]
+pub struct Times {
+    on_device: f64,
+    held: f64,
+}
+
+impl From<cutask::Times> for Times {
+    fn from(times: cutask::Times) -> Self {
+        Self { on_device: times.on_device().as_secs_f64(), held: times.held().as_secs_f64() }
+    }
+}
+
+#[pymethods]
+impl Times {
+    fn __repr__(&self) -> String {
+        format!("Times(on_device={}, held={})", self.on_device, self.held)
+    }
+}

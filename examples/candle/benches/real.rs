@@ -89,9 +89,10 @@ async fn serve(runtime: &Runtime) -> Result<Vec<Line>> {
     use_tensor_cores();
     let files = spawn_blocking(|| Files::find(None)).await??;
     let expected: Arc<[Vector]> = reference(&files, &TEXTS).await?.into();
-    let ours = Server::start(Replayed::load(runtime, &files).await?, &files, 0, Limits::default()).await?;
+    let ours =
+        Server::start(runtime, Replayed::load(runtime, &files).await?, &files, 0, Limits::default()).await?;
     let eager = Eager::load(&files, Device::new_cuda(runtime.devices()[0].ordinal())?).await?;
-    let baseline = Server::start(eager, &files, 0, Limits::default()).await?;
+    let baseline = Server::start(runtime, eager, &files, 0, Limits::default()).await?;
     let measure = |address| {
         let expected = Arc::clone(&expected);
         spawn_blocking(move || load(address, &expected))

@@ -3,13 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use candle_core::Device;
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 
 use super::thread::{Homed, Thread};
 use crate::error::{Error, Result};
+use crate::flow::{Flow, Times};
 use crate::runtime::Runtime;
+use crate::schedule::OnDevice;
+use crate::trace::Stamp;
 
 /// A candle device with a stream and a thread of its own. A clone is another handle to the same runner.
 ///
@@ -19,6 +23,8 @@ use crate::runtime::Runtime;
 pub struct Runner {
     pub(super) runtime: Runtime,
     index: usize,
+    /// It has no tasks, and keeps the times.
+    flow: Flow,
     thread: Thread,
     opened: Arc<Homed<Opened>>,
 }
@@ -38,7 +44,19 @@ impl Runner {
         runtime.scheduler().device(index)?;
         let (thread, device) = (Thread::start()?, runtime.devices()[index].clone());
         let opened = Arc::new(thread.ask(move || Opened::new(&device)).await?);
-        Ok(Self { runtime: runtime.clone(), index, thread, opened })
+        Ok(Self { runtime: runtime.clone(), index, flow: runtime.flow(), thread, opened })
+    }
+
+    /// A handle whose work is timed, as by [`Flow::timed`], and so are the replays of the passes that it captures. In metrics
+    /// its tasks have the name `candle`.
+    #[must_use]
+    pub fn timed(&self) -> Self {
+        Self { flow: self.flow.timed(), ..self.clone() }
+    }
+
+    /// The times of the work of this [timed](Self::timed) handle that has been awaited.
+    pub fn times(&self) -> impl Future<Output = Result<Times>> + Send + use<> {
+        self.flow.times()
     }
 
     /// The device to make tensors on.
@@ -64,12 +82,23 @@ impl Runner {
         T: Send + 'static,
         F: FnOnce(&Device) -> Result<T> + Send + 'static,
     {
-        let runner = self.clone();
+        let (runner, submitted) = (self.clone(), Instant::now());
         let queued = self.runtime.scheduler().check_open().map(|()| {
             self.thread.ask(move || {
+                let (began, start) = (Instant::now(), runner.stamp());
                 let value = work(runner.device())?;
+                let on_device = match start.zip(runner.stamp()) {
+                    Some((start, end)) => OnDevice::Between(start, end),
+                    None => OnDevice::Known(runner.device().is_cpu().then(|| began.elapsed())),
+                };
                 runner.count();
-                Ok((value, super::wait(&runner.runtime, runner.device()).boxed()))
+                let flow = runner.flow.clone();
+                let time = move |()| {
+                    if let Some(timing) = flow.timing() {
+                        timing.add((flow.scheduler(), "candle"), began - submitted, on_device, None);
+                    }
+                };
+                Ok((value, super::wait(&runner.runtime, runner.device()).map_ok(time).boxed()))
             })
         });
         async move {
@@ -82,6 +111,17 @@ impl Runner {
     /// Makes `value` be dropped on the runner's thread.
     pub(super) fn keep<T: Send>(&self, value: T) -> Homed<T> {
         self.thread.keep(value)
+    }
+
+    /// The present end of the GPU's stream, if the handle is timed.
+    fn stamp(&self) -> Option<Stamp> {
+        #[cfg(feature = "candle-cuda")]
+        if let (Device::Cuda(gpu), Some(_)) = (self.device(), self.flow.timing()) {
+            let stream = crate::backend::Stream(gpu.cuda_stream().cu_stream().addr());
+            // SAFETY: the stream is in the primary context of the engine's device, and the runner keeps it.
+            return unsafe { Stamp::new(&self.runtime.scheduler().engines[self.index].driver, stream) }.ok();
+        }
+        None
     }
 
     fn count(&self) {

@@ -7,10 +7,10 @@ use crate::nvidia::{Locator, Package, copy_string, functions};
 
 pub(super) type Handle = *mut c_void;
 pub(super) type Status = c_int;
-/// A side, a fill mode, an operation, a kind of diagonal or a property.
+/// A side, a fill mode, an operation, a kind of diagonal, a type, an algorithm or a property.
 pub(super) type Flag = c_int;
 type Int = c_int;
-// These point to the element type that the function's name has.
+// These point to the element type that the function's name or arguments have.
 type In = *const c_void;
 type Out = *mut c_void;
 
@@ -24,8 +24,10 @@ functions! {
         property = cublasGetProperty(Flag, *mut Int) -> Status;
         status_string = cublasGetStatusString(Status) -> *const c_char;
 
-        sgemm = cublasSgemm_v2(Handle, Flag, Flag, Int, Int, Int, In, In, Int, In, Int, In, Out, Int) -> Status;
-        dgemm = cublasDgemm_v2(Handle, Flag, Flag, Int, Int, Int, In, In, Int, In, Int, In, Out, Int) -> Status;
+        gemm = cublasGemmEx(Handle, Flag, Flag, Int, Int, Int, In, In, Flag, Int, In, Flag, Int, In, Out, Flag, Int, Flag, Flag) -> Status;
+        gemm_batched = cublasGemmStridedBatchedEx(
+            Handle, Flag, Flag, Int, Int, Int, In, In, Flag, Int, i64, In, Flag, Int, i64, In, Out, Flag, Int, i64, Int, Flag, Flag,
+        ) -> Status;
         ssyrk = cublasSsyrk_v2(Handle, Flag, Flag, Int, Int, In, In, Int, In, Out, Int) -> Status;
         dsyrk = cublasDsyrk_v2(Handle, Flag, Flag, Int, Int, In, In, Int, In, Out, Int) -> Status;
         strsm = cublasStrsm_v2(Handle, Flag, Flag, Flag, Flag, Int, Int, In, In, Int, Out, Int) -> Status;

@@ -7,14 +7,21 @@ use std::ffi::c_void;
 
 use super::api::{Flag, Library};
 use super::handles::{blas, solver};
+use super::operand::Precision;
 use super::routine::{Arguments, Factor, Matrix, Routine};
 use super::{Side, Triangle};
 use crate::{Result, StreamContext};
 
+// As in `cublas_api.h`.
+const COMPUTE_32F: Flag = 68;
+const COMPUTE_64F: Flag = 70;
+const ANY_ALGORITHM: Flag = -1;
+
 /// # Safety
 /// The arguments are the running task's, and their shapes suit the routine.
 pub(super) unsafe fn run(context: &StreamContext<'_>, routine: Routine, arguments: Arguments) -> Result<()> {
-    let Arguments { double, inputs: [a, b], output: c, info } = arguments;
+    let Arguments { precision, count, inputs: [a, b], output: c, info } = arguments;
+    let double = precision == Precision::F64;
     let (m, n) = (c.columns, c.rows);
     let ([pa, pb, pc], [lda, ldb, ldc]) = ([a, b, c].map(pointer), [a, b, c].map(|matrix| matrix.leading));
     let inner = |transposed| if transposed { a.rows } else { a.columns };
@@ -22,12 +29,25 @@ pub(super) unsafe fn run(context: &StreamContext<'_>, routine: Routine, argument
 
     match routine {
         Routine::Gemm { alpha, beta, transposed: [ta, tb] } => blas(context, |api, handle| {
-            let (gemm, k) = (if double { api.dgemm } else { api.sgemm }, inner(ta));
-            let (alpha, beta) = (number(alpha), number(beta));
+            let (k, element, compute) =
+                (inner(ta), precision as Flag, if double { COMPUTE_64F } else { COMPUTE_32F });
+            let (alpha, beta, ta, tb) = (number(alpha), number(beta), ta.into(), tb.into());
+            let (alpha, beta) = (alpha.at(), beta.at());
             // SAFETY: by the caller's promise. The numbers are read before the call returns.
-            api.check(unsafe {
-                gemm(handle, tb.into(), ta.into(), m, n, k, alpha.at(), pb, ldb, pa, lda, beta.at(), pc, ldc)
-            })
+            #[rustfmt::skip]
+            let status = unsafe {
+                match count {
+                    1 => (api.gemm)(
+                        handle, tb, ta, m, n, k, alpha, pb, element, ldb, pa, element, lda,
+                        beta, pc, element, ldc, compute, ANY_ALGORITHM,
+                    ),
+                    _ => (api.gemm_batched)(
+                        handle, tb, ta, m, n, k, alpha, pb, element, ldb, b.stride, pa, element, lda, a.stride,
+                        beta, pc, element, ldc, c.stride, count, compute, ANY_ALGORITHM,
+                    ),
+                }
+            };
+            api.check(status)
         }),
         Routine::Syrk { alpha, beta, transposed, triangle } => blas(context, |api, handle| {
             let (syrk, k) = (if double { api.dsyrk } else { api.ssyrk }, inner(transposed));

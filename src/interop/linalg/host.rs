@@ -11,8 +11,10 @@ use faer::traits::RealField;
 use faer::traits::math_utils::{from_f64, mul, zero};
 use faer::{Accum, MatMut, MatRef, Par};
 
+use super::operand::Precision;
 use super::routine::{Arguments, Factor, Matrix, Routine};
 use super::{Side, Triangle};
+use crate::{bf16, f16};
 
 const FULL: BlockStructure = BlockStructure::Rectangular;
 /// Tasks run side by side, so each takes one thread.
@@ -21,9 +23,50 @@ const ALONE: Par = Par::Seq;
 /// # Safety
 /// The arguments are the running task's, their shapes suit the routine, and the output is not empty.
 pub(super) unsafe fn run(routine: Routine, arguments: Arguments) {
-    // SAFETY: by the caller's promise.
+    let Arguments { precision, inputs, output, .. } = arguments;
+    for at in 0..i64::from(arguments.count) {
+        let place = |matrix: Matrix, size: i64| matrix.address + (at * matrix.stride * size) as u64;
+        let one = |size| arguments.at(inputs.map(|it| place(it, size)), place(output, size));
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match precision {
+                Precision::F32 => typed::<f32>(routine, one(4)),
+                Precision::F64 => typed::<f64>(routine, one(8)),
+                Precision::F16 => widened(routine, one(2), f16::to_f32, f16::from_f32),
+                Precision::Bf16 => widened(routine, one(2), bf16::to_f32, bf16::from_f32),
+            }
+        }
+    }
+}
+
+/// Runs the routine on copies in `f32`.
+///
+/// # Safety
+/// As for `run`, and the elements are `T`s.
+unsafe fn widened<T: Copy>(
+    routine: Routine,
+    arguments: Arguments,
+    widen: fn(T) -> f32,
+    narrow: fn(f32) -> T,
+) {
+    let elements = |matrix: Matrix| {
+        let [rows, columns, leading] = [matrix.rows, matrix.columns, matrix.leading].map(|it| it as usize);
+        (0..rows).flat_map(move |row| {
+            (0..columns).map(move |at| (matrix.address as *mut T).wrapping_add(row * leading + at))
+        })
+    };
+    let matrices = [arguments.inputs[0], arguments.inputs[1], arguments.output];
+    // SAFETY: the task has these elements, and memory that is to be overwritten is initialised too.
+    let mut copies = matrices.map(|it| Vec::from_iter(elements(it).map(|at| widen(unsafe { at.read() }))));
+    let [a, b, output] = std::array::from_fn(|at| Matrix {
+        address: copies[at].as_mut_ptr() as u64,
+        leading: matrices[at].columns.max(1),
+        ..matrices[at]
+    });
+    // SAFETY: the copies have the shapes of the originals, and the task writes the output.
     unsafe {
-        if arguments.double { typed::<f64>(routine, arguments) } else { typed::<f32>(routine, arguments) }
+        typed::<f32>(routine, Arguments { inputs: [a, b], output, ..arguments });
+        elements(arguments.output).zip(&copies[2]).for_each(|(at, &value)| at.write(narrow(value)));
     }
 }
 

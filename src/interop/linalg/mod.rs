@@ -4,6 +4,7 @@
 //! The package's `docs/linalg.md` has an example.
 
 mod api;
+mod batched;
 mod check;
 mod choice;
 mod cuda;
@@ -12,15 +13,17 @@ mod host;
 mod operand;
 mod routine;
 
+pub use batched::gemm_batched;
 pub use handles::{with_cublas, with_cusolver};
-pub use operand::{Operand, Real, Side, Triangle, Triangular, transposed};
+pub use operand::{Float, Matrices, Operand, Real, Side, Triangle, Triangular, each_transposed, transposed};
 
 use self::routine::{Factor, Routine, dimensions, square};
 use crate::{Data, Error, Flow, Grid, Result, Task, Tile};
 
-/// Submits `c = alpha · a · b + beta · c`. If `beta` is zero, `c` needs no contents.
+/// Submits `c = alpha · a · b + beta · c`. If `beta` is zero, `c` needs no contents. Halves are multiplied and
+/// added in `f32`.
 #[track_caller]
-pub fn gemm<'a, T: Real>(
+pub fn gemm<'a, T: Float>(
     flow: &Flow,
     alpha: T,
     a: impl Into<Operand<'a, T>>,

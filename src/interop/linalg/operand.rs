@@ -1,16 +1,60 @@
 //! How a tile takes part in a call.
 
-use crate::{Element, Tile};
+use crate::{Data, Element, Tile, bf16, f16};
 
 /// `f32` or `f64`.
-pub trait Real: Element + Into<f64> + Sealed {}
+pub trait Real: Float {}
 
-pub trait Sealed {}
+/// What general products take: a [`Real`], [`f16`](struct@f16) or [`bf16`].
+pub trait Float: Element + Into<f64> + Sealed {}
 
-impl Sealed for f32 {}
-impl Sealed for f64 {}
+pub trait Sealed {
+    const __CUTASK_PRECISION: Precision;
+}
+
+/// The values are those of `cudaDataType`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    #[default]
+    F32 = 0,
+    F64 = 1,
+    F16 = 2,
+    Bf16 = 14,
+}
+
+macro_rules! floats {
+    ($($type:ty: $precision:ident),*) => {$(
+        impl Sealed for $type {
+            const __CUTASK_PRECISION: Precision = Precision::$precision;
+        }
+
+        impl Float for $type {}
+    )*};
+}
+
+floats!(f32: F32, f64: F64, f16: F16, bf16: Bf16);
+
 impl Real for f32 {}
 impl Real for f64 {}
+
+/// A factor of [`gemm_batched`](super::gemm_batched): a `&Data`, or one that is [`each_transposed`]. Its last two axes are
+/// those of its matrices.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrices<'a, T> {
+    pub(super) data: &'a Data<T>,
+    pub(super) transposed: bool,
+}
+
+/// The transposes of the matrices in `data`, as a factor. Nothing is copied.
+pub fn each_transposed<T>(data: &Data<T>) -> Matrices<'_, T> {
+    Matrices { data, transposed: true }
+}
+
+impl<'a, T> From<&'a Data<T>> for Matrices<'a, T> {
+    fn from(data: &'a Data<T>) -> Self {
+        Self { data, transposed: false }
+    }
+}
 
 /// A factor of a product: a `&Tile`, or one that is [`transposed`].
 #[derive(Clone, Copy, Debug)]

@@ -2,8 +2,9 @@
 
 use std::ffi::c_int;
 
-use super::{Real, Side, Triangle, Triangular, cuda, host};
-use crate::{Data, Error, Flow, Result, Task, Tile};
+use super::operand::Precision;
+use super::{Float, Real, Side, Triangle, Triangular, cuda, host};
+use crate::{Data, Error, Flow, Result, StreamContext, Task, Tile};
 
 #[derive(Clone, Copy)]
 pub(super) enum Routine {
@@ -37,12 +38,16 @@ pub(super) struct Matrix {
     pub rows: c_int,
     pub columns: c_int,
     pub leading: c_int,
+    /// The elements from one matrix of a batch to the next.
+    pub stride: i64,
 }
 
 /// What a routine works on. Those that it does not have are empty.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Arguments {
-    pub double: bool,
+    pub precision: Precision,
+    /// Only a general product has other than one.
+    pub count: c_int,
     pub inputs: [Matrix; 2],
     pub output: Matrix,
     /// The address of LAPACK's `info`.
@@ -53,7 +58,7 @@ impl Matrix {
     /// The tile has passed [`dimensions`].
     fn of<T>(tile: &Tile<T>) -> Self {
         let [rows, columns] = tile.shape().map(|extent| extent as c_int);
-        Self { address: 0, rows, columns, leading: tile.leading_dimension().max(1) as c_int }
+        Self { address: 0, rows, columns, leading: tile.leading_dimension().max(1) as c_int, stride: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,18 +66,45 @@ impl Matrix {
     }
 }
 
+impl Arguments {
+    /// The same shapes at these addresses.
+    pub fn at(mut self, inputs: impl IntoIterator<Item = u64>, output: u64) -> Self {
+        self.inputs.iter_mut().zip(inputs).for_each(|(matrix, address)| matrix.address = address);
+        self.output.address = output;
+        self
+    }
+}
+
 impl Routine {
+    /// # Safety
+    /// The arguments are the running task's, and their shapes and type suit the routine.
+    pub unsafe fn run(self, context: &StreamContext<'_>, arguments: Arguments) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            match context.cu_stream() {
+                _ if arguments.output.is_empty() || arguments.count == 0 => {}
+                Some(_) => cuda::run(context, self, arguments)?,
+                None => host::run(self, arguments),
+            }
+        }
+        Ok(())
+    }
+
     /// The tiles are those of this routine, and their shapes suit it.
     #[track_caller]
-    pub fn submit<T: Real, const INPUTS: usize, const INFOS: usize>(
+    pub fn submit<T: Float, const INPUTS: usize, const INFOS: usize>(
         self,
         flow: &Flow,
         inputs: [&Tile<T>; INPUTS],
         output: &Tile<T>,
         info: [&Data<c_int>; INFOS],
     ) -> Result<Task> {
-        let mut shapes =
-            Arguments { double: size_of::<T>() == 8, output: Matrix::of(output), ..Arguments::default() };
+        let mut shapes = Arguments {
+            precision: T::__CUTASK_PRECISION,
+            count: 1,
+            output: Matrix::of(output),
+            ..Arguments::default()
+        };
         shapes.inputs.iter_mut().zip(inputs).for_each(|(matrix, tile)| *matrix = Matrix::of(tile));
         let written =
             if matches!(self, Self::Gemm { beta: 0.0, .. }) { output.overwrite() } else { output.write() };
@@ -82,20 +114,11 @@ impl Routine {
         // uses only the task's stream. A written tile that overlaps another is refused.
         unsafe {
             flow.stream_task(access, move |context, (inputs, output, info)| {
-                let mut arguments = shapes;
-                arguments
-                    .inputs
-                    .iter_mut()
-                    .zip(inputs)
-                    .for_each(|(matrix, span)| matrix.address = span.address());
-                arguments.output.address = output.address();
-                arguments.info = info.first().map_or(0, |info| info.address());
-                match context.cu_stream() {
-                    _ if arguments.output.is_empty() => {}
-                    Some(_) => cuda::run(context, self, arguments)?,
-                    None => host::run(self, arguments),
-                }
-                Ok(())
+                let arguments = shapes.at(inputs.map(|it| it.address()), output.address());
+                Ok(self.run(
+                    context,
+                    Arguments { info: info.first().map_or(0, |info| info.address()), ..arguments },
+                )?)
             })
         }
     }

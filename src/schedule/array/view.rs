@@ -224,6 +224,35 @@ impl ArrayView {
         self.anchor().is_some() || on_host()
     }
 
+    /// Gives a whole array of ordinary data that has no memory on the host some that is zeroed.
+    pub fn offer_host_memory(&self, make: impl FnOnce() -> Option<Buffer>) {
+        if self.bytes == self.size && !self.pinned && !self.has_memory(Site::Host) {
+            make().into_iter().for_each(|buffer| self.attach_host_memory(buffer));
+        }
+    }
+
+    /// Makes it the array's memory on the host, unless that has some. It is zeroed, or about to be filled whole.
+    pub fn attach_host_memory(&self, buffer: Buffer) {
+        let (mut state, all) = (self.state.lock(), 0..self.size);
+        if state.blocks.covering(Site::Host, &all).is_none() {
+            state.blocks.add(Block::new(Site::Host, all.clone(), buffer, 0), self.size);
+            state
+                .contents
+                .update(&Region::flat(all), Flags::is_zeros, |contents| contents.filled(Site::Host));
+        }
+    }
+
+    /// Takes the host's memory out of a whole array, with its contents, if it is `wanted`.
+    ///
+    /// # Safety
+    /// The caller has a write guard on the view, and does not use it again.
+    pub unsafe fn take_host_memory(&self, wanted: impl FnOnce(&Buffer) -> bool) -> Option<Buffer> {
+        let state = &mut *self.state.lock();
+        state.blocks.at(Site::Host, 0).filter(|block| self.bytes == self.size && wanted(&block.buffer))?;
+        state.contents.update(&self.region, |_| true, |contents| contents.written(None));
+        state.blocks.remove(Site::Host, 0).map(|block| block.buffer)
+    }
+
     pub fn has_memory(&self, site: Site) -> bool {
         self.state.lock().blocks.covering(site, &self.region.extent()).is_some()
     }

@@ -4,6 +4,7 @@
 mod engine;
 mod fault;
 mod library;
+mod meter;
 mod quarantine;
 mod release;
 mod returns;
@@ -19,6 +20,10 @@ mod watchdog;
 pub(super) use engine::Engine;
 pub(crate) use engine::{Purpose, Tally};
 pub(super) use library::Loaded;
+#[cfg(feature = "candle")]
+pub(crate) use meter::OnDevice;
+pub(super) use meter::Stopwatch;
+pub(crate) use meter::Timing;
 pub(super) use room::{Victim, Worth};
 pub(crate) use scheduler::Scheduler;
 pub(crate) use settings::Settings;

@@ -1,11 +1,12 @@
 //! What a flow's handle promises of its tasks, and the deadlines among those.
 
 use std::collections::BTreeMap;
-use std::sync::Weak;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use super::meter::Timing;
 use crate::error::{Error, ErrorKind};
 use crate::schedule::wait::{ReadyList, Waiter};
 use crate::threads::Mutex;
@@ -13,6 +14,7 @@ use crate::threads::Mutex;
 #[derive(Default)]
 pub(crate) struct Terms {
     pub deadline: Option<Instant>,
+    pub timing: Option<Box<Timing>>,
     /// A held task gets those of the tasks that wait for it too.
     demands: AtomicU8,
 }
@@ -24,8 +26,13 @@ impl Terms {
     pub const URGENT: u8 = 2;
 
     pub fn none() -> &'static Self {
-        static NONE: Terms = Terms { deadline: None, demands: AtomicU8::new(0) };
+        static NONE: Terms = Terms { deadline: None, timing: None, demands: AtomicU8::new(0) };
         &NONE
+    }
+
+    /// Those of the parts of a replay, which are only timed as it is.
+    pub fn for_parts(&self) -> Self {
+        Self { timing: self.clone().timing, ..Self::default() }
     }
 
     #[inline(always)]
@@ -65,7 +72,8 @@ impl Terms {
 
 impl Clone for Terms {
     fn clone(&self) -> Self {
-        Self { deadline: self.deadline, demands: self.demands().into() }
+        let timing = self.timing.as_ref().map(|timing| Timing::new(Arc::clone(&timing.meters)));
+        Self { deadline: self.deadline, timing, demands: self.demands().into() }
     }
 }
 

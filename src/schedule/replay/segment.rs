@@ -262,10 +262,13 @@ impl Replay {
                 attempt.cost_of(Arc::as_ptr(&segment.built).addr()).with_threads(segment.threads),
             )
             .and_then(|lane| {
+                let (attempt, watch) = (&*attempt, attempt.time(&lane));
                 // SAFETY: each node is a launch that was checked when it was recorded, and holds the current
                 // addresses. The stream waits for every conflicting use, and later ones will wait for the ticket.
                 let launched = unsafe { driver.replay(lane.stream(), executable) };
-                launched.map(move |()| lane.commit(Some(label))).map_err(|error| attempt.failed(error))
+                launched
+                    .map(move |()| attempt.commit(lane, watch, Some(label)))
+                    .map_err(|error| attempt.failed(error))
             });
         built.recent.extend(issued.as_ref().ok());
         drop((slot, old));

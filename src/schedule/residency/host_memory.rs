@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::obstacle::{Obstacle, Stop};
 use crate::error::{ErrorKind, Result};
 use crate::memory::{Buffer, SMALL};
-use crate::order::{Flags, Mode, Region, Site};
+use crate::order::Mode;
 use crate::reactor::Need;
-use crate::schedule::array::{ArrayView, Block, StateGuard};
+use crate::schedule::array::{ArrayView, StateGuard};
 use crate::schedule::engine::{Origin, Scheduler};
 use crate::schedule::wait::ReadyList;
 
@@ -47,11 +47,7 @@ fn attach(view: &ArrayView, buffer: Buffer, clear: bool) {
         // SAFETY: the block is ours alone, and holds at least as many bytes.
         unsafe { (buffer.address() as *mut u8).write_bytes(0, view.size) };
     }
-    let (mut state, all) = (view.state.lock(), 0..view.size);
-    if state.blocks.covering(Site::Host, &all).is_none() {
-        state.blocks.add(Block::new(Site::Host, all.clone(), buffer, 0), view.size);
-        state.contents.update(&Region::flat(all), Flags::is_zeros, |contents| contents.filled(Site::Host));
-    }
+    view.attach_host_memory(buffer);
 }
 
 /// When memory is short, this waits for what work in flight will give back. Blocks.

@@ -87,6 +87,7 @@ impl HeldTask {
     #[inline(never)]
     pub(super) fn new(flow: Option<&Arc<FlowState>>, origin: &Origin<'_>) -> Arc<Self> {
         let (&Origin { label, target, priority, .. }, terms) = (origin, origin.terms.clone());
+        terms.timing.iter().for_each(|timing| timing.begin_hold());
         let (span, stopped, state, has_new_demands, paced, exempt) = Default::default();
         Arc::new(Self {
             flow: flow.cloned(),
@@ -250,6 +251,7 @@ impl HeldTask {
 
     /// Records the outcome, and leaves the scopes.
     fn resolve(&self, outcome: Outcome, ready: &mut ReadyList) {
+        self.origin().end_hold();
         let closure = self.state.lock().closure.take();
         closure.into_iter().for_each(threads::discard);
         // Whoever has seen the outcome finds the task's room free.

@@ -145,6 +145,8 @@ fn on_device<C: Handle>(attempt: &mut Attempt<'_, '_>, job: &mut Job<C>) -> Resu
             attempt.gather(uses, &mut [])?;
             Ending::Passed(Box::new(std::mem::take(&mut attempt.data.needs.waits)))
         }
+        #[cfg(feature = "safetensors")]
+        Work::Upload(from) => Ending::Ran(crate::schedule::work::upload(attempt, *from, uses)?),
         Work::Prepare(kernel) => attempt.code(kernel).map(|_| Ending::Passed(Box::default()))?,
         Work::After(barrier) => {
             attempt.follow_fence(barrier)?;

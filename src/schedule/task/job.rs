@@ -41,6 +41,9 @@ pub(crate) enum Work {
     After(Barrier),
     /// Brings its uses to the device.
     Prefetch,
+    /// Overwrites its one use with the pinned memory at an address, which its submitter keeps until it has ended.
+    #[cfg(feature = "safetensors")]
+    Upload(crate::backend::Address),
     /// Compiles and loads a kernel.
     Prepare(KernelRef),
     /// Checked work that has been issued.

@@ -31,6 +31,7 @@ impl OpenTask {
     pub(super) fn new(task: &Arc<HeldTask>, mut job: Job, opened: Opened) -> Self {
         let scheduler = task.origin().scheduler;
         if let (Opened::Host(_), Some(scheduler)) = (&opened, scheduler) {
+            task.origin().end_hold();
             job.begin_on_host(scheduler);
         }
         Self {

@@ -55,6 +55,7 @@ impl AccessRequest {
             |state: &mut State| state.access.take_if(|_| waited.is_ready() && task.stop_reason().is_none());
         let (access, _) = *ready!(task.poll_holder(cx, take))?;
         self.over = true;
+        task.origin().end_hold();
         Poll::Ready(match ready!(waited) {
             Ok(()) => Ok(access.expose(task.origin().scheduler)),
             Err(fault) => {

@@ -243,6 +243,7 @@ impl HeldTask {
     fn run_on_host(self: Arc<Self>, mut slots: Addresses) {
         let (Some(scheduler), mut ready) = (self.origin().scheduler, ReadyList::default()) else { return };
         self.work_on(&mut ready, |job, _| {
+            self.origin().end_hold();
             job.begin_on_host(scheduler);
             let holder = Holder::of_task("task", &self, &job.uses);
             let (Work::Op(op), _watched) = (&job.work, self.watched(scheduler)) else {

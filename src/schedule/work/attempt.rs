@@ -6,10 +6,11 @@ use std::sync::Arc;
 use crate::backend::Address;
 use crate::code::KernelRef;
 use crate::error::Error;
+use crate::label::Label;
 use crate::order::{Site, Ticket, Tickets};
 use crate::reactor::{Burst, Class, Cost, LaneGuard, LaneRequest};
 use crate::schedule::array::{Handle, Use};
-use crate::schedule::engine::{Engine, Loaded, Origin, Scheduler};
+use crate::schedule::engine::{Engine, Loaded, Origin, Scheduler, Stopwatch};
 use crate::schedule::residency::{Gathering, Obstacle, Stop};
 use crate::schedule::wait::{Barrier, Failure, ReadyList};
 
@@ -103,6 +104,18 @@ impl<'a> Attempt<'a, '_> {
         let mut lane = self.claim(class, cost, false, None)?;
         let begun = lane.begin(&self.scheduler.timelines, &self.data.needs.waits);
         begun.map(|()| lane).map_err(|error| self.failed(error))
+    }
+
+    /// Starts timing the work on a lane that has begun, if the task is timed.
+    #[inline]
+    pub fn time(&self, lane: &LaneGuard<'_>) -> Option<Box<Stopwatch>> {
+        // SAFETY: the lane is one of the task's engine.
+        unsafe { Stopwatch::start(self.origin, lane.stream()) }
+    }
+
+    /// Commits the lane, as the task if it has a `label`.
+    pub fn commit(&self, lane: LaneGuard<'_>, watch: Option<Box<Stopwatch>>, label: Option<Label>) -> Ticket {
+        Stopwatch::stop(watch, (self.scheduler, self.origin.label.name), || lane.commit(label))
     }
 
     /// `tiny` work is over within microseconds. A launch in a `burst` stays with its batch.

@@ -24,7 +24,10 @@ pub(crate) fn launch<C: Handle>(
     if attempt.origin.batches.is_none() {
         attempt.engine.timeline.pause_batches();
     }
-    if !loaded.symbols.is_empty() || attempt.scheduler.tracer.is_some() {
+    if !loaded.symbols.is_empty()
+        || attempt.scheduler.tracer.is_some()
+        || attempt.origin.terms.timing.is_some()
+    {
         return launch_in_steps(attempt, op, uses, loaded, geometry);
     }
     let (origin, cost) = (attempt.origin, cost_of(attempt, op, &geometry));
@@ -53,7 +56,7 @@ pub(crate) fn launch<C: Handle>(
     launched.map_err(|error| attempt.failed(error))
 }
 
-/// A launch with more around it on its lane: the copies of symbols, or the stamps of a trace.
+/// A launch with more around it on its lane: the copies of symbols, or the stamps of a trace or a timed task.
 #[inline(never)]
 fn launch_in_steps<C: Handle>(
     attempt: &mut Attempt<'_, '_>,
@@ -76,10 +79,14 @@ fn launch_in_steps<C: Handle>(
     let launch = Launch { code: &loaded.code, geometry, words: &op.words, offsets: &op.kernel.offsets };
     let (label, begun) =
         (attempt.origin.label, lane.begin(&attempt.scheduler.timelines, &attempt.data.needs.waits));
+    let watch = attempt.time(&lane);
     // SAFETY: as in `launch`, and the stream waits for the last user of the module's variables.
     let launched =
         begun.map(|()| unsafe { enqueue(&*attempt.engine.driver, lane.stream(), loaded, &launch) });
-    let issued = launched.map(move |result| (lane.commit(result.is_ok().then_some(label)), result));
+    let issued = launched.map({
+        let attempt = &*attempt;
+        move |result| (attempt.commit(lane, watch, result.is_ok().then_some(label)), result)
+    });
     let (ticket, result) = issued.map_err(|error| attempt.failed(error))?;
     last_user.iter_mut().for_each(|last_user| **last_user = Some(ticket));
     let broken = |error| {

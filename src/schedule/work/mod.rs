@@ -8,6 +8,8 @@ mod on_host;
 mod op;
 mod stream;
 mod surrender;
+#[cfg(feature = "safetensors")]
+mod upload;
 mod verdict;
 
 pub use access::HostAccess;
@@ -18,5 +20,7 @@ pub(super) use on_host::run_on_host;
 pub(crate) use op::{KernelOp, Op, StreamOp, Words};
 pub(super) use stream::OpenStream;
 pub(super) use surrender::{surrender, write_back};
+#[cfg(feature = "safetensors")]
+pub(super) use upload::upload;
 pub(crate) use verdict::{Explain, Judge};
 pub(super) use verdict::{Reports, Verdict};

@@ -12,7 +12,7 @@ use crate::memory::Buffer;
 use crate::order::Tickets;
 use crate::reactor::{Class, Loan};
 use crate::schedule::array::{Handle, Use};
-use crate::schedule::engine::{Scheduler, Target};
+use crate::schedule::engine::{Scheduler, Stopwatch, Target};
 use crate::schedule::residency::{Addresses, Stop};
 use crate::schedule::wait::Failure;
 
@@ -20,6 +20,7 @@ use crate::schedule::wait::Failure;
 /// dropping it gives the lane back.
 pub(crate) struct OpenStream {
     loan: Loan,
+    watch: Option<Box<Stopwatch>>,
     addresses: Addresses,
     scratch: Vec<Buffer>,
     label: Label,
@@ -31,11 +32,11 @@ impl OpenStream {
     pub fn open<C: Handle>(attempt: &mut Attempt<'_, '_>, uses: &mut [Use<C>]) -> Result<Self, Stop> {
         let (origin, mut addresses) = (attempt.origin, Addresses::from_elem(0, uses.len()));
         attempt.gather(uses, &mut addresses)?;
-        let loan = attempt
-            .begin(Class::Lent(origin.priority), attempt.cost_of(origin.label.name.as_ptr().addr()))?
-            .lend(&attempt.engine.timeline);
+        let lane = attempt
+            .begin(Class::Lent(origin.priority), attempt.cost_of(origin.label.name.as_ptr().addr()))?;
+        let (watch, loan) = (attempt.time(&lane), lane.lend(&attempt.engine.timeline));
         let (label, target, scheduler) = (origin.label, origin.target, Arc::clone(attempt.scheduler));
-        Ok(Self { loan, addresses, scratch: Vec::new(), label, target, scheduler })
+        Ok(Self { loan, watch, addresses, scratch: Vec::new(), label, target, scheduler })
     }
 
     pub fn stream(&self) -> Stream {
@@ -62,7 +63,8 @@ impl OpenStream {
 
     /// The ending has a ticket also after a failure, as some of the work may have been issued.
     pub fn close(mut self, result: Result<()>) -> Ending {
-        let ticket = self.loan.commit(Some(self.label));
+        let task = (&*self.scheduler, self.label.name);
+        let ticket = Stopwatch::stop(self.watch.take(), task, || self.loan.commit(Some(self.label)));
         result.map_or_else(
             |error| Ending::Failed(Failure::new(self.label, error), Some(ticket)),
             |()| Ending::Ran(ticket),

@@ -1,5 +1,6 @@
 //! Reductions, scans and maps.
 
+mod axis;
 mod edges;
 mod gpu_large;
 mod gpu_twins;

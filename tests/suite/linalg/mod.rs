@@ -3,6 +3,7 @@
 //! Tests that reach a library run alone: destroying its handles synchronises the device, which would wait for
 //! other tests' gates and break their captures.
 
+mod batches;
 mod cholesky;
 #[cfg(target_os = "linux")]
 mod fake_versions;

@@ -12,6 +12,7 @@ import importlib.util as _util
 from . import _arrays, _cutask, _libraries, _loop, _twins, linalg, numba  # noqa: F401
 from ._cutask import (
     Access,
+    Batcher,
     Block,
     Call,
     Condition,
@@ -43,6 +44,7 @@ from ._cutask import (
     StreamFlow,
     Structure,
     Tile,
+    Times,
     Token,
     Usage,
     View,
@@ -75,6 +77,7 @@ from ._names import Backend, Priority, Waiting
 __all__ = [
     "Access",
     "Backend",
+    "Batcher",
     "Block",
     "Call",
     "CancelledError",
@@ -122,6 +125,7 @@ __all__ = [
     "TaskError",
     "Tile",
     "TimeoutError",
+    "Times",
     "Token",
     "UnavailableError",
     "UnsupportedError",

@@ -1,7 +1,7 @@
 """Dense linear algebra as tasks: cuBLAS and cuSOLVER on a GPU, and faer on the CPU.
 
-A matrix is a `Tile`, or `Data` with two axes, of float32 or float64. Shapes are checked at submission, and every call
-can be recorded.
+A matrix is a `Tile`, or `Data` with two axes, of float32 or float64. General products also take float16 and bf16.
+Shapes are checked at submission, and every call can be recorded.
 """
 
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ __all__ = [
     "Triangle",
     "Triangular",
     "gemm",
+    "gemm_batched",
     "potrf",
     "potrf_ahead",
     "syrk",
@@ -69,7 +70,7 @@ class Transposed:
 
 
 def transposed(matrix: Data | Tile) -> Transposed:
-    """The transpose of `matrix`, as a factor. Nothing is copied."""
+    """The transpose of `matrix`, or of each matrix in it, as a factor. Nothing is copied."""
     return Transposed(matrix)
 
 
@@ -93,6 +94,17 @@ def gemm(
     """Submits `c = alpha * a @ b + beta * c`. If `beta` is zero, `c` needs no contents."""
     options = _Options(alpha, beta, (isinstance(a, Transposed), isinstance(b, Transposed)))
     return _cutask.submit_routine(flow, "gemm", [_matrix(a), _matrix(b), c], options)
+
+
+def gemm_batched(
+    flow: Flow, alpha: float, a: Data | Transposed, b: Data | Transposed, beta: float, c: Data
+) -> "Waitable[None]":
+    """Like `gemm`, for each matrix in the last two axes of `c`. A factor with only two axes is used for all."""
+    options = _Options(alpha, beta, (isinstance(a, Transposed), isinstance(b, Transposed)))
+    left, right = _matrix(a), _matrix(b)
+    if not (isinstance(left, Data) and isinstance(right, Data) and isinstance(c, Data)):
+        raise invalid("`gemm_batched` takes `Data`; for tiles, use `gemm`")
+    return _cutask.submit_batched(flow, left, right, c, options)
 
 
 def syrk(

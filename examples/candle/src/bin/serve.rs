@@ -108,7 +108,7 @@ async fn main() -> Result<()> {
     let runtime = Runtime::new().await?;
     let engine = Replayed::load(&runtime, &files).await?;
     let port = options.port.unwrap_or(if options.check { 0 } else { 8080 });
-    let server = Server::start(engine, &files, port, options.limits).await?;
+    let server = Server::start(&runtime, engine, &files, port, options.limits).await?;
     if options.check {
         check(server.address, &files).await?;
         server.drain().await?;

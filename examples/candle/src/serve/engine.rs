@@ -36,7 +36,7 @@ impl Replayed {
     pub async fn load(runtime: &Runtime, files: &Files) -> Result<Self> {
         let (runner, max_tokens, files) = (Runner::new(runtime).await?, files.max_tokens(), files.clone());
         let model = Arc::new(runner.run(move |device| Model::load(&files, device)).await?);
-        let mut engine = Self { runner, model, max_tokens, passes: HashMap::new() };
+        let mut engine = Self { runner: runner.timed(), model, max_tokens, passes: HashMap::new() };
         // No request should wait for a capture. On the CPU there is nothing to gain, and warming up is slow.
         if !engine.runner.device().is_cpu() {
             for shape in ROWS.into_iter().flat_map(|rows| LENGTHS.map(|len| (rows, len.min(max_tokens)))) {

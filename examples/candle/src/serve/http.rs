@@ -1,5 +1,5 @@
-//! `POST /embed` takes `{"texts": [...], "timeout_ms": 100}`, and `GET /health` says how many requests wait.
-//! Every refusal is `{"error": "why"}`.
+//! `POST /embed` takes `{"texts": [...], "timeout_ms": 100}`, `GET /health` says how many requests wait, and
+//! `GET /metrics` is for Prometheus. Every refusal is `{"error": "why"}`.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -12,16 +12,17 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
+use cutask::{Batcher, Error, ErrorKind, Runtime};
+use metrics_exporter_prometheus::PrometheusHandle;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokenizers::Tokenizer;
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, oneshot};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::batcher::{self, Job};
-use super::{Engine, Files, MAX_TEXTS, Tokens, Vector};
+use super::{Engine, Files, MAX_TEXTS, Tokens, Vector, metrics};
 
 const MAX_BODY_BYTES: usize = 256 << 10;
 
@@ -48,19 +49,33 @@ pub struct Server {
     limits: Limits,
     stop: oneshot::Sender<()>,
     serving: JoinHandle<std::io::Result<()>>,
-    batching: JoinHandle<()>,
+    batcher: Batcher<Vec<Tokens>, Vec<Vector>>,
 }
 
 struct Service {
     tokenizer: Tokenizer,
     max_tokens: usize,
     deadline: Duration,
-    queue: mpsc::Sender<Job>,
+    batcher: Batcher<Vec<Tokens>, Vec<Vector>>,
+    runtime: Runtime,
+    metrics: PrometheusHandle,
+}
+
+async fn run_batch(engine: Arc<Mutex<impl Engine>>, requests: Vec<Vec<Tokens>>) -> Result<Vec<Vec<Vector>>> {
+    let counts = Vec::from_iter(requests.iter().map(Vec::len));
+    let mut vectors = engine.lock().await.embed(requests.into_iter().flatten().collect()).await?.into_iter();
+    Ok(counts.into_iter().map(|count| vectors.by_ref().take(count).collect()).collect())
 }
 
 impl Server {
     /// Port 0 takes any that is free.
-    pub async fn start(engine: impl Engine, files: &Files, port: u16, limits: Limits) -> Result<Self> {
+    pub async fn start(
+        runtime: &Runtime,
+        engine: impl Engine,
+        files: &Files,
+        port: u16,
+        limits: Limits,
+    ) -> Result<Self> {
         let (max_tokens, files) = (files.max_tokens(), files.clone());
         let tokenizer = spawn_blocking(move || files.tokenizer()).await??;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
@@ -68,23 +83,37 @@ impl Server {
             .with_context(|| format!("cannot listen on port {port}; pass another with --port"))?;
         let address = listener.local_addr()?;
 
-        let (queue, jobs) = mpsc::channel(limits.queue);
+        let engine = Arc::new(Mutex::new(engine));
+        let batcher = Batcher::builder(MAX_TEXTS)
+            .size_by(Vec::len)
+            .max_queue(limits.queue)
+            .in_flight(1)
+            .start(&runtime.flow(), move |_, requests| run_batch(Arc::clone(&engine), requests))?;
+        let service = Service {
+            tokenizer,
+            max_tokens,
+            deadline: limits.deadline,
+            batcher: batcher.clone(),
+            runtime: runtime.clone(),
+            metrics: metrics::recorder()?,
+        };
         let routes = Router::new()
             .route("/embed", post(embed))
             .route("/health", get(health))
-            .fallback(async || Refusal(StatusCode::NOT_FOUND, "there are only /embed and /health".into()))
+            .route("/metrics", get(scrape))
+            .fallback(async || {
+                Refusal(StatusCode::NOT_FOUND, "there are only /embed, /health and /metrics".into())
+            })
             .method_not_allowed_fallback(async || {
-                Refusal(StatusCode::METHOD_NOT_ALLOWED, "/embed takes POST, and /health takes GET".into())
+                Refusal(StatusCode::METHOD_NOT_ALLOWED, "/embed takes POST, and the others take GET".into())
             })
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-            .with_state(Arc::new(Service { tokenizer, max_tokens, deadline: limits.deadline, queue }));
+            .with_state(Arc::new(service));
 
         let (stop, stopped) = oneshot::channel();
         let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
         let serving = axum::serve(listener, routes).with_graceful_shutdown(async { _ = stopped.await });
-        let (serving, batching) =
-            (tokio::spawn(serving.into_future()), tokio::spawn(batcher::run(engine, jobs)));
-        Ok(Self { address, limits, stop, serving, batching })
+        Ok(Self { address, limits, stop, serving: tokio::spawn(serving.into_future()), batcher })
     }
 
     /// Stops listening, and answers the requests that are under way.
@@ -92,11 +121,11 @@ impl Server {
         drop(self.stop);
         // Past every deadline, what is left is a client that neither sends nor reads.
         let patience = self.limits.deadline.saturating_add(Duration::from_secs(1));
-        match timeout(patience, self.serving).await {
-            Ok(served) => served??,
-            Err(_) => self.batching.abort(),
+        if let Ok(served) = timeout(patience, self.serving).await {
+            served??;
+            self.batcher.close().await;
         }
-        self.batching.await.or_else(|error| if error.is_cancelled() { Ok(()) } else { Err(error.into()) })
+        Ok(())
     }
 }
 
@@ -125,8 +154,22 @@ fn internal(error: impl std::fmt::Display) -> Refusal {
     Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
 }
 
+fn refused(error: Error) -> Refusal {
+    match error.kind() {
+        ErrorKind::Overloaded | ErrorKind::Shutdown => {
+            Refusal(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+        }
+        _ => internal(error),
+    }
+}
+
 async fn health(State(service): State<Arc<Service>>) -> Json<Value> {
-    Json(json!({ "waiting": service.queue.max_capacity() - service.queue.capacity() }))
+    Json(json!({ "waiting": service.batcher.waiting() }))
+}
+
+async fn scrape(State(service): State<Arc<Service>>) -> String {
+    service.runtime.publish_metrics();
+    service.metrics.render()
 }
 
 async fn embed(State(service): State<Arc<Service>>, request: Request) -> Result<Json<Answer>, Refusal> {
@@ -157,14 +200,11 @@ impl Service {
             }
         }
         // The place is taken first, so that a refusal costs no tokenising.
-        let place = self.queue.clone().try_reserve_owned().map_err(|_| {
-            Refusal(StatusCode::SERVICE_UNAVAILABLE, "too many requests are waiting; try again later".into())
-        })?;
-        let (reply, answer) = oneshot::channel();
+        let place = self.batcher.try_reserve().map_err(refused)?;
         let is_short = texts.iter().map(String::len).sum::<usize>() <= INLINE_BYTES;
-        let enqueue = move || self.tokenize(&texts).map(|texts| drop(place.send(Job { texts, reply })));
-        if is_short { enqueue() } else { spawn_blocking(enqueue).await.map_err(internal)? }?;
-        answer.await.map_err(internal)?.map_err(internal)
+        let enqueue = move || place.submit(self.tokenize(&texts)?).map_err(refused);
+        let reply = if is_short { enqueue() } else { spawn_blocking(enqueue).await.map_err(internal)? }?;
+        reply.await.map_err(refused)
     }
 
     fn tokenize(&self, texts: &[String]) -> Result<Vec<Tokens>, Refusal> {

@@ -1,13 +1,13 @@
 //! A service that turns text into embeddings.
 //!
-//! A request goes through `http`, which checks and tokenises it, to `batcher`, which hands whatever is waiting to an
+//! A request goes through `http`, which checks and tokenises it, to a `Batcher`, which hands whatever is waiting to an
 //! [`Engine`].
 
-mod batcher;
 mod client;
 mod engine;
 mod files;
 mod http;
+mod metrics;
 mod model;
 mod reference;
 

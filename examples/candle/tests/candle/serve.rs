@@ -49,7 +49,7 @@ impl Fixture {
         let (folder, (gate, turns)) = (tiny::model()?, mpsc::unbounded_channel());
         let files = Files::find(Some(folder.path().into()))?;
         let engine = Gated(Replayed::load(runtime, &files).await?, gate);
-        let server = Server::start(engine, &files, 0, Limits { queue, ..Limits::default() }).await?;
+        let server = Server::start(runtime, engine, &files, 0, Limits { queue, ..Limits::default() }).await?;
         Ok(Self { server, files, turns, _folder: folder })
     }
 
@@ -163,6 +163,32 @@ fn bad_requests_are_refused_with_the_cause() {
 }
 
 #[test]
+fn prometheus_gets_the_counters_and_the_times() {
+    test(async |runtime, _| {
+        let mut fixture = Fixture::start(&runtime, 4).await?;
+        fixture.turns.close();
+        assert_eq!(fixture.ask("a").await?.status, 200);
+        let names = [
+            "cutask_tasks_total{",
+            "cutask_batch_items_count",
+            "cutask_batch_wait_seconds_count",
+            "cutask_task_held_seconds_count{task=\"candle\"}",
+            "cutask_task_device_seconds_count{task=\"candle\"}",
+        ];
+        // Times are counted a moment after their tasks.
+        loop {
+            let client = Client::new(fixture.server.address);
+            let page = spawn_blocking(move || client.get("/metrics")).await??.body;
+            let is_counted = |name| page.lines().any(|line| line.starts_with(name) && !line.ends_with(" 0"));
+            if names.into_iter().all(is_counted) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    });
+}
+
+#[test]
 fn a_full_queue_answers_503_and_a_failed_batch_500() {
     test(async |runtime, _| {
         let mut fixture = Fixture::start(&runtime, 1).await?;
@@ -189,8 +215,9 @@ fn a_late_request_answers_504_and_is_not_run() {
         let late = fixture.post(JSON, json!({ "texts": ["a", "b"], "timeout_ms": 20 }));
         assert_refused(late.await?, 504, "deadline of 20ms");
 
+        fixture.until_waiting(0).await?;
         let patient = fixture.ask("c");
-        fixture.until_waiting(2).await?;
+        fixture.until_waiting(1).await?;
         open.send(()).unwrap();
         let (size, open) = fixture.turn().await;
         assert_eq!(size, 1);

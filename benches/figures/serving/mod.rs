@@ -1,0 +1,26 @@
+//! `serve.*`: what an inference service is made of.
+
+mod batches;
+mod last_layers;
+#[cfg(feature = "safetensors")]
+mod weights;
+
+use crate::Result;
+use crate::bench::Bench;
+
+pub async fn run(bench: &mut Bench) -> Result {
+    batches::run(bench).await?;
+    #[cfg(feature = "safetensors")]
+    weights::run(bench).await?;
+    last_layers::run(bench).await?;
+    let features = [
+        ("serve.load_weights", "safetensors", cfg!(feature = "safetensors")),
+        ("serve.gemm_half", "linalg", cfg!(feature = "linalg")),
+    ];
+    for (name, feature, is_on) in features {
+        if bench.wants(name) && !is_on {
+            bench.skip(name, &format!("it needs `--features {feature}`"));
+        }
+    }
+    Ok(())
+}
