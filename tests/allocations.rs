@@ -80,6 +80,7 @@ async fn warm_launches_allocate_nothing() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(feature = "nvtx", ignore = "each range allocates its name")]
 async fn a_finished_wait_for_adds_no_allocation() -> Result<()> {
     let runtime = Runtime::builder().batching(false).build().await?;
     let (earlier, flow) = (runtime.flow(), runtime.flow());
@@ -90,6 +91,7 @@ async fn a_finished_wait_for_adds_no_allocation() -> Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(feature = "nvtx", ignore = "each range allocates its name")]
 async fn choosing_a_device_adds_no_allocation() -> Result<()> {
     let two_devices = match Runtime::new().await?.backend() {
         Backend::Cuda => Runtime::builder().gpus([0, 0]),

@@ -61,9 +61,8 @@ OPTIONAL = {("cutask_runtime_adopt", "place")}
 
 def good(kind, name):
     """Enough for the call to reach the bad argument."""
-    if handle := re.fullmatch(r"(?:const )?cutask_(\w+) \*", kind):
-        if handle[1] in HANDLES:
-            return HANDLES[handle[1]]
+    if (handle := re.fullmatch(r"(?:const )?cutask_(\w+) \*", kind)) and handle[1] in HANDLES:
+        return HANDLES[handle[1]]
     if kind == "const char *":
         return b"nvcc" if name == "name" else b"f()"
     if kind.endswith("*"):

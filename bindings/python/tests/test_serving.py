@@ -43,7 +43,9 @@ async def test_each_caller_gets_its_own_result_from_a_batch_on_the_device(flow):
 
 def test_a_plain_function_serves_threads(flow):
     batcher, results = Batcher(flow, lambda flow, items: [it * 2 for it in items], 4), {}
-    threads = [threading.Thread(target=lambda n=n: results.update({n: batcher.submit("a" * n).wait()})) for n in range(9)]
+    threads = [
+        threading.Thread(target=lambda n=n: results.update({n: batcher.submit("a" * n).wait()})) for n in range(9)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -109,7 +111,13 @@ def test_reductions_along_an_axis_equal_numpys(flow, dtype, axis):
     table = RANDOM.integers(-90, 90, (5, 70, 300))
     x = Data(table, dtype)
     total = "int16" if dtype == "int16" else "float32"
-    cases = [("sum_along", total), ("min_along", dtype), ("max_along", dtype), ("argmin", "uint32"), ("argmax", "int64")]
+    cases = [
+        ("sum_along", total),
+        ("min_along", dtype),
+        ("max_along", dtype),
+        ("argmin", "uint32"),
+        ("argmax", "int64"),
+    ]
     for name, result in cases:
         expected = getattr(table, name.removesuffix("_along"))(axis)
         out = Data.unwritten(expected.shape, result)
