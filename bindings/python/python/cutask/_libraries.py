@@ -19,6 +19,8 @@ _FIRST_ADDRESS = 4096
 
 # Held during a capture, which freeing or synchronising on any thread can break.
 CAPTURE = threading.RLock()
+# Numba sets itself up at its first use, and fails if two threads do that at once.
+NUMBA_SETUP = threading.Lock()
 
 
 def raw_handle(handle: Any, small: range = range(0)) -> int:
@@ -96,7 +98,7 @@ def cupy_arrays(views: tuple[View, ...], stream: Stream | None) -> tuple[Any, ..
 def enter_numba(_handle: int, ordinal: int, capturing: bool) -> Callable[[], None]:
     from numba import cuda
 
-    with contextlib.ExitStack() as stack:
+    with NUMBA_SETUP, contextlib.ExitStack() as stack:
         stack.enter_context(cuda.gpus[ordinal])
         if capturing:
             stack.enter_context(cuda.defer_cleanup())

@@ -6,6 +6,7 @@ from typing import Any, overload
 
 from ._cutask import Access, Data, Flow, StreamContext, Tile, Waitable
 from ._errors import invalid, unsupported
+from ._libraries import NUMBA_SETUP
 
 __all__ = ["Kernel", "jit"]
 
@@ -18,13 +19,17 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any], host: Callable[..., Any] | None, options: dict[str, Any]) -> None:
         self._function, self._host, self._options = function, host, options
+        self._dispatcher: Any = None
         self.__doc__ = function.__doc__
 
-    @functools.cached_property
     def _compiled(self) -> Any:
         from numba import cuda
 
-        return cuda.jit(**self._options)(self._function)
+        # Of two dispatchers one would be dropped, and unload code that a graph may have.
+        with NUMBA_SETUP:
+            if self._dispatcher is None:
+                self._dispatcher = cuda.jit(**self._options)(self._function)
+        return self._dispatcher
 
     def __getitem__(self, grid: tuple[Any, ...]) -> Callable[..., "Waitable[None]"]:
         if not isinstance(grid, tuple) or len(grid) not in (2, 3):
@@ -46,7 +51,7 @@ class Kernel:
             if t.stream is not None:
                 from numba import cuda
 
-                self._compiled[grid[0], grid[1], cuda.external_stream(t.stream.handle), grid[2]](*passed)
+                self._compiled()[grid[0], grid[1], cuda.external_stream(t.stream.handle), grid[2]](*passed)
             elif self._host is not None:
                 self._host(*passed)
             else:
