@@ -5,6 +5,7 @@
 enum { MAX_AXES = 8 };
 enum { NEAR_INDICES = 32 };
 enum { STAGE_THREADS = 512 };
+enum { LONG_BATCH = 2 };
 enum { CHECK_THREADS = 1024 };
 enum { CHECK_BATCH = 8 };
 // A byte for each block of the check, which is one word for each thread of a warp.
@@ -28,10 +29,12 @@ struct Plan {
     u64 near[NEAR_INDICES];
 };
 
-// Whether the check has found a bad index. The whole warp calls it.
-__device__ inline bool rejected(const Plan& plan) {
-    return plan.verdict && __any_sync(~0u, load<u32>(plan.verdict + threadIdx.x % 32));
+__device__ inline u32 verdict_word(const Plan& plan) {
+    return plan.verdict ? load<u32>(plan.verdict + threadIdx.x % 32) : 0;
 }
+
+// Whether the check has found a bad index. The whole warp calls it.
+__device__ inline bool rejected(const Plan& plan) { return __any_sync(~0u, verdict_word(plan)); }
 
 // Replaces positions in an axis's list with its entries. Whatever those are, it stays within the array.
 template <int N>
@@ -89,6 +92,33 @@ struct Indexed {
 
 extern "C" __global__ void __launch_bounds__(THREADS) get_or_set(const u8* from, u64, u8* to, u64, Plan plan) {
     if (!rejected(plan)) copy_pieces(plan.pieces, u64(from) | u64(to) | plan.low_bits, Indexed{plan, from, to});
+}
+
+// For long pieces. A block moves a part of one, so a single look-up serves it, and few registers let twice the threads run.
+extern "C" __global__ void __launch_bounds__(THREADS, 8)
+get_or_set_long(const u8* from, u64, u8* to, u64, Plan plan) {
+    u32 verdict = verdict_word(plan), width = plan.pieces.width.value, line = blockDim.x * 16;
+    u32 parts = (width - 1) / (line * LONG_BATCH) + 1, first = blockIdx.x % parts * line * LONG_BATCH + threadIdx.x * 16;
+    u64 piece[1] = {blockIdx.x / parts};
+    const u8* source[1];
+    u8* target[1];
+    Indexed{plan, from, to}.locate(piece, source, target);
+    // Clamped indices are safe to read by, so only the stores wait for the verdict.
+    bool is_aligned = (u64(source[0]) | u64(target[0])) % 16 == 0;
+    Wide words[LONG_BATCH] = {};
+    auto at = [&](int k) { return first + k * line; };
+    EACH(k, LONG_BATCH) if (is_aligned && at(k) < width) words[k] = load_once<Wide>(source[0] + at(k));
+    if (__any_sync(~0u, verdict)) return;
+    EACH(k, LONG_BATCH) if (is_aligned && at(k) < width) store(target[0] + at(k), words[k]);
+    if (is_aligned) return;
+
+    // A replay has been bound to data that lies otherwise.
+    u32 size = word_size(u64(source[0]) | u64(target[0]));
+    NO_UNROLL
+    for (u32 byte = 0; byte < 16 * LONG_BATCH; byte += size) {
+        u32 column = at(byte / 16) + byte % 16;
+        if (column < width) WITH_WORD(size, store(target[0] + column, load<Word>(source[0] + column)))
+    }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) set_all(u8* to, u64, Plan plan, Pattern pattern) {

@@ -12,7 +12,7 @@ const SHARE_BYTES: usize = 64;
 const SINGLES: usize = 8;
 
 /// The axis is cut into segments until there are about so many blocks. It does not depend on the GPU, so that sums do not.
-const BLOCKS: usize = 4096;
+const BLOCKS: usize = 1024;
 /// A thread is through this many loads of all that it has in flight before a second launch would be.
 const UNCUT_STEPS: usize = 8;
 /// And a segment gives it at least so many.

@@ -5,12 +5,16 @@ use std::sync::LazyLock;
 use super::check::Verdict;
 use super::plan::{Axis, FAR_32, FAR_64, NEAR, Plan};
 use crate::moves::fill::Pattern;
+use crate::schedule::ArrayView;
 use crate::{Device, Grid, Module};
 
 pub(super) static MODULE: LazyLock<Module> =
     LazyLock::new(|| Module::built_in(include_str!("../../ptx/index.ptx")));
 
 const STAGE_THREADS: usize = 512;
+/// Those of `get_or_set_long`, and the bytes that each moves.
+const LONG_THREADS: usize = 256;
+const LONG_BYTES: usize = 32;
 
 // The calls are packed by `Planned::call`, from plans that were made for their arrays. Those keep ranges and near
 // lists within bounds, and the kernels clamp the entries of far lists.
@@ -38,10 +42,25 @@ crate::kernel! {
     pub(super) unsafe fn set(from: &[u8], to: &mut [u8], plan: Plan);
     cuda = MODULE.clone();
     entry = "get_or_set";
-    host = |from, to, plan| {
-        let width = plan.pieces.width.value;
-        plan.walk(|packed, indexed| to[indexed..indexed + width].copy_from_slice(&from[packed..packed + width]));
-    };
+    host = scatter;
+}
+
+crate::kernel! {
+    #[allow(dead_code)]
+    // SAFETY: as above, and only with the grid of `long_grid`.
+    pub(super) unsafe fn get_long(from: &[u8], to: &out [u8], plan: Plan);
+    cuda = MODULE.clone();
+    entry = "get_or_set_long";
+    host = gather;
+}
+
+crate::kernel! {
+    #[allow(dead_code)]
+    // SAFETY: the same.
+    pub(super) unsafe fn set_long(from: &[u8], to: &mut [u8], plan: Plan);
+    cuda = MODULE.clone();
+    entry = "get_or_set_long";
+    host = scatter;
 }
 
 crate::kernel! {
@@ -69,6 +88,24 @@ pub(super) fn staged_grid(plan: &Plan, device: &Device) -> Option<Grid> {
     let pays = rows >= device.processors() as usize && bytes <= count * 16 + 16;
     (pays && bytes <= device.max_shared_memory() as usize)
         .then(|| Grid::new(rows.min(1 << 30), STAGE_THREADS).shared_memory(bytes))
+}
+
+/// The grid of `get_or_set_long`, if the pieces are whole aligned words and each keeps two warps busy.
+pub(super) fn long_grid(plan: &Plan, arrays: [&ArrayView; 2]) -> Option<Grid> {
+    let (width, [from, to]) = (plan.pieces.width.value, arrays.map(|it| it.region.start));
+    let is_aligned = (plan.low_bits | width | from | to).is_multiple_of(16);
+    // It reads ahead of the verdict, and an empty array has nothing to clamp an index to.
+    if !(64 * LONG_BYTES..1 << 31).contains(&width) || !is_aligned || arrays.iter().any(|it| it.bytes == 0) {
+        return None;
+    }
+    let threads = width.div_ceil(width.div_ceil(LONG_THREADS * LONG_BYTES) * LONG_BYTES).next_multiple_of(32);
+    let blocks = plan.pieces.count * width.div_ceil(threads * LONG_BYTES);
+    (1..1 << 31).contains(&blocks).then(|| Grid::new(blocks, threads).tiny(blocks == 1))
+}
+
+fn scatter(from: &[u8], to: &mut [u8], plan: Plan) {
+    let width = plan.pieces.width.value;
+    plan.walk(|packed, indexed| to[indexed..indexed + width].copy_from_slice(&from[packed..packed + width]));
 }
 
 fn gather(from: &[u8], to: &mut [u8], plan: Plan) {

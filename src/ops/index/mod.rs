@@ -104,11 +104,14 @@ impl Flow {
     ) -> Result<Task> {
         let (origin, mut planned) = self.plan("set", to, selection.selects(), Some(values))?;
         planned.plan.scatter = 1;
+        let (kernel, grid) = match kernels::long_grid(&planned.plan, [values.view, to.view]) {
+            Some(grid) => (kernels::set_long::kernel(), grid),
+            None => (kernels::set::kernel(), planned.grid(COPY_BATCHES)),
+        };
         let (from, to) = (Data::bytes_of(values.view), Data::bytes_of(to.view));
-        // SAFETY: these are its parameters. The plan is for `to`, and `from` has the shape that it chooses.
-        let call =
-            unsafe { planned.call(kernels::set::kernel(), &[(&from, Mode::Read), (&to, Mode::Write)], &[]) };
-        planned.launch(self, origin, call.sparing(), planned.grid(COPY_BATCHES))
+        // SAFETY: these are the parameters of both kernels. The plan is for `to`, and `from` has the shape that it chooses.
+        let call = unsafe { planned.call(kernel, &[(&from, Mode::Read), (&to, Mode::Write)], &[]) };
+        planned.launch(self, origin, call.sparing(), grid)
     }
 
     /// Like [`set`](Self::set), with one value for all that is chosen.
@@ -166,13 +169,14 @@ impl Flow {
         to: &Arc<ArrayView>,
         declare: fn(Call<'_>) -> Call<'_>,
     ) -> Result<Task> {
-        let (kernel, grid) =
-            match kernels::staged_grid(&planned.plan, self.scheduler().device_at(origin.target)) {
-                Some(grid) => (kernels::get_staged::kernel(), grid),
-                None => (kernels::get::kernel(), planned.grid(COPY_BATCHES)),
-            };
+        let staged = kernels::staged_grid(&planned.plan, self.scheduler().device_at(origin.target));
+        let (kernel, grid) = match (staged, kernels::long_grid(&planned.plan, [from, to])) {
+            (Some(grid), _) => (kernels::get_staged::kernel(), grid),
+            (_, Some(grid)) => (kernels::get_long::kernel(), grid),
+            _ => (kernels::get::kernel(), planned.grid(COPY_BATCHES)),
+        };
         let (from, to) = (Data::bytes_of(from), Data::bytes_of(to));
-        // SAFETY: these are the parameters of both kernels, and both callers have the plan from `Self::plan`.
+        // SAFETY: these are the parameters of all three, and both callers have the plan from `Self::plan`.
         let call = unsafe { planned.call(kernel, &[(&from, Mode::Read), (&to, Mode::Overwrite)], &[]) };
         planned.launch(self, origin, declare(call), grid)
     }

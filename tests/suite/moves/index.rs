@@ -135,6 +135,54 @@ fn long_lists_of_columns_agree_with_ndarray() {
 }
 
 #[test]
+fn long_rows_agree_with_ndarray() {
+    test(async |_, flow| {
+        let random = &mut Rng::with_seed(6);
+        for (len, kind) in [508, 512, 516, 768, 2048, 2052, 4100, 20_004].into_iter().zip((0..6).cycle()) {
+            let rows = Pick::List(permutation(random, 37), kind);
+            agree::<f32>(&flow, random, &[37, len], std::slice::from_ref(&rows)).await?;
+            agree::<f32>(&flow, random, &[3, 37, len], &[Pick::Range(0, 3, -1), rows]).await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn long_rows_can_be_bound_to_data_that_is_not_aligned() {
+    test(async |_, flow| {
+        const LEN: usize = 2064;
+        let (x, out, list) =
+            (Data::<u8>::zeros([2, LEN])?, Data::unwritten([2, LEN])?, Data::from([1u32, 0]));
+        let graph = flow.record(|flow| flow.get_into(&x, &list, &out)).await?;
+        let bytes = noise::<u8>(&mut Rng::with_seed(7), 2 * LEN + 8);
+        for skip in [1, 2, 4, 8] {
+            graph.bind(&x, &Data::from(&bytes[..]).rows(skip..skip + 2 * LEN)?.reshape([2, LEN])?)?;
+            flow.replay(&graph)?;
+            assert_holds(&out, &[&bytes[skip + LEN..][..LEN], &bytes[skip..][..LEN]].concat(), skip).await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn long_rows_are_left_alone_by_a_bad_index() {
+    test(async |_, flow| {
+        let (x, list) = (Data::<u32>::zeros([2, 1024])?, Data::from([0, u32::MAX]));
+        assert!(flow.set(&x, &list, &Data::from(vec![1; 2048]).reshape([2, 1024])?)?.await.is_err());
+        assert_holds(&x, &[0; 2048], "the target").await?;
+        for from in [x, Data::zeros([0, 1024])?] {
+            assert!(
+                flow.get(&from, &list)?
+                    .read()
+                    .await
+                    .is_err_and(|it| it.to_string().contains("out of bounds"))
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn every_form_of_selection_is_accepted() {
     test(async |_, flow| {
         let x = Data::from_iter(0..6_u8).reshape([3, 2])?;
