@@ -25,6 +25,8 @@ mod pattern;
 mod peers;
 mod places;
 mod plain;
+#[cfg(feature = "nccl")]
+mod ranks;
 mod scaling;
 mod service;
 mod serving;
@@ -56,10 +58,20 @@ async fn run(names: Vec<String>) -> Result {
     serving::run(&mut bench).await?;
     #[cfg(feature = "linalg")]
     cholesky::run(&mut bench).await?;
-    #[cfg(not(feature = "linalg"))]
-    for name in ["real.cholesky", "real.cholesky_library"] {
-        if bench.wants(name) {
-            bench.skip(name, "it needs `--features linalg`");
+    #[cfg(feature = "nccl")]
+    ranks::run(&mut bench).await?;
+    let features = [
+        (
+            "linalg",
+            cfg!(feature = "linalg"),
+            &["serve.gemm_half", "real.cholesky", "real.cholesky_library"][..],
+        ),
+        ("nccl", cfg!(feature = "nccl"), &["nccl.chain", "nccl.replay"]),
+        ("safetensors", cfg!(feature = "safetensors"), &["serve.load_weights"]),
+    ];
+    for (feature, _, names) in features.into_iter().filter(|(_, is_on, _)| !is_on) {
+        for name in Vec::from_iter(names.iter().filter(|name| bench.wants(name))) {
+            bench.skip(name, &format!("it needs `--features {feature}`"));
         }
     }
     bench.finish().await

@@ -8,7 +8,7 @@ use crate::backend::ALIGN;
 use crate::data::{Access, Addresses, Element, SpanMut};
 use crate::device::{Backend, Device};
 use crate::error::{BoxError, Error, Result};
-use crate::schedule::{Judge, Op, StreamBody, StreamOp, StreamRun, Uses, Work};
+use crate::schedule::{Op, StreamBody, StreamOp, StreamRun, Uses, Work};
 use crate::shape::Shape;
 
 /// What a [stream task](Flow::stream_task) works with.
@@ -100,7 +100,7 @@ impl Flow {
         access: A,
         body: impl Fn(&StreamContext<'_>, A::Spans) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Result<Task> {
-        self.submit_stream(access, body, false, None)
+        self.submit_stream(access, body, false)
     }
 
     /// Like [`stream_task`](Self::stream_task), but on a GPU the closure runs on whichever thread issues
@@ -114,24 +114,7 @@ impl Flow {
         access: A,
         body: impl Fn(&StreamContext<'_>, A::Spans) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Result<Task> {
-        self.submit_stream(access, body, true, None)
-    }
-
-    /// Like [`stream_task`](Self::stream_task), but dependents are held until the work has ended, and
-    /// `verdict` can then fail the task.
-    ///
-    /// # Safety
-    /// As for `stream_task`.
-    #[cfg(feature = "nccl")]
-    #[track_caller]
-    pub(crate) unsafe fn stream_task_checked<A: Access>(
-        &self,
-        access: A,
-        body: impl Fn(&StreamContext<'_>, A::Spans) -> Result<(), BoxError> + Send + Sync + 'static,
-        verdict: impl Fn() -> Result<()> + Send + Sync + 'static,
-    ) -> Result<Task> {
-        self.unrecorded("collective", "its peers can be lost; submit it between replays")?;
-        self.submit_stream(access, body, false, Some(std::sync::Arc::new(verdict)))
+        self.submit_stream(access, body, true)
     }
 
     #[track_caller]
@@ -140,7 +123,6 @@ impl Flow {
         mut access: A,
         body: impl Fn(&StreamContext<'_>, A::Spans) -> Result<(), BoxError> + Send + Sync + 'static,
         inline: bool,
-        judge: Option<Judge>,
     ) -> Result<Task> {
         let origin = self.origin("stream task", || Ok(()))?;
         let mut uses = Uses::default();
@@ -152,6 +134,6 @@ impl Flow {
             let spans = access.spans(&mut Addresses(run.addresses.iter()));
             body(&StreamContext(run), spans).map_err(Error::from_user)
         });
-        self.submit(origin, &uses, Work::Op(Op::Stream(StreamOp { body, inline, judge })))
+        self.submit(origin, &uses, Work::Op(Op::Stream(StreamOp { body, inline, peers: None, due: None })))
     }
 }

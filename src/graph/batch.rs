@@ -25,7 +25,11 @@ impl Flow {
                 .inspect_err(|_| drop(recorder.edit(take_back)));
         }
         let ((), mut draft) = self.draft(Runs::Once, body)?;
-        if draft.items.iter().any(|item| matches!(item.op, Op::Host(_) | Op::Control(_))) {
+        if draft
+            .items
+            .iter()
+            .any(|item| matches!(item.op, Op::Host(_) | Op::Control(_)) || item.op.peers().is_some())
+        {
             return Snapshot::new(self.scheduler(), draft.finish(), Streams::Driven).submit(self, kind);
         }
         let (mut jobs, mut promises) = (Vec::with_capacity(draft.items.len()), Promises::default());

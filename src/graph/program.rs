@@ -8,8 +8,8 @@ use crate::device::{Backend, Feature};
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Task};
 use crate::schedule::{
-    self, Footprint, Item, Job, Op, Origin, Recorder, Recording, Scheduler, Segment, Tape, Values, Views,
-    Work,
+    self, Due, Footprint, Item, Job, Op, Origin, Recorder, Recording, Scheduler, Segment, Tape, Values,
+    Views, Work,
 };
 
 /// What becomes of stream tasks on a GPU.
@@ -95,13 +95,18 @@ fn split(
             _ => item.fits_a_capture(),
         }
     };
-    let (mut steps, mut run) = (Vec::new(), range.start..range.start);
+    // A run has the collectives of at most one communicator.
+    let (mut steps, mut run, mut source) = (Vec::new(), range.start..range.start, None);
     let close = |run: Range<usize>| {
         (!run.is_empty()).then(|| Step::Native(Arc::new(Segment::new(scheduler, tape, run))))
     };
     for at in tape.outermost(range) {
         let (item, end) = (&tape.items[at], at + 1 + tape.items[at].inside());
-        if !tape.items[at..end].iter().all(|inner| is_native(inner) && inner.target == item.target) {
+        // NCCL captures nodes that the body of a loop or branch cannot have.
+        let fits = |inner: &Item| is_native(inner) && inner.target == item.target;
+        if !fits(item)
+            || !tape.items[at + 1..end].iter().all(|inner| fits(inner) && inner.op.peers().is_none())
+        {
             steps.extend(close(std::mem::replace(&mut run, end..end)));
             steps.push(match &item.op {
                 Op::Control(control) => Step::Control(
@@ -110,10 +115,17 @@ fn split(
                 ),
                 _ => Step::Task(at),
             });
-        } else if tape.items[run.start].target == item.target {
-            run.end = end;
+            source = None;
+            continue;
+        }
+        let own = item.op.peers().map(|it| it.source());
+        if tape.items[run.start].target == item.target
+            && own.zip(source).is_none_or(|(own, other)| own == other)
+        {
+            (run.end, source) = (end, own.or(source));
         } else {
             steps.extend(close(std::mem::replace(&mut run, at..end)));
+            source = own;
         }
     }
     steps.extend(close(run));
@@ -135,6 +147,8 @@ impl Snapshot {
         let mut steps: Vec<_> = self.program.steps.iter().collect();
         while let Some(step) = steps.pop() {
             match step {
+                // Capturing a collective can connect to other ranks, so it waits for its turn among the others.
+                Step::Native(segment) if segment.peers.is_some() => {}
                 Step::Native(segment) => segment.replay(&self.tape, &self.values).warm(&self.views)?,
                 Step::Control(_, bodies) => steps.extend(bodies.iter().flatten()),
                 Step::Task(_) => {}
@@ -213,19 +227,25 @@ impl Snapshot {
             .footprint
             .resolve(&self.views)
             .map_err(|error| error.in_task(origin.label, "was refused"))?;
+        let due =
+            (!self.tape.peers.is_empty()).then(|| Due::new(&self.tape.peers, origin.label)).transpose()?;
         let work = match &self.program.steps[..] {
             [] => Work::NOTHING,
             [Step::Native(segment)] => {
-                origin.target = segment.target;
-                Work::Replay(segment.replay(&self.tape, &self.values))
+                let mut replay = segment.replay(&self.tape, &self.values);
+                (origin.target, replay.due) = (segment.target, due.clone());
+                Work::Replay(replay)
             }
             _ => {
-                let terms = origin.terms.for_parts();
+                let (terms, due) = (origin.terms.for_parts(), due.clone());
                 Work::Drive(Some(Box::new(move |turns| {
-                    Box::pin(super::drive::run(self, Arc::clone(turns), origin.priority, terms))
+                    let run = super::drive::run(self, Arc::clone(turns), origin.priority, terms);
+                    Box::pin(async move { run.await.inspect(|()| due.iter().for_each(|due| due.pay())) })
                 })))
             }
         };
-        flow.submit_with(flow.credit(), &origin, &mut Job::new(uses.borrowed(), work))
+        let task = flow.submit_with(flow.credit(), &origin, &mut Job::new(uses.borrowed(), work))?;
+        due.iter().for_each(|due| due.accept());
+        Ok(task)
     }
 }

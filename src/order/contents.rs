@@ -1,5 +1,8 @@
 //! Which sites hold the contents of one piece of an array, and whether they can be read.
 
+use std::sync::Arc;
+
+use super::confirmation::Confirmation;
 use super::pieces::{Flagged, Flags};
 use crate::error::Error;
 
@@ -41,22 +44,27 @@ const SOURCES: u128 = (EMPTY << 1) - 1;
 const UNPROMISED: u128 = 1 << 67;
 const MARKED: u128 = 1 << 68;
 const SOFT: u128 = 1 << 69;
+const UNCONFIRMED: u128 = 1 << 70;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Contents {
     flags: u128,
     /// The first cause, while the contents are those of a failed task.
     mark: Option<Error>,
+    /// It stays until a task finds that it has been given.
+    confirmation: Option<Arc<Confirmation>>,
 }
 
 impl PartialEq for Contents {
     fn eq(&self, other: &Self) -> bool {
-        self.flags == other.flags && self.mark.iter().zip(&other.mark).all(|(ours, theirs)| ours.is(theirs))
+        self.flags == other.flags
+            && self.mark.iter().zip(&other.mark).all(|(ours, theirs)| ours.is(theirs))
+            && self.confirmation.as_ref().map(Arc::as_ptr) == other.confirmation.as_ref().map(Arc::as_ptr)
     }
 }
 
 impl Flagged for Contents {
-    const UNIQUE: u128 = MARKED;
+    const UNIQUE: u128 = MARKED | UNCONFIRMED;
 
     #[inline(always)]
     fn flags(&self) -> u128 {
@@ -69,6 +77,16 @@ impl Flags {
     #[inline(always)]
     pub fn is_marked(self) -> bool {
         self.any & MARKED != 0
+    }
+
+    pub fn is_unconfirmed(self) -> bool {
+        self.any & UNCONFIRMED != 0
+    }
+
+    /// A reader has to take a closer look.
+    #[inline(always)]
+    pub fn is_marked_or_unconfirmed(self) -> bool {
+        self.any & (MARKED | UNCONFIRMED) != 0
     }
 
     #[inline(always)]
@@ -124,7 +142,7 @@ impl Contents {
             Some(Source::Zeros) => ZEROS,
             Some(Source::Copy(site)) => site.flag(),
         };
-        Self { flags, mark: None }
+        Self { flags, mark: None, confirmation: None }
     }
 
     /// A device's copy is preferred, because the host's may need staging.
@@ -172,8 +190,35 @@ impl Contents {
         self.mark.replace(cause.clone())
     }
 
+    /// New contents need no earlier confirmation either.
     pub fn clear_mark(&mut self) -> Option<Error> {
-        self.flags &= !(MARKED | SOFT);
+        self.flags &= !(MARKED | SOFT | UNCONFIRMED);
+        self.confirmation = None;
         self.mark.take()
+    }
+
+    /// The confirmation that has yet to be given.
+    pub fn awaited(&self) -> Option<&Arc<Confirmation>> {
+        self.confirmation.as_ref().filter(|it| it.outcome().is_none())
+    }
+
+    /// Also one that has been given since the last [`settle`](Self::settle).
+    pub fn confirmation(&self) -> Option<&Arc<Confirmation>> {
+        self.confirmation.as_ref()
+    }
+
+    pub fn await_confirmation(&mut self, confirmation: &Arc<Confirmation>) {
+        self.flags |= UNCONFIRMED;
+        self.confirmation = Some(Arc::clone(confirmation));
+    }
+
+    /// Forgets a confirmation that has been given, and is marked if that was a failure.
+    pub fn settle(&mut self) {
+        let Some(given) = self.confirmation.take_if(|it| it.outcome().is_some()) else { return };
+        self.flags &= !UNCONFIRMED;
+        if let Some(Err(cause)) = given.outcome() {
+            // An earlier cause stays, so that no error is dropped under the caller's lock.
+            self.fail(&self.mark.clone().unwrap_or_else(|| cause.clone()), false);
+        }
     }
 }

@@ -2,8 +2,11 @@
 //!
 //! Regions overlap freely, so nothing is cut. A region is forgotten once its work is known to be complete.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
+use super::confirmation::{Confirmation, Follows};
 use super::contents::Site;
 use super::mode::Mode;
 use super::region::Region;
@@ -22,6 +25,24 @@ pub(crate) struct Needs {
     pub waits: Tickets,
     /// The last write of something that it writes.
     pub last_write: Option<Ticket>,
+    pub follows: Follows,
+    /// The latest that its inputs have yet to get.
+    pub confirmation: Option<Arc<Confirmation>>,
+}
+
+impl Needs {
+    /// Lets the task go ahead of a confirmation, if it can.
+    pub fn follow(&mut self, confirmation: &Arc<Confirmation>) -> bool {
+        match self.follows {
+            Follows::Nothing => return false,
+            Follows::Source(source) if source != confirmation.source => return false,
+            _ => self.follows = Follows::Source(confirmation.source),
+        }
+        if self.confirmation.as_ref().is_none_or(|known| known.number < confirmation.number) {
+            self.confirmation = Some(Arc::clone(confirmation));
+        }
+        true
+    }
 }
 
 /// The work on one region: the last write, and what has come since.

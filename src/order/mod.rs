@@ -11,6 +11,7 @@
 //! Its [`Pieces`] of [`Contents`] say which sites hold each byte. All three keep only the regions that are in use
 //! or that differ, in a [`RegionTree`], so a task costs by what it touches.
 
+mod confirmation;
 mod contents;
 mod dag;
 mod history;
@@ -23,6 +24,7 @@ mod ticket;
 mod tree;
 mod turns;
 
+pub(crate) use confirmation::{Confirmation, Follows};
 pub(crate) use contents::{Contents, Site, Source};
 pub(crate) use dag::Users;
 pub(crate) use history::{History, Needs};

@@ -51,6 +51,11 @@ impl LaneGuard<'_> {
         self.lane.stream
     }
 
+    /// The work that is on the lane before this, if there has been any.
+    pub fn previous(&self) -> Option<Ticket> {
+        Some(self.lane.issued()).filter(|&last| last > 0).map(|last| Ticket::new(self.lane.number, last))
+    }
+
     /// Readies the work's event and makes the stream wait for `waits`. After this the guard can be committed;
     /// after an error, dropping it leaves the lane as it was.
     pub fn begin(&mut self, timelines: &Timelines, waits: &Tickets) -> Result<()> {

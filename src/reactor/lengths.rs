@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use super::Timeline;
 use super::lane::Lane;
-use super::pace::HORIZON;
+use super::pace::{HORIZON, LIGHT};
 use crate::backend::Geometry;
 
 /// Times and lengths are in microseconds.
@@ -40,15 +40,19 @@ pub(crate) struct Cost {
     pub(super) length: Micros,
     /// In threads of a processor, where a small block counts as more. Absent where the work's grids are not known.
     threads: Option<u64>,
+    /// It can wait for other ranks, so it is long whatever its length.
+    pub(super) open_ended: bool,
 }
 
 impl Cost {
     /// Work that only waits.
-    pub const NOTHING: Self = Self { kind: 0, length: 0, threads: Some(0) };
+    pub const NOTHING: Self = Self { kind: 0, length: 0, threads: Some(0), open_ended: false };
     /// A built-in move that is over in about the time of its launch.
     pub const TINY: Self = Self { length: 2, ..Self::NOTHING };
     /// A wait for work that is not ours.
     pub const OUTSIDE: Self = Self { length: UNKNOWN, ..Self::NOTHING };
+    /// A run of these on a lane counts as one piece of unknown length.
+    pub const COLLECTIVE: Self = Self { length: LIGHT, open_ended: true, ..Self::NOTHING };
 
     pub fn of_copy(bytes: usize) -> Self {
         Self { length: (bytes / BYTES_PER_MICROSECOND) as Micros + 2, ..Self::NOTHING }
@@ -68,7 +72,7 @@ impl Cost {
 
     #[inline(always)]
     pub(super) fn is_long(&self) -> bool {
-        self.length >= HORIZON
+        self.length >= HORIZON || self.open_ended
     }
 
     /// How much of a device with so many processors it takes. Four pieces with unknown grids are taken to fill it.
@@ -161,7 +165,7 @@ impl Timeline {
     pub fn cost_of(&self, what: usize, site: usize) -> Cost {
         let mix = |bits: u64| bits.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
         let kind = mix(mix(what as u64) ^ site as u64) as u32 & !SITE | mix(site as u64) as u32 & SITE | 1;
-        Cost { kind, length: self.lengths.get(kind).unwrap_or(UNKNOWN), threads: None }
+        Cost { kind, length: self.lengths.get(kind).unwrap_or(UNKNOWN), threads: None, open_ended: false }
     }
 
     /// Learns from how far the lane has come. At the time `looked`, the rest of its work was unfinished.

@@ -84,7 +84,8 @@ impl Lane {
         }
         let (wait, last_long) = (self.between(completed, sequence), self.last_long.load(Relaxed));
         if last_long > completed {
-            Backlog { wait, long: if last_long <= sequence { self.longest.load(Relaxed) } else { 0 } }
+            let long = if last_long <= sequence { self.longest.load(Relaxed) } else { 0 };
+            Backlog { wait: wait.max(long), long }
         } else if self.stalled.load(Relaxed) && wait < HORIZON {
             Backlog { wait: wait + UNKNOWN, long: UNKNOWN }
         } else {
@@ -278,7 +279,17 @@ impl Timeline {
         if cost.kind != 0 && cost.length >= super::lengths::TIMED {
             lane.timed.store(sequence, Relaxed);
         }
-        let longest = delay.long.min(delay.wait).max(if cost.is_long() { cost.length } else { 0 });
+        let own = match cost {
+            Cost { open_ended: true, .. } => lane.backlog(sequence - 1).long.max(UNKNOWN),
+            Cost { length, .. } => {
+                if cost.is_long() {
+                    length
+                } else {
+                    0
+                }
+            }
+        };
+        let longest = delay.long.min(delay.wait).max(own);
         if longest > 0 {
             lane.longest.store(longest, Relaxed);
             lane.last_long.store(sequence, Relaxed);

@@ -34,11 +34,15 @@ pub(crate) use replay::{
 };
 pub(crate) use residency::Keep;
 pub use task::Holder;
+#[cfg(feature = "nccl")]
+pub(crate) use task::confirm;
 pub(crate) use task::{
     Accepted, AccessRequest, Credit, FlowState, HeldTask, Job, OpenRequest, OpenTask, Promises, Work,
     carry_current, check_data, poll_barrier, preview, record, refuse_inside, refuse_self_wait, request,
     submit,
 };
 pub(crate) use wait::{Barrier, Outcome};
+#[cfg(feature = "nccl")]
+pub(crate) use work::Discard;
 pub use work::HostAccess;
-pub(crate) use work::{Explain, Judge, KernelOp, Op, StreamBody, StreamOp, StreamRun, Words};
+pub(crate) use work::{Due, Explain, KernelOp, Op, Peers, StreamBody, StreamOp, StreamRun, Words};

@@ -12,15 +12,5 @@ pub async fn run(bench: &mut Bench) -> Result {
     batches::run(bench).await?;
     #[cfg(feature = "safetensors")]
     weights::run(bench).await?;
-    last_layers::run(bench).await?;
-    let features = [
-        ("serve.load_weights", "safetensors", cfg!(feature = "safetensors")),
-        ("serve.gemm_half", "linalg", cfg!(feature = "linalg")),
-    ];
-    for (name, feature, is_on) in features {
-        if bench.wants(name) && !is_on {
-            bench.skip(name, &format!("it needs `--features {feature}`"));
-        }
-    }
-    Ok(())
+    last_layers::run(bench).await
 }

@@ -58,6 +58,7 @@ kinds! {
     partition: cutask_partition;
     place: cutask_place, cutask_place_grid;
     placement: cutask_placement;
+    ranks: cutask_communicator;
     report: cutask_text;
     runtime: cutask_runtime;
     task: cutask_task;

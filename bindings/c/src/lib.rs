@@ -36,4 +36,5 @@ mod place;
 mod direct;
 mod partition;
 mod placement;
+mod ranks;
 mod report;

@@ -8,7 +8,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:-g;-Wall;-Wextra;-pedantic;-Wno-unu
 add_library(check OBJECT check.c)
 target_link_libraries(check PUBLIC cutask::cutask pthread)
 
-add_executable(suite suite.c data.c functions.c graphs.c kernels.c lifetimes.c places.c waiting.c)
+add_executable(suite suite.c data.c functions.c graphs.c kernels.c lifetimes.c places.c ranks.c waiting.c)
 target_link_libraries(suite check)
 
 add_executable(gpu gpu.cu)

@@ -42,6 +42,7 @@ HANDLES = {
     "partition": partition,
     "task": make("cutask_flow_fence", flow),
     "block": make("cutask_flow_stream", flow, 0, 0, 0, ctypes.byref(ctypes.c_void_p())),
+    "communicator": make("cutask_communicator_connect", runtime, ctypes.create_string_buffer(128), 0, 1, 0, 0),
     "condition": make("cutask_condition_nonzero", data),
     "graph": make("cutask_flow_record", flow, succeed, 0),
     "graph_cache": make("cutask_graph_cache_new", 1),
@@ -56,7 +57,7 @@ HANDLES = {
 }
 OTHER_KIND = make("cutask_runtime_stream", runtime, place, ctypes.byref(ctypes.c_void_p()))
 # Null has a meaning for these.
-OPTIONAL = {("cutask_runtime_adopt", "place")}
+OPTIONAL = {(f"cutask_{it}", "place") for it in ("runtime_adopt", "communicator_from_env", "communicator_connect")}
 
 
 def good(kind, name):

@@ -3,7 +3,7 @@
 #include "check.h"
 
 void data_tests(void), function_tests(void), graph_tests(void), kernel_tests(void), lifetime_tests(void);
-void place_tests(void), waiting_tests(void);
+void place_tests(void), rank_tests(void), waiting_tests(void);
 
 int main(void) {
     data_tests();
@@ -13,5 +13,6 @@ int main(void) {
     graph_tests();
     place_tests();
     lifetime_tests();
+    rank_tests();
     return summary();
 }

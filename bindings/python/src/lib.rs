@@ -24,6 +24,7 @@ mod options;
 mod partition;
 mod place;
 mod process;
+mod ranks;
 mod records;
 mod runtime;
 mod view;
@@ -60,6 +61,7 @@ mod _cutask {
         partition::{Part, Partition, Placement, Rule, Structure},
         place::{Place, PlaceGrid, Position, Split},
         process::{at_exit, start},
+        ranks::Communicator,
         records::{Counters, Device, Report, Times, Usage},
         runtime::{Runtime, cuda_device_count},
         view::View,

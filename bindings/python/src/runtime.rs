@@ -50,7 +50,7 @@ pub fn stop_all(py: Python<'_>) {
 pub struct Runtime(Handle<Arc<cutask::Runtime>>);
 
 impl Runtime {
-    fn drive<F>(&self, py: Python<'_>, start: impl FnOnce(Arc<cutask::Runtime>) -> F) -> Result<Waitable>
+    pub fn drive<F>(&self, py: Python<'_>, start: impl FnOnce(Arc<cutask::Runtime>) -> F) -> Result<Waitable>
     where
         F: Future<Output = cutask::Result<Output>> + Send + 'static,
     {

@@ -5,6 +5,7 @@ pub mod holders;
 pub mod logging;
 pub mod options;
 pub mod process;
+pub mod ranks;
 pub mod waiting;
 
 use cutask::{Error, ErrorKind};

@@ -53,6 +53,8 @@ functions! {
         group_start = ncclGroupStart() -> Status;
         group_end = ncclGroupEnd() -> Status;
         all_reduce = ncclAllReduce(Source, Target, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, Stream) -> Status;
+        reduce = ncclReduce(Source, Target, usize, ncclDataType_t, ncclRedOp_t, c_int, ncclComm_t, Stream) -> Status;
+        reduce_scatter = ncclReduceScatter(Source, Target, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, Stream) -> Status;
         broadcast = ncclBroadcast(Source, Target, usize, ncclDataType_t, c_int, ncclComm_t, Stream) -> Status;
         all_gather = ncclAllGather(Source, Target, usize, ncclDataType_t, ncclComm_t, Stream) -> Status;
         send = ncclSend(Source, usize, ncclDataType_t, c_int, ncclComm_t, Stream) -> Status;

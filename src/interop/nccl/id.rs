@@ -30,14 +30,16 @@ impl Id {
         if runtime.backend() == Backend::Host {
             return Ok(Self::LOCAL);
         }
-        let made = Arc::clone(&scheduler).workers.ask(move || {
-            let (api, mut id) = (Api::find(&scheduler)?, Self::LOCAL.raw());
-            // SAFETY: the pointer is to a local.
-            api.check(unsafe { (api.unique_id)(&mut id) })
-                .map_err(|error| error.context("cannot make an id"))?;
-            Ok(Self(bytemuck::cast(id.internal)))
-        });
+        let made = Arc::clone(&scheduler).workers.ask(move || Self::make(Api::find(&scheduler)?));
         made.await.map_err(|_| Error::new(ErrorKind::Unavailable, "making an id panicked"))?
+    }
+
+    /// Blocks.
+    pub(super) fn make(api: &Api) -> Result<Self> {
+        let mut id = Self::LOCAL.raw();
+        // SAFETY: the pointer is to a local.
+        api.check(unsafe { (api.unique_id)(&mut id) }).map_err(|error| error.context("cannot make an id"))?;
+        Ok(Self(bytemuck::cast(id.internal)))
     }
 
     /// The bytes of NCCL's `ncclUniqueId`.

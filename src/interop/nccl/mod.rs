@@ -1,6 +1,7 @@
 //! Collectives and messages between GPUs, also across machines, through NCCL. Needs the feature `nccl`.
 //!
-//! Each rank makes a [`Communicator`] from the same [`Id`]. Its operations are tasks like any other.
+//! Each rank makes a [`Communicator`], from [its launcher's variables](Communicator::from_env) or from the same [`Id`]. Its
+//! operations are tasks like any other.
 //!
 //! ```
 //! # #[tokio::main] async fn main() -> cutask::Result<()> {
@@ -19,18 +20,22 @@
 //! # }
 //! ```
 //!
-//! Only one rank has been run with NCCL itself. Several ranks are untried.
+//! Several ranks have been run only as processes on one GPU.
 
 mod api;
 mod builder;
+mod caller;
+mod chores;
 mod communicator;
 mod handle;
 mod id;
+mod launcher;
+mod meeting;
 mod operation;
-mod progress;
 mod reduction;
 mod session;
 mod submit;
+mod unconfirmed;
 mod watchdog;
 
 pub use builder::Builder;

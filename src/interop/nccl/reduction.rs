@@ -1,11 +1,11 @@
-//! What an all-reduce computes, and on which types.
+//! What a reduction computes, and on which types.
 
 use cudarc::nccl::sys::{ncclDataType_t, ncclRedOp_t};
 use half::{bf16, f16};
 
 use crate::data::Element;
 
-/// How an all-reduce combines the ranks' elements.
+/// How a reduction combines the ranks' elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
@@ -35,7 +35,7 @@ impl Reduction {
     }
 }
 
-/// What an all-reduce takes: an integer of 8, 32 or 64 bits, or a float. The other operations take any
+/// What a reduction takes: an integer of 8, 32 or 64 bits, or a float. The other operations take any
 /// [`Element`].
 pub trait Reducible: Element + Sealed {}
 

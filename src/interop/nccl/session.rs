@@ -1,30 +1,84 @@
-//! What a communicator shares with its tasks and its watchdog.
+//! What a communicator shares with its tasks and its two threads.
 
-use std::ffi::c_void;
-use std::sync::OnceLock;
+use std::any::Any;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread::ThreadId;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::chores::{Chore, Chores};
 use super::handle::Handle;
-use super::operation::Operation;
-use super::progress::{Point, Progress};
+use super::unconfirmed::Unconfirmed;
 use crate::error::{Error, ErrorKind, Result};
+use crate::label::Label;
+use crate::order::{Confirmation, Ticket, Tickets};
+use crate::schedule::{Discard, Peers, Scheduler};
+
+/// How often its threads look, unless the timeout is short.
+const TICK: Duration = Duration::from_millis(100);
 
 pub(super) struct Session {
+    source: u64,
     pub timeout: Duration,
+    pub on_gpu: bool,
+    /// Its threads keep it alive, so that the streams and the context outlive the communicator.
+    pub scheduler: Weak<Scheduler>,
     /// Always set before an abort, so whoever sees the work end early finds it.
     failure: OnceLock<Error>,
     /// Absent on the CPU, and at the end.
-    handle: Mutex<Option<Handle>>,
-    /// Absent on the CPU.
-    progress: Option<Progress>,
+    pub handle: Mutex<Option<Handle>>,
+    /// Set when NCCL launches nothing any more.
+    pub aborted: OnceLock<()>,
+    pub unconfirmed: Mutex<Unconfirmed>,
+    pub chores: Chores,
+    pub caller: OnceLock<ThreadId>,
+    graphs: Mutex<Vec<Weak<dyn Discard>>>,
+    link: Weak<Link>,
+    /// Makes the watchdog look now.
+    alarm: Sender<()>,
+}
+
+/// A hold on a communicator, which closes when the last is gone and its operations have ended.
+pub(super) struct Link(Sender<()>);
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let _ = self.0.send(());
+    }
 }
 
 impl Session {
-    pub fn new(timeout: Duration, gpu: Option<(Handle, Progress)>) -> Self {
-        let (handle, progress) = gpu.unzip();
-        Self { timeout, failure: OnceLock::new(), handle: Mutex::new(handle), progress }
+    pub fn new(
+        scheduler: &Arc<Scheduler>,
+        timeout: Duration,
+        on_gpu: bool,
+        alarm: Sender<()>,
+    ) -> (Arc<Self>, Arc<Link>) {
+        static SOURCES: AtomicU64 = AtomicU64::new(0);
+        let link = Arc::new(Link(alarm.clone()));
+        let session = Self {
+            source: SOURCES.fetch_add(1, Ordering::Relaxed),
+            timeout,
+            on_gpu,
+            scheduler: Arc::downgrade(scheduler),
+            failure: OnceLock::new(),
+            handle: Mutex::default(),
+            aborted: OnceLock::new(),
+            unconfirmed: Mutex::new(Unconfirmed::new()),
+            chores: Chores::default(),
+            caller: OnceLock::new(),
+            graphs: Mutex::default(),
+            link: Arc::downgrade(&link),
+            alarm,
+        };
+        (Arc::new(session), link)
+    }
+
+    pub fn tick(&self) -> Duration {
+        (self.timeout / 8).clamp(Duration::from_millis(1), TICK)
     }
 
     /// The first failure, if there is one.
@@ -32,72 +86,76 @@ impl Session {
         self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
-    /// Breaks the communicator, and returns its first failure.
-    pub fn fail(&self, error: Error) -> Error {
-        self.failure.get_or_init(|| error).clone()
+    /// Breaks the communicator, has it aborted, and returns its first failure.
+    pub fn break_with(&self, error: Error) -> Error {
+        let first = self.failure.get_or_init(|| error).clone();
+        self.alarm();
+        first
     }
 
-    /// Puts the operation on the stream, or on the CPU does it. Blocks.
-    ///
-    /// # Safety
-    /// The caller is a stream task at the communicator's place, whose closure keeps `self`. The spans are
-    /// its own and fit the operation, the last operation has ended, and the other ranks' operations match.
-    pub unsafe fn issue(&self, operation: &Operation, stream: Option<*mut c_void>) -> Result<()> {
-        let mut slot = self.handle.lock();
-        self.health()?;
-        let (Some(handle), Some(progress), Some(stream)) = (slot.as_mut(), &self.progress, stream) else {
-            // Only a failure takes the handle away while there are tasks, so this is the CPU.
-            // SAFETY: spans are host memory there, and with its one rank they have one length.
-            unsafe { operation.copy() };
-            return Ok(());
-        };
-        progress.reset();
-        // SAFETY: by the caller's promise, and below the call settles or the handle is dropped.
-        let started =
-            unsafe { progress.mark(Point::Start, stream).and_then(|()| handle.start(operation, stream)) };
-        // The first operation of each kind connects to the peers, so it can wait for them here.
-        if let Err(error) = started.and_then(|()| handle.settle(|| self.check_time())) {
-            let failure = self.fail(error);
-            // Until the abort returns, NCCL could still launch on the stream.
-            *slot = None;
-            return Err(failure);
+    pub fn alarm(&self) {
+        // A watchdog that has gone has ended the communicator already.
+        let _ = self.alarm.send(());
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.link.strong_count() > 0
+    }
+
+    /// Blocks while one of them is being launched.
+    pub fn discard_graphs(&self) {
+        let graphs = std::mem::take(&mut *self.graphs.lock());
+        graphs.iter().filter_map(Weak::upgrade).for_each(|graph| graph.discard());
+    }
+
+    /// The failure of an operation that has had its time.
+    pub fn overdue(&self) -> Error {
+        timed_out(
+            self.timeout,
+            "an operation did not end",
+            "a rank is lost or late, or has submitted something else",
+        )
+    }
+}
+
+impl Peers for Session {
+    fn source(&self) -> u64 {
+        self.source
+    }
+
+    fn hold(&self) -> Result<Box<dyn Any + Send + Sync>> {
+        let advice = "its communicator has failed; connect a new one on every rank";
+        self.health().map_err(|failure| failure.reclassify(ErrorKind::Unavailable, advice))?;
+        let closed =
+            || Error::new(ErrorKind::Shutdown, "its communicator has been closed; record it with a new one");
+        Ok(Box::new(self.link.upgrade().ok_or_else(closed)?))
+    }
+
+    fn run(&self, chore: Chore) {
+        self.chores.add(chore);
+    }
+
+    fn begin(&self, label: Label, after: Tickets) -> Result<Arc<Confirmation>> {
+        // Under the lock, so that the watchdog finds every entry that has missed the failure.
+        let mut unconfirmed = self.unconfirmed.lock();
+        self.health().map(|()| unconfirmed.begin(self.source, label, after))
+    }
+
+    fn issued(&self, ticket: Ticket) {
+        self.unconfirmed.lock().issued(ticket);
+        self.chores.wake();
+    }
+
+    fn captured_in(&self, graph: Weak<dyn Discard>) {
+        let mut graphs = self.graphs.lock();
+        if graphs.len().is_power_of_two() {
+            graphs.retain(|it| it.strong_count() > 0);
         }
-        // The driver can block, and the watchdog has to be able to abort meanwhile.
-        drop(slot);
-        // SAFETY: by the caller's promise.
-        unsafe { progress.mark(Point::End, stream) }.map_err(|error| self.fail(error))
+        graphs.push(graph);
     }
 
-    /// How an operation went whose work has left the stream.
-    pub fn verdict(&self) -> Result<()> {
-        self.health()?;
-        let polled = self.handle.lock().as_mut().map(Handle::poll).transpose();
-        polled.map_err(|error| self.fail(error)).and_then(|_| self.health())
-    }
-
-    /// Fails if the communicator has to be aborted.
-    pub fn inspect(&self) -> Result<()> {
-        self.check_time()?;
-        // A task that holds the handle looks for itself.
-        let polled = self.handle.try_lock().and_then(|mut slot| slot.as_mut().map(Handle::poll));
-        polled.transpose().map(drop)
-    }
-
-    /// Waits for a task that is using the handle.
-    pub fn take_handle(&self) -> Option<Handle> {
-        self.handle.lock().take()
-    }
-
-    fn check_time(&self) -> Result<()> {
-        self.health()?;
-        match &self.progress {
-            Some(progress) if progress.running_for() >= self.timeout => Err(timed_out(
-                self.timeout,
-                "an operation did not end",
-                "a rank is lost or late, or has submitted something else",
-            )),
-            _ => Ok(()),
-        }
+    fn fail(&self, error: Error) {
+        self.break_with(error);
     }
 }
 

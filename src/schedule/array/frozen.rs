@@ -45,7 +45,7 @@ impl Frozen {
         let (site, all, mut needs) = (Site::Device(device), Region::flat(0..size), Needs::default());
         let block = state.blocks.covering(site, &(0..size)).filter(|block| !block.leaving);
         let Some(address) = block.map(|block| block.address(0)) else { return };
-        if state.contents.any(&all, |it| it.is_marked() || it.is_not_at(site))
+        if state.contents.any(&all, |it| it.is_marked_or_unconfirmed() || it.is_not_at(site))
             || !state.turns.admits(&all, Share::Readers)
         {
             return;

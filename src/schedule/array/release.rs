@@ -1,9 +1,11 @@
 //! The end of a task's turn on its data.
 
+use std::sync::Arc;
+
 use super::state::State;
 use super::uses::{BlockHold, Handle, Use};
 use crate::error::{Error, ErrorKind};
-use crate::order::{Flags, Mode, Site, Ticket};
+use crate::order::{Confirmation, Contents, Flags, Mode, Site, Ticket};
 use crate::schedule::wait::ReadyList;
 
 /// What a task did to its data.
@@ -11,6 +13,8 @@ use crate::schedule::wait::ReadyList;
 pub(crate) enum Effect<'a> {
     /// It ran at the site, and is over at the ticket or else now.
     Ran(Site, Option<Ticket>),
+    /// It runs at the site up to the ticket, and what it writes awaits the confirmation.
+    Unconfirmed(Site, Ticket, &'a Arc<Confirmation>),
     /// It only kept order, up to the ticket.
     Ordered(Ticket),
     /// Nothing. Its turn need not have come.
@@ -104,7 +108,9 @@ impl<C: Handle> Use<C> {
         self.end_pending_write(state);
         match effect {
             _ if mode == Mode::Locate => {}
-            Effect::Ordered(ticket) | Effect::Failed(_, Some((_, ticket))) => {
+            Effect::Ordered(ticket)
+            | Effect::Unconfirmed(_, ticket, _)
+            | Effect::Failed(_, Some((_, ticket))) => {
                 state.history.edit(region, |activity| activity.record(mode, Some(ticket)));
             }
             _ => {}
@@ -113,6 +119,14 @@ impl<C: Handle> Use<C> {
             _ if !mode.writes() => return,
             Effect::Abandoned => {
                 return state.contents.update(region, |_| true, |contents| contents.written(None));
+            }
+            Effect::Unconfirmed(site, _, confirmation) => {
+                let write = |contents: &mut Contents| {
+                    contents.written(Some(self.site(site)));
+                    ready.discard(contents.clear_mark());
+                    contents.await_confirmation(confirmation);
+                };
+                return state.contents.update(region, |_| true, write);
             }
             Effect::Starved(cause) => (cause, true),
             Effect::Failed(cause, issued) => {

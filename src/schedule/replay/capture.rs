@@ -60,9 +60,11 @@ pub(crate) unsafe fn capture(
 ) -> Result<Captured> {
     let (Recording { tape, views, .. }, roams) = (recording, recording.tape.roaming());
     for item in &tape.items {
-        let plain = item.fits_a_capture() && item.kernel().is_none_or(|op| op.check.is_none());
+        let plain = item.fits_a_capture()
+            && item.kernel().is_none_or(|op| op.check.is_none())
+            && item.op.peers().is_none();
         if item.target != target || !plain || item.uses.iter().any(|used| roams(used.view)) {
-            let why = "someone else's capture takes only kernels without symbols or index lists on the device, and stream tasks, at its own place";
+            let why = "someone else's capture takes only kernels without symbols or index lists on the device, and stream tasks other than collectives, at its own place";
             return Err(Error::new(ErrorKind::Unsupported, why).in_task(item.label, "cannot be captured"));
         }
     }
@@ -148,7 +150,7 @@ fn check_at_rest(scheduler: &Scheduler, target: Target, used: &mut Use) -> Resul
     used.loosen();
     let why = match prepared {
         Some(Ok(_)) if needs.waits.iter().all(|ticket| scheduler.timelines.reached(ticket)) => return Ok(()),
-        None | Some(Ok(_) | Err(Lack::Rest | Lack::Quiet(_))) => {
+        None | Some(Ok(_) | Err(Lack::Rest | Lack::Quiet(_) | Lack::Confirmation(_))) => {
             "is still in use; await its tasks before the capture"
         }
         Some(Err(_)) => "is not on the device; await a prefetch of it before the capture",

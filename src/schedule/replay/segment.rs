@@ -14,18 +14,24 @@ use crate::backend::{Address, Driver};
 use crate::code::MAX_THREADS;
 use crate::error::Result;
 use crate::memory::Buffer;
-use crate::order::Ticket;
+use crate::order::{Follows, Ticket};
 use crate::reactor::{Branches, Class, Cost};
 use crate::schedule::array::{ArrayView, Handle, Use};
 use crate::schedule::engine::{Scheduler, Target};
 use crate::schedule::residency::{self, Holds, Obstacle, Stop};
-use crate::schedule::work::{Attempt, Ending, Op, Reports};
+use crate::schedule::work::{Attempt, Awaited, Discard, Due, Ending, Op, Peers, Reports, work_before};
 use crate::threads::{Mutex, rank};
 
 /// An executor thread updates at most this many nodes, and leaves more to the dispatcher.
 const QUICK_UPDATES: usize = 48;
 
-type Slot = Arc<Mutex<Option<Built>, { rank::EXECUTABLE }>>;
+type Slot = Mutex<Option<Built>, { rank::EXECUTABLE }>;
+
+impl Discard for Slot {
+    fn discard(&self) {
+        let _built = self.lock().take();
+    }
+}
 
 pub(crate) struct Segment {
     pub range: Range<usize>,
@@ -35,9 +41,11 @@ pub(crate) struct Segment {
     checked: Vec<usize>,
     /// Those of its largest grid, unless a stream task hides some.
     threads: Option<u64>,
+    /// The one communicator of its collectives.
+    pub peers: Option<Arc<dyn Peers>>,
     plan: OnceLock<Plan>,
     /// Segments with the same plan can share it.
-    built: Slot,
+    built: Arc<Slot>,
     scheduler: Arc<Scheduler>,
 }
 
@@ -84,6 +92,7 @@ pub(crate) struct Replay {
     values: Values,
     /// Where a worker leaves an executable that it has built for this replay.
     fresh: Option<Arc<Mutex<Option<Built>>>>,
+    pub due: Option<Arc<Due>>,
 }
 
 impl Segment {
@@ -100,8 +109,10 @@ impl Segment {
             Op::Stream(_) => None,
             _ => Some(most),
         });
-        let (plan, built, scheduler) = (OnceLock::new(), Slot::default(), Arc::clone(scheduler));
-        Self { range, target, footprint, checked, threads, plan, built, scheduler }
+        let (plan, built, scheduler) = (OnceLock::new(), Arc::<Slot>::default(), Arc::clone(scheduler));
+        let peers = tape.items[range.clone()].iter().find_map(|item| item.op.peers()).cloned();
+        peers.iter().for_each(|peers| peers.captured_in(Arc::<Slot>::downgrade(&built)));
+        Self { range, target, footprint, checked, threads, peers, plan, built, scheduler }
     }
 
     /// This segment of `tape` for `other`, which has its structure but whose data overlaps in another way. They
@@ -117,7 +128,13 @@ impl Segment {
     }
 
     pub fn replay(self: &Arc<Self>, tape: &Arc<Tape>, values: &Values) -> Replay {
-        Replay { segment: Arc::clone(self), tape: Arc::clone(tape), values: values.clone(), fresh: None }
+        Replay {
+            segment: Arc::clone(self),
+            tape: Arc::clone(tape),
+            values: values.clone(),
+            fresh: None,
+            due: None,
+        }
     }
 
     fn slots(&self) -> usize {
@@ -201,9 +218,10 @@ impl Replay {
         attempt: &mut Attempt<'_, '_>,
         reports: Option<&Reports>,
         uses: &mut [Use<C>],
-    ) -> Result<Ending, Stop> {
+    ) -> Result<(Ending, Option<Awaited>), Stop> {
         let (segment, driver) = (Arc::clone(&self.segment), &*attempt.engine.driver);
-        let mut addresses = vec![0; segment.slots()];
+        let (peers, mut addresses) = (segment.peers.as_deref(), vec![0; segment.slots()]);
+        attempt.data.needs.follows = peers.map_or(Follows::Any, |it| Follows::Source(it.source()));
         attempt.gather(uses, &mut addresses)?;
         for (index, address) in addresses[segment.footprint.uses.len()..].iter_mut().enumerate() {
             *address = reports.map_or(0, |reports| reports.address(index));
@@ -217,6 +235,9 @@ impl Replay {
             .map_err(|full| Obstacle::Lane(Arc::clone(attempt.engine), full))?;
         let fresh = self.fresh.take().and_then(|fresh| fresh.lock().take());
         let mut slot = segment.built.lock();
+        // Under the lock, so that a communicator which ends now finds the executable.
+        let _held =
+            peers.map(Peers::hold).transpose().map_err(|error| Stop::failed(attempt.origin.label, error))?;
         if fresh.is_some() {
             *slot = fresh;
         }
@@ -256,27 +277,32 @@ impl Replay {
 
         attempt.data.needs.waits.extend(built.recent.back().copied());
         let label = attempt.origin.label;
-        let issued = attempt
-            .begin(
-                Class::Compute(attempt.origin.priority),
-                attempt.cost_of(Arc::as_ptr(&segment.built).addr()).with_threads(segment.threads),
-            )
-            .and_then(|lane| {
-                let (attempt, watch) = (&*attempt, attempt.time(&lane));
-                // SAFETY: each node is a launch that was checked when it was recorded, and holds the current
-                // addresses. The stream waits for every conflicting use, and later ones will wait for the ticket.
-                let launched = unsafe { driver.replay(lane.stream(), executable) };
-                launched
-                    .map(move |()| attempt.commit(lane, watch, Some(label)))
-                    .map_err(|error| attempt.failed(error))
-            });
-        built.recent.extend(issued.as_ref().ok());
+        let learnt = || attempt.cost_of(Arc::as_ptr(&segment.built).addr()).with_threads(segment.threads);
+        let lane = attempt
+            .begin(Class::Compute(attempt.origin.priority), peers.map_or_else(learnt, |_| Cost::COLLECTIVE));
+        let issued = lane.and_then(|lane| {
+            let (attempt, watch) = (&*attempt, attempt.time(&lane));
+            let launched =
+                peers.map(|it| it.begin(label, work_before(attempt, &lane))).transpose().and_then(|own| {
+                    // SAFETY: each node is a launch that was checked when it was recorded, and holds the current
+                    // addresses. The stream waits for every conflicting use, and later ones will wait for the ticket.
+                    unsafe { driver.replay(lane.stream(), executable) }.map(|()| own)
+                });
+            launched
+                .map(move |own| (attempt.commit(lane, watch, Some(label)), own))
+                .map_err(|error| attempt.failed(error))
+        });
+        built.recent.extend(issued.as_ref().ok().map(|&(ticket, _)| ticket));
         drop((slot, old));
-        issued.map(Ending::Ran)
+        let (ticket, own) = issued?;
+        peers.iter().for_each(|peers| peers.issued(ticket));
+        self.due.iter().for_each(|due| due.pay());
+        Ok((Ending::Ran(ticket), own.map(|confirmation| Awaited { confirmation, is_own: true })))
     }
 
     fn rebuild<C: Handle>(&mut self, addresses: Vec<Address>, uses: &[Use<C>]) -> Stop {
-        let (fresh, replay, holds) = (Arc::<Mutex<_>>::default(), self.clone(), Holds::again(uses));
+        let (fresh, holds) = (Arc::<Mutex<_>>::default(), Holds::again(uses));
+        let replay = Self { due: None, ..self.clone() };
         self.fresh = Some(Arc::clone(&fresh));
         let build = move |_: &Scheduler| {
             let _holds = holds;

@@ -13,7 +13,7 @@ use crate::label::Label;
 use crate::order::{Plain, Region, RegionTree};
 use crate::schedule::array::{ArrayView, UseList};
 use crate::schedule::engine::Target;
-use crate::schedule::work::{KernelOp, Op};
+use crate::schedule::work::{KernelOp, Op, Peers};
 
 /// The data that each number stands for.
 pub(crate) type Views = Arc<Vec<Arc<ArrayView>>>;
@@ -30,6 +30,8 @@ pub(crate) struct Tape {
     pub(super) overlaps: BTreeMap<u32, Overlap>,
     /// By a scalar's id: its number, and each item that is passed it, in order.
     pub(super) scalars: HashMap<u64, (usize, Vec<(usize, Variable)>)>,
+    /// The communicators of its collectives, each once.
+    pub peers: Vec<Arc<dyn Peers>>,
 }
 
 /// Parts that overlap, directly or through others, form a group. Binding moves a group as one.
@@ -110,7 +112,9 @@ impl Tape {
                 scalars.entry(variable.id).or_insert((number, Vec::new())).1.push((at, *variable));
             }
         }
-        Self { items, overlaps: overlaps(views), scalars }
+        let all = items.iter().filter_map(|item| item.op.peers()).map(|it| (it.source(), Arc::clone(it)));
+        let peers = BTreeMap::from_iter(all).into_values().collect();
+        Self { items, overlaps: overlaps(views), scalars, peers }
     }
 
     /// A tape whose numbers all count as apart.

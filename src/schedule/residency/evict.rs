@@ -12,7 +12,7 @@ use super::staged::Staged;
 use super::{host_memory, lost};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, Fit};
-use crate::order::{Mode, Needs, Region, Site};
+use crate::order::{Flags, Mode, Needs, Region, Site};
 use crate::reactor::{Class, Haste};
 use crate::schedule::array::{ArrayView, State, Use};
 use crate::schedule::engine::{Scheduler, Victim, Worth};
@@ -182,8 +182,11 @@ impl<'a> Evictor<'a> {
         Some((worth, used))
     }
 
-    /// Whether a writer is being issued on something that would have to be copied.
+    /// Whether a writer is being issued on something that would have to be copied, or has yet to be confirmed.
     fn has_pending_writer(&self, State { contents, history, .. }: &mut State, region: &Region) -> bool {
+        if contents.overlapping(region, Flags::is_unconfirmed).any(|(_, it)| it.awaited().is_some()) {
+            return true;
+        }
         let mut pending = |region: &Region| history.any(region, |activity| activity.pending_writers > 0);
         pending(region)
             && contents.within(region, |it| it.is_dirty(self.site())).any(|(dirty, _)| pending(&dirty))

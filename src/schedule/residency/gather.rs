@@ -119,6 +119,7 @@ impl Gathering {
             Lack::Success(cause) => {
                 Err(Stop::Failed(Failure::inherited(origin.label, &view.describe(), cause)))
             }
+            Lack::Confirmation(confirmation) => Err(Obstacle::Confirmation(confirmation).into()),
             Lack::Contents => Err(Stop::failed(origin.label, view.no_contents())),
             Lack::PinnedMemory => {
                 let name = view.describe();

@@ -6,7 +6,7 @@ use super::fill::Fill;
 use crate::code::KernelRef;
 use crate::error::{Error, Result};
 use crate::label::Label;
-use crate::order::{Region, Ticket};
+use crate::order::{Confirmation, Region, Ticket};
 use crate::reactor::Full;
 use crate::schedule::array::ArrayView;
 use crate::schedule::engine::{Engine, Scheduler};
@@ -39,6 +39,7 @@ pub(crate) enum Obstacle {
     Fence(Arc<Latch>),
     /// The end of earlier work.
     Ticket(Ticket),
+    Confirmation(Arc<Confirmation>),
     /// A thread that may take its time.
     Dispatcher,
     /// Nothing any more.

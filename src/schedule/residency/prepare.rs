@@ -5,13 +5,15 @@ use std::sync::Arc;
 use super::lost;
 use crate::backend::{ALIGN, Address};
 use crate::error::Error;
-use crate::order::{Flags, Mode, Needs, Region, Site};
+use crate::order::{Confirmation, Contents, Flags, Mode, Needs, Region, Site};
 use crate::schedule::array::{BlockHold, Handle, State, Use};
 use crate::schedule::engine::{Engine, Scheduler};
 
 pub(crate) enum Lack {
     /// It reads what a failed task wrote.
     Success(Error),
+    /// It reads what is unconfirmed, and cannot be queued behind that.
+    Confirmation(Arc<Confirmation>),
     /// It reads what has no contents.
     Contents,
     Memory(Site),
@@ -76,10 +78,11 @@ fn prepare_at<C: Handle>(
     if let Some(scheduler) = failed {
         lost::salvage(scheduler, state, region);
     }
-    let unready = move |it: Flags| it.is_marked() || site.is_some_and(|site| it.is_not_at(site));
+    let unready =
+        move |it: Flags| it.is_marked_or_unconfirmed() || site.is_some_and(|site| it.is_not_at(site));
     let unready = mode.reads() && state.contents.any(region, unready);
     if unready {
-        check_readable(used, state, site.is_some())?;
+        check_readable(used, state, site, needs)?;
     }
 
     // Empty data has no memory, and slices still want an aligned address.
@@ -118,10 +121,27 @@ fn prepare_at<C: Handle>(
     Ok(address)
 }
 
-/// Fails if the use reads what a failed task wrote or, if it `fetches`, what has no contents.
+/// Fails if the use reads what a failed task wrote, what it has to see confirmed first or, at a `site`, what has no contents.
 #[inline(never)]
-pub(crate) fn check_readable<C: Handle>(used: &Use<C>, state: &mut State, fetches: bool) -> Result<(), Lack> {
+pub(crate) fn check_readable<C: Handle>(
+    used: &Use<C>,
+    state: &mut State,
+    site: Option<Site>,
+    needs: &mut Needs,
+) -> Result<(), Lack> {
     let region = &used.view().region;
+    if used.mode.reads() && state.contents.any(region, Flags::is_unconfirmed) {
+        state.contents.update(region, Flags::is_unconfirmed, Contents::settle);
+        // No copy is made of unconfirmed contents.
+        let is_here = site
+            .is_none_or(|site| !state.contents.any(region, |it| it.is_unconfirmed() && it.is_not_at(site)));
+        let pieces = state.contents.overlapping(region, Flags::is_unconfirmed);
+        if let Some(first) =
+            pieces.filter_map(|(_, it)| it.confirmation()).find(|it| !is_here || !needs.follow(it))
+        {
+            return Err(Lack::Confirmation(Arc::clone(first)));
+        }
+    }
     if used.mode.reads() && state.contents.any(region, Flags::is_marked) {
         let mut marks =
             state.contents.overlapping(region, Flags::is_marked).filter_map(|(_, contents)| contents.mark());
@@ -129,7 +149,7 @@ pub(crate) fn check_readable<C: Handle>(used: &Use<C>, state: &mut State, fetche
             return Err(Lack::Success(cause.clone()));
         }
     }
-    let needs_contents = fetches && used.mode.needs_contents();
+    let needs_contents = site.is_some() && used.mode.needs_contents();
     if needs_contents && state.contents.any(region, Flags::is_empty) { Err(Lack::Contents) } else { Ok(()) }
 }
 

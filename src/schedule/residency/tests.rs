@@ -30,6 +30,7 @@ fn lack(runtime: &Runtime, data: &Data<u32>, mode: Mode) -> &'static str {
     match prepared {
         Ok(_) => "nothing",
         Err(Lack::Success(_)) => "success",
+        Err(Lack::Confirmation(_)) => "confirmation",
         Err(Lack::Contents) => "contents",
         Err(Lack::Memory(_)) => "memory",
         Err(Lack::Copy(..)) => "a copy",

@@ -38,6 +38,8 @@ pub(crate) struct HeldTask {
     pub(super) paced: AtomicBool,
     /// It does not count under the limit on held tasks.
     exempt: AtomicBool,
+    /// Somebody has taken it on to resolve its future.
+    decided: AtomicBool,
     /// The submitter's, in which its closure runs and its failure is logged.
     span: OnceLock<tracing::Span>,
     /// The turns that it still waits for, plus one until its submitter lets go.
@@ -88,7 +90,7 @@ impl HeldTask {
     pub(super) fn new(flow: Option<&Arc<FlowState>>, origin: &Origin<'_>) -> Arc<Self> {
         let (&Origin { label, target, priority, .. }, terms) = (origin, origin.terms.clone());
         terms.timing.iter().for_each(|timing| timing.begin_hold());
-        let (span, stopped, state, has_new_demands, paced, exempt) = Default::default();
+        let (span, stopped, state, has_new_demands, paced, exempt, decided) = Default::default();
         Arc::new(Self {
             flow: flow.cloned(),
             label,
@@ -99,6 +101,7 @@ impl HeldTask {
             has_new_demands,
             paced,
             exempt,
+            decided,
             span,
             blockers: AtomicUsize::new(1),
             stopped,
@@ -188,7 +191,7 @@ impl HeldTask {
     /// Ends it and frees all that it has, if it is not to run. Otherwise it returns the state.
     pub(super) fn end_if_stopped(&self, ready: &mut ReadyList) -> Option<StateGuard<'_>> {
         let mut state = self.state.lock();
-        // A checked task is held while it runs on the device, where cancelling does not reach.
+        // A checked or unconfirmed task is held while it runs on the device, where cancelling does not reach.
         let issued = state.job.as_ref().and_then(|job| job.work.in_flight());
         let has_begun = issued.is_some() || (state.job.is_none() && state.access.is_none());
         if !has_begun {
@@ -230,7 +233,16 @@ impl HeldTask {
         let (origin, _entered) = (self.origin(), self.enter_span());
         release(&origin, &mut job, &ending, ready);
         threads::discard(job);
-        self.resolve(outcome(&origin, ending), ready);
+        if !self.decided.swap(true, Ordering::Relaxed) {
+            self.resolve(outcome(&origin, ending), ready);
+        }
+    }
+
+    /// Fails its future and its fences, while whoever has its job keeps the turns.
+    pub(super) fn fail_ahead(&self, failure: Failure, ready: &mut ReadyList) {
+        if !self.decided.swap(true, Ordering::Relaxed) {
+            self.resolve(Err(report(&self.origin(), failure)), ready);
+        }
     }
 
     /// Ends host access with its outcome. The data stays held until the guards are gone too.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::job::{Job, Work};
 use crate::device::Backend;
-use crate::order::{Site, Ticket, Tickets};
+use crate::order::{Mode, Site, Ticket, Tickets};
 use crate::reactor::{Class, Cost};
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::{Origin, Scheduler, Target};
 use crate::schedule::residency::{Addresses, Gathering, Lack, Obstacle, Stop, check_readable};
 use crate::schedule::wait::{Blame, Failure, ReadyList};
 use crate::schedule::work::{
-    Attempt, Ending, Op, OpenStream, Reports, Verdict, launch, surrender, write_back,
+    Attempt, Awaited, Ending, Op, OpenStream, Reports, Verdict, launch, surrender, write_back,
 };
 use crate::trace;
 
@@ -19,6 +19,8 @@ use crate::trace;
 pub(super) enum Step {
     Done(Ending),
     Blocked(Obstacle),
+    /// It has been issued, and needs its turns no longer, but has yet to be confirmed.
+    Unconfirmed(Box<(Ticket, Awaited)>),
     /// It has to wait for a turn.
     Turn,
     /// A runner is to run it on the host, with these words or addresses.
@@ -58,7 +60,8 @@ pub(super) fn step<C: Handle>(
     let step = match &mut job.work {
         Work::Op(Op::Kernel(op)) if op.check.is_none() => {
             match launch(&mut Attempt { origin, scheduler, engine, data, ready }, op, &mut job.uses) {
-                Ok(ticket) => return Ok(ticket),
+                Ok(ticket) if data.needs.confirmation.is_none() => return Ok(ticket),
+                Ok(ticket) => Ok(await_verdict(following(data, None), job, Ending::Ran(ticket))),
                 Err(stop) => Err(stop),
             }
         }
@@ -96,8 +99,19 @@ fn grant<C: Handle>(
     if let Work::Drive(_) = job.work {
         // Only to find failed inputs: the parts wait for what they need.
         for used in &job.uses {
-            if let Err(Lack::Success(cause)) = check_readable(used, &mut used.view().state.lock(), false) {
-                return Err(Stop::Failed(Failure::inherited(origin.label, &used.view().describe(), cause)));
+            let readable = check_readable(used, &mut used.view().state.lock(), None, &mut data.needs);
+            match readable {
+                Err(Lack::Success(cause)) => {
+                    return Err(Stop::Failed(Failure::inherited(
+                        origin.label,
+                        &used.view().describe(),
+                        cause,
+                    )));
+                }
+                Err(Lack::Confirmation(confirmation)) => {
+                    return Err(Obstacle::Confirmation(confirmation).into());
+                }
+                _ => {}
             }
         }
         return Ok(Step::Access(Box::default()));
@@ -116,15 +130,21 @@ fn on_device<C: Handle>(attempt: &mut Attempt<'_, '_>, job: &mut Job<C>) -> Resu
                 Reports::new(attempt.scheduler, Vec::from_iter(op.check.map(|explain| (explain, None))))?;
             op.words[0] = reports.address(0);
             let ending = Ending::Ran(launch(attempt, op, uses)?);
-            return Ok(await_verdict(Some(Verdict::Reports(reports)), &mut job.work, ending));
+            return Ok(await_verdict(following(attempt.data, Some(reports)), job, ending));
         }
         Work::Replay(replay) => {
             let reports = replay.reports(attempt.scheduler)?;
-            let ending = replay.issue(attempt, reports.as_ref(), uses)?;
-            return Ok(await_verdict(reports.map(Verdict::Reports), &mut job.work, ending));
+            let (ending, own) = replay.issue(attempt, reports.as_ref(), uses)?;
+            let verdict = following(attempt.data, reports);
+            return Ok(await_verdict(Verdict { awaited: own.or(verdict.awaited), ..verdict }, job, ending));
         }
         Work::Op(Op::Stream(op)) => {
-            let mut stream = OpenStream::open(attempt, uses)?;
+            // On the CPU a collective's thread would wait for earlier work, and confirm nothing meanwhile.
+            if op.peers.is_some() && attempt.engine.description.backend != Backend::Cuda {
+                attempt.gather(uses, &mut [])?;
+                attempt.await_needs()?;
+            }
+            let mut stream = OpenStream::open(attempt, uses, op.peers.as_deref())?;
             // On the CPU the closure does the work itself, so it always blocks.
             if !op.inline || attempt.engine.description.backend != Backend::Cuda {
                 return Ok(Step::Stream(Box::new(stream)));
@@ -138,7 +158,7 @@ fn on_device<C: Handle>(attempt: &mut Attempt<'_, '_>, job: &mut Job<C>) -> Resu
                 attempt.gather(uses, &mut [])?;
                 attempt.await_needs()?;
             }
-            return Ok(Step::Stream(Box::new(OpenStream::open(attempt, uses)?)));
+            return Ok(Step::Stream(Box::new(OpenStream::open(attempt, uses, None)?)));
         }
         Work::Verdict(verdict, ticket) => verdict.read(attempt, *ticket)?,
         Work::Prefetch => {
@@ -200,11 +220,30 @@ fn on_host<C: Handle>(
     })
 }
 
+/// The verdict of work that may have been queued behind a collective.
+#[inline(never)]
+fn following(data: &mut Gathering, reports: Option<Reports>) -> Verdict {
+    let awaited = data.needs.confirmation.take().map(|confirmation| Awaited { confirmation, is_own: false });
+    Verdict { reports, awaited }
+}
+
 /// Holds work that has been issued until its verdict, if it has one, can be read.
-pub(super) fn await_verdict(verdict: Option<Verdict>, work: &mut Work, ending: Ending) -> Step {
-    let (&Ending::Ran(ticket), Some(verdict)) = (&ending, verdict) else { return Step::Done(ending) };
-    *work = Work::Verdict(verdict, ticket);
-    Step::Blocked(Obstacle::Ticket(ticket))
+pub(super) fn await_verdict<C: Handle>(verdict: Verdict, job: &mut Job<C>, ending: Ending) -> Step {
+    let Ending::Ran(ticket) = ending else { return Step::Done(ending) };
+    // Tasks that accumulate together could each need another confirmation.
+    let adds = || job.uses.iter().any(|used| used.mode == Mode::Accumulate);
+    let obstacle = match verdict {
+        Verdict { reports: None, awaited: None } => return Step::Done(ending),
+        Verdict { reports: None, awaited: Some(awaited) } if !adds() => {
+            return Step::Unconfirmed(Box::new((ticket, awaited)));
+        }
+        Verdict { awaited: Some(ref awaited), .. } => {
+            Obstacle::Confirmation(Arc::clone(&awaited.confirmation))
+        }
+        Verdict { awaited: None, .. } => Obstacle::Ticket(ticket),
+    };
+    job.work = Work::Verdict(verdict, ticket);
+    Step::Blocked(obstacle)
 }
 
 /// A task that waits for memory or for code holds no blocks, or tasks could wait for each other.

@@ -14,7 +14,7 @@ use crate::schedule::array::{ArrayView, Handle, Use, UseList};
 use crate::schedule::engine::Scheduler;
 use crate::schedule::replay::Replay;
 use crate::schedule::wait::Barrier;
-use crate::schedule::work::{HostAccess, Op, Verdict};
+use crate::schedule::work::{HostAccess, Op, Peers, Verdict};
 use crate::trace::Traced;
 
 /// What a host task runs on its executor.
@@ -46,7 +46,7 @@ pub(crate) enum Work {
     Upload(crate::backend::Address),
     /// Compiles and loads a kernel.
     Prepare(KernelRef),
-    /// Checked work that has been issued.
+    /// Work that has been issued, and can still fail.
     Verdict(Verdict, Ticket),
 }
 
@@ -94,6 +94,10 @@ impl Work {
     #[inline(always)]
     pub(super) fn touches(&self) -> bool {
         !matches!(self, Self::Op(Op::Nothing) | Self::WriteBack)
+    }
+
+    pub(super) fn peers(&self) -> Option<&Arc<dyn Peers>> {
+        if let Self::Op(op) = self { op.peers() } else { None }
     }
 
     pub(super) fn in_flight(&self) -> Option<Ticket> {

@@ -13,6 +13,7 @@
 //! allocation. Otherwise the job moves into a [`HeldTask`], which goes on from *prepare* when it is run again.
 
 mod check;
+mod collective;
 mod credit;
 mod current;
 mod demands;
@@ -30,6 +31,8 @@ mod run;
 mod submit;
 
 pub(crate) use check::{Promises, check_data, preview};
+#[cfg(feature = "nccl")]
+pub(crate) use collective::confirm;
 pub(crate) use credit::Credit;
 pub use current::Holder;
 pub(crate) use current::{carry_current, poll_barrier, refuse_inside, refuse_self_wait};

@@ -12,7 +12,7 @@ use crate::backend::{Address, Stream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::schedule::residency::{Addresses, Stop};
 use crate::schedule::wait::{Activity, ReadyList, Waiter};
-use crate::schedule::work::{Ending, Op, OpenStream, Verdict};
+use crate::schedule::work::{Awaited, Ending, Op, OpenStream, Verdict};
 
 pub(crate) enum Opened {
     Stream(OpenStream),
@@ -75,16 +75,17 @@ impl OpenTask {
     }
 
     /// Gives the lane back, and ends the task behind the work on it.
-    pub(super) fn close(&mut self, result: Result<()>, ready: &mut ReadyList) {
+    pub(super) fn close(&mut self, result: Result<()>, awaited: Option<Awaited>, ready: &mut ReadyList) {
         let Some((mut job, opened)) = self.open.take() else { return };
-        let verdict = match &job.work {
-            Work::Op(Op::Stream(op)) => {
-                op.judge.clone().map(|judge| Verdict::Judge { judge, _body: Arc::clone(&op.body) })
-            }
-            _ => None,
-        };
         let step = match (opened, result) {
-            (Opened::Stream(stream), result) => await_verdict(verdict, &mut job.work, stream.close(result)),
+            (Opened::Stream(stream), result) => {
+                let ending = stream.close(result);
+                if let (Work::Op(Op::Stream(op)), &Ending::Ran(ticket)) = (&job.work, &ending) {
+                    op.peers.iter().for_each(|peers| peers.issued(ticket));
+                    op.due.iter().for_each(|due| due.pay());
+                }
+                await_verdict(Verdict { reports: None, awaited }, &mut job, ending)
+            }
             (Opened::Host(_), Ok(())) => Step::Done(Ending::Finished),
             (Opened::Host(_), Err(error)) => Stop::failed(self.task.label, error).into(),
         };
@@ -97,7 +98,7 @@ impl OpenTask {
             return std::mem::forget(self.open.take());
         }
         let mut ready = ReadyList::default();
-        self.close(result, &mut ready);
+        self.close(result, None, &mut ready);
         ready.finish();
     }
 }

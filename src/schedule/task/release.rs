@@ -8,7 +8,8 @@ use crate::order::{Site, Ticket, Tickets};
 use crate::schedule::array::{Effect, Handle};
 use crate::schedule::engine::Origin;
 use crate::schedule::wait::{Blame, Failure, Outcome, ReadyList};
-use crate::schedule::work::{Ending, Op, Verdict};
+use crate::schedule::work::{Awaited, Ending, Op, Verdict};
+use crate::threads;
 
 pub(super) fn release<C: Handle>(
     origin: &Origin<'_>,
@@ -31,6 +32,19 @@ pub(super) fn release_issued<C: Handle>(
     ready: &mut ReadyList,
 ) {
     leave(origin, job, (Effect::Ran(Site::Device(origin.target.device), Some(ticket)), Some(ticket)), ready);
+}
+
+/// The job runs on its device up to the ticket, and from now on only awaits its confirmation.
+pub(super) fn release_unconfirmed(
+    origin: &Origin<'_>,
+    job: &mut Job,
+    (ticket, awaited): (Ticket, Awaited),
+    ready: &mut ReadyList,
+) {
+    let effect = Effect::Unconfirmed(Site::Device(origin.target.device), ticket, &awaited.confirmation);
+    leave(origin, job, (effect, Some(ticket)), ready);
+    threads::discard(std::mem::take(&mut job.uses));
+    job.work = Work::Verdict(Verdict { reports: None, awaited: Some(awaited) }, ticket);
 }
 
 #[inline(always)]
@@ -77,10 +91,7 @@ fn retire(origin: &Origin<'_>, work: Work, ticket: Option<Ticket>) {
             None => scheduler.retire(tickets, op.body, false),
         },
         Work::Follow(event) => scheduler.retire(Tickets::default(), event, false),
-        Work::Verdict(verdict, _) => {
-            let quick = matches!(verdict, Verdict::Reports(_));
-            scheduler.retire(tickets, verdict, quick);
-        }
+        Work::Verdict(Verdict { reports: Some(reports), .. }, _) => scheduler.retire(tickets, reports, true),
         _ => {}
     }
 }

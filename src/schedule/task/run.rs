@@ -9,6 +9,7 @@ use super::held::HeldTask;
 use super::issue::{self, Step};
 use super::job::{Job, Work};
 use super::open::{OpenTask, Opened};
+use super::release::release_unconfirmed;
 use crate::backend::Priority;
 use crate::code::KernelRef;
 use crate::error::{Error, ErrorKind};
@@ -113,6 +114,11 @@ impl HeldTask {
         }
         match step {
             Step::Done(ending) => return self.conclude(job, ending, ready),
+            Step::Unconfirmed(issued) => {
+                let confirmation = Arc::clone(&issued.1.confirmation);
+                release_unconfirmed(&self.origin(), &mut job, *issued, ready);
+                return self.proceed(job, Step::Blocked(Obstacle::Confirmation(confirmation)), ready);
+            }
             Step::Access(granted) => {
                 let ((addresses, waits), activity) =
                     (*granted, Activity::new(self.label, self.flow.is_none()));
@@ -126,6 +132,7 @@ impl HeldTask {
             Step::Stream(stream) if matches!(job.work, Work::Open) => {
                 self.offer(job, Opened::Stream(*stream))
             }
+            Step::Stream(stream) if job.work.peers().is_some() => self.hand_to_peers(job, *stream),
             Step::Runner(slots) if matches!(job.work, Work::Open) => self.offer(job, Opened::Host(*slots)),
             Step::Blocked(Obstacle::Ticket(ticket)) => {
                 self.wait_for_ticket(job, ticket, false, |task| drop(task.dispatch()))
@@ -204,6 +211,7 @@ impl HeldTask {
                 self.paced.store(true, Ordering::SeqCst);
                 engine.dispatcher.park(line, (weak(), self.priority), ready.first_in_line);
             }
+            (Step::Blocked(Obstacle::Confirmation(confirmation)), _) if confirmation.watch(weak()) => {}
             (Step::Blocked(Obstacle::Fence(latch)), _) => latch.hold(self, ready),
             (Step::Blocked(Obstacle::Dispatcher), Some(_)) => drop(self.dispatch()),
             (Step::Blocked(Obstacle::Room(device)), Some(scheduler)) => {
@@ -235,7 +243,7 @@ impl HeldTask {
         if let Some(job) = self.take_job(ready) {
             let mut open = OpenTask::new(&self, job, Opened::Stream(stream));
             let result = open.call();
-            open.close(result, ready);
+            open.close(result, None, ready);
         }
     }
 

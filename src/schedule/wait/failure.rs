@@ -29,9 +29,21 @@ pub(crate) enum Blame {
 impl Failure {
     #[cold]
     pub fn new(label: Label, cause: Error) -> Self {
-        let cancelled = cause.kind() == ErrorKind::Cancelled;
-        let error = cause.in_task(label, if cancelled { "was cancelled" } else { "failed" });
-        Self { cause: error.clone(), error, blame: if cancelled { Blame::Cancelled } else { Blame::Own } }
+        let what = if cause.kind() == ErrorKind::Cancelled { "was cancelled" } else { "failed" };
+        Self::labelled(cause.in_task(label, what))
+    }
+
+    /// `error` names the task already.
+    pub fn labelled(error: Error) -> Self {
+        let blame = if error.kind() == ErrorKind::Cancelled { Blame::Cancelled } else { Blame::Own };
+        Self { cause: error.clone(), error, blame }
+    }
+
+    #[cold]
+    pub fn behind_collective(label: Label, cause: Error) -> Self {
+        let error =
+            cause.clone().context("it was queued behind a collective, which left its input unfinished");
+        Self { error: error.in_task(label, "failed"), cause, blame: Blame::Input }
     }
 
     /// The end that the task's own deadline asks for.

@@ -4,7 +4,7 @@ use super::attempt::Attempt;
 use super::op::KernelOp;
 use crate::backend::{Driver, Geometry, Launch, Route, Rows, Stream};
 use crate::error::{Error, Result};
-use crate::order::{Mode, Ticket};
+use crate::order::{Follows, Mode, Ticket};
 use crate::reactor::{Burst, Class, Cost, LaneGuard};
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::Loaded;
@@ -21,6 +21,7 @@ pub(crate) fn launch<C: Handle>(
     let loaded: &Loaded = &code;
     let geometry =
         loaded.geometry(&op.grid, &*attempt.engine.driver).map_err(|error| attempt.failed(error))?;
+    attempt.data.needs.follows = Follows::Any;
     if attempt.origin.batches.is_none() {
         attempt.engine.timeline.pause_batches();
     }
@@ -35,7 +36,8 @@ pub(crate) fn launch<C: Handle>(
     let flow = origin.batches.filter(|_| op.check.is_none() && !origin.terms.is_urgent());
     let (lane, burst) = loop {
         attempt.gather(uses, &mut op.words)?;
-        let timeline = &attempt.engine.timeline;
+        let (timeline, flow) =
+            (&attempt.engine.timeline, flow.filter(|_| attempt.data.needs.confirmation.is_none()));
         let burst =
             flow.and_then(|flow| timeline.burst((flow, origin.priority), &cost, (&loaded.code, &geometry)));
         if let Some(lane) = claim(attempt, op, (cost, burst.as_ref()), uses)? {

@@ -6,6 +6,7 @@ mod closure;
 mod launch;
 mod on_host;
 mod op;
+mod peers;
 mod stream;
 mod surrender;
 #[cfg(feature = "safetensors")]
@@ -18,9 +19,11 @@ pub(crate) use closure::{StreamBody, StreamRun};
 pub(super) use launch::launch;
 pub(super) use on_host::run_on_host;
 pub(crate) use op::{KernelOp, Op, StreamOp, Words};
+pub(super) use peers::work_before;
+pub(crate) use peers::{Discard, Due, Peers};
 pub(super) use stream::OpenStream;
 pub(super) use surrender::{surrender, write_back};
 #[cfg(feature = "safetensors")]
 pub(super) use upload::upload;
-pub(crate) use verdict::{Explain, Judge};
-pub(super) use verdict::{Reports, Verdict};
+pub(crate) use verdict::Explain;
+pub(super) use verdict::{Awaited, Reports, Verdict};

@@ -28,10 +28,7 @@ pub(crate) unsafe fn run_on_host(
             unsafe { run_twin(&**twin, slots) }?;
             check.filter(|_| report[0] != 0).map_or(Ok(()), |explain| Err(Error::invalid(explain(report))))
         }
-        Op::Stream(StreamOp { body, judge, .. }) => {
-            StreamRun::new(scheduler, target, Stream(0), slots).call(body)?;
-            judge.as_ref().map_or(Ok(()), |judge| judge())
-        }
+        Op::Stream(StreamOp { body, .. }) => StreamRun::new(scheduler, target, Stream(0), slots).call(body),
         _ => Ok(()),
     }
 }

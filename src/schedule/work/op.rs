@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 
 use super::access::HostAccess;
 use super::closure::StreamBody;
-use super::verdict::{Explain, Judge};
+use super::peers::{Due, Peers};
+use super::verdict::Explain;
 use crate::backend::graph::Control;
 use crate::code::scalar::Variable;
 use crate::code::{Grid, KernelRef};
@@ -29,6 +30,12 @@ pub(crate) enum Op {
     Control(Control),
 }
 
+impl Op {
+    pub fn peers(&self) -> Option<&Arc<dyn Peers>> {
+        if let Self::Stream(op) = self { op.peers.as_ref() } else { None }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct KernelOp {
     pub kernel: KernelRef,
@@ -45,6 +52,8 @@ pub(crate) struct StreamOp {
     pub body: StreamBody,
     /// On a GPU, the thread that issues it calls the closure.
     pub inline: bool,
-    /// Only without `inline`.
-    pub judge: Option<Judge>,
+    /// It is a collective of these. Only without `inline`.
+    pub peers: Option<Arc<dyn Peers>>,
+    /// A recorded collective has none, as each replay has its own.
+    pub due: Option<Arc<Due>>,
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::attempt::{Attempt, Ending};
 use super::closure::{StreamBody, StreamRun};
+use super::peers::{Peers, work_before};
 use crate::backend::{Address, Stream};
 use crate::device::Backend;
 use crate::error::Result;
 use crate::label::Label;
 use crate::memory::Buffer;
-use crate::order::Tickets;
-use crate::reactor::{Class, Loan};
+use crate::order::{Follows, Tickets};
+use crate::reactor::{Class, Cost, Loan};
 use crate::schedule::array::{Handle, Use};
 use crate::schedule::engine::{Scheduler, Stopwatch, Target};
 use crate::schedule::residency::{Addresses, Stop};
@@ -23,20 +24,29 @@ pub(crate) struct OpenStream {
     watch: Option<Box<Stopwatch>>,
     addresses: Addresses,
     scratch: Vec<Buffer>,
+    /// For a collective, the work that it comes after.
+    pub after: Option<Box<Tickets>>,
     label: Label,
     target: Target,
     scheduler: Arc<Scheduler>,
 }
 
 impl OpenStream {
-    pub fn open<C: Handle>(attempt: &mut Attempt<'_, '_>, uses: &mut [Use<C>]) -> Result<Self, Stop> {
+    pub fn open<C: Handle>(
+        attempt: &mut Attempt<'_, '_>,
+        uses: &mut [Use<C>],
+        peers: Option<&dyn Peers>,
+    ) -> Result<Self, Stop> {
         let (origin, mut addresses) = (attempt.origin, Addresses::from_elem(0, uses.len()));
+        attempt.data.needs.follows = peers.map_or(Follows::Nothing, |it| Follows::Source(it.source()));
         attempt.gather(uses, &mut addresses)?;
-        let lane = attempt
-            .begin(Class::Lent(origin.priority), attempt.cost_of(origin.label.name.as_ptr().addr()))?;
+        let cost =
+            peers.map_or_else(|| attempt.cost_of(origin.label.name.as_ptr().addr()), |_| Cost::COLLECTIVE);
+        let lane = attempt.begin(Class::Lent(origin.priority), cost)?;
+        let after = peers.map(|_| Box::new(work_before(attempt, &lane)));
         let (watch, loan) = (attempt.time(&lane), lane.lend(&attempt.engine.timeline));
         let (label, target, scheduler) = (origin.label, origin.target, Arc::clone(attempt.scheduler));
-        Ok(Self { loan, watch, addresses, scratch: Vec::new(), label, target, scheduler })
+        Ok(Self { loan, watch, addresses, scratch: Vec::new(), after, label, target, scheduler })
     }
 
     pub fn stream(&self) -> Stream {

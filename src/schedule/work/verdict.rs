@@ -1,17 +1,17 @@
-//! Checked tasks, whose kernels can find bad input.
+//! Tasks that can still fail once they have been issued.
 //!
-//! Such a kernel is given a few words of pinned memory, which it writes only to report a failure. Its task
-//! keeps its turns until the kernel has ended and the words have been read.
+//! A *checked* kernel can find bad input. It is given a few words of pinned memory, which it writes only to report a failure.
+//! Its task keeps its turns until the kernel has ended and the words have been read. A collective, and what is queued behind
+//! one, awaits its confirmation.
 
 use std::sync::Arc;
 
 use super::attempt::{Attempt, Ending};
-use super::closure::StreamBody;
 use crate::backend::Address;
 use crate::error::Error;
 use crate::label::Label;
 use crate::memory::Buffer;
-use crate::order::Ticket;
+use crate::order::{Confirmation, Ticket};
 use crate::schedule::engine::Scheduler;
 use crate::schedule::residency::{Obstacle, Stop};
 use crate::schedule::wait::Failure;
@@ -22,17 +22,24 @@ type Report = [u64; 4];
 /// Puts a report into words.
 pub(crate) type Explain = fn(Report) -> String;
 
-/// Tells how a stream task's work went, once it has ended. It does not block.
-pub(crate) type Judge = Arc<dyn Fn() -> Result<(), Error> + Send + Sync>;
+/// What decides a task that has been issued.
+#[derive(Default)]
+pub(crate) struct Verdict {
+    pub reports: Option<Reports>,
+    pub awaited: Option<Awaited>,
+}
 
-/// What decides a checked task that has been issued.
-pub(crate) enum Verdict {
-    Reports(Reports),
-    /// With the closure, which may own what its work uses.
-    Judge {
-        judge: Judge,
-        _body: StreamBody,
-    },
+pub(crate) struct Awaited {
+    pub confirmation: Arc<Confirmation>,
+    /// The task is that collective.
+    pub is_own: bool,
+}
+
+impl Awaited {
+    pub fn failure(&self, label: Label) -> Option<Failure> {
+        let cause = self.confirmation.outcome()?.clone().err()?;
+        Some(if self.is_own { Failure::labelled(cause) } else { Failure::behind_collective(label, cause) })
+    }
 }
 
 /// The reports of the kernels of one task.
@@ -71,15 +78,20 @@ impl Reports {
 impl Verdict {
     /// Ends the task, which was issued with `ticket`.
     pub fn read(&self, attempt: &Attempt<'_, '_>, ticket: Ticket) -> Result<Ending, Stop> {
+        if let Some(awaited) = &self.awaited {
+            if awaited.confirmation.outcome().is_none() {
+                return Err(Obstacle::Confirmation(Arc::clone(&awaited.confirmation)).into());
+            }
+            if let Some(failure) = awaited.failure(attempt.origin.label) {
+                return Ok(Ending::Failed(failure, Some(ticket)));
+            }
+        }
+        let Some(reports) = &self.reports else { return Ok(Ending::Ran(ticket)) };
         if !attempt.scheduler.timelines.reached(ticket) {
             return Err(Obstacle::Ticket(ticket).into());
         }
-        let failure = match self {
-            // The ticket carries the fault.
-            _ if attempt.engine.timeline.health().is_err() => None,
-            Self::Reports(reports) => reports.read(),
-            Self::Judge { judge, .. } => judge().err(),
-        };
+        // After a fault, the ticket carries that.
+        let failure = attempt.engine.timeline.health().ok().and_then(|()| reports.read());
         Ok(failure.map_or(Ending::Ran(ticket), |error| {
             Ending::Failed(Failure::new(attempt.origin.label, error), Some(ticket))
         }))

@@ -109,6 +109,9 @@ int cuEventQuery(Event *event) {
     return fake_fault ? fake_fault : is_set(event->flag) ? 0 : 600;
 }
 
+/* Kernels can be launched with up to 1,024 threads, and do nothing. */
+int cuFuncGetAttribute(int *value, int attribute) { return *value = attribute ? 0 : 1024, 0; }
+
 typedef struct Block { char *start; size_t bytes; void *context; struct Block *next; } Block;
 static Block *blocks;
 

@@ -5,7 +5,7 @@ use cutask::{Data, ErrorKind, Flow, Result, Runtime};
 
 use super::fake::{self, faked, faked_with, half_faked};
 use super::{SHORT, connect, one_rank, ranks};
-use crate::support::{assert_fails, contents, is_pending};
+use crate::support::{assert_fails, contents, is_pending, until};
 
 // Values of `ncclResult_t`.
 const INTERNAL_ERROR: i32 = 3;
@@ -154,10 +154,65 @@ fn a_call_that_nccl_never_finishes_times_out() {
         fake::set("state", IN_PROGRESS);
         let stuck = rank.broadcast(&flow, &Data::from([1]), 0)?;
         assert_fails(stuck.await, ErrorKind::Unavailable, &["did not end", TIMEOUT]);
-        assert_eq!((fake::get("aborted"), fake::get("launched")), (1, 0));
+        fake::reaches("aborted", 1).await;
+        assert_eq!(fake::get("launched"), 0);
 
         assert_fails(closing.close().await, ErrorKind::Unavailable, &["closing did not end", TIMEOUT]);
         fake::reaches("aborted", 2).await;
+        Ok(())
+    });
+}
+
+#[test]
+fn a_library_that_cannot_be_ended_holds_up_no_future() {
+    faked(async |runtime, flow| {
+        let ([rank], [closing]) = (ranks(&runtime, Some(SHORT)).await?, ranks(&runtime, Some(SHORT)).await?);
+        fake::set("stuck", 1);
+        assert_fails(closing.close().await, ErrorKind::Unavailable, &["closing did not end", TIMEOUT]);
+
+        fake::set("state", IN_PROGRESS);
+        let x = Data::from([1]);
+        assert_fails(
+            rank.all_reduce_in_place(&flow, &x, Reduction::Sum)?.await,
+            ErrorKind::Unavailable,
+            &[TIMEOUT],
+        );
+        assert_fails(flow.fence().await, ErrorKind::Unavailable, &[TIMEOUT]);
+        assert_fails(rank.close().await, ErrorKind::Unavailable, &[TIMEOUT]);
+        // NCCL could still write it.
+        assert!(is_pending(x.overwrite()).await);
+        fake::set("stuck", 0);
+        assert_fails(x.read().await, ErrorKind::Unavailable, &[TIMEOUT]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_failure_reaches_what_was_queued_behind_and_nothing_else() {
+    faked(async |runtime, flow| {
+        let [rank, other] = ranks(&runtime, None).await?;
+        let [good, lost, first, second, apart, renewed] = [1; 6].map(|value| Data::from([value]));
+        flow.copy(&good, &first)?.await?;
+        rank.all_reduce_in_place(&flow, &good, Reduction::Sum)?;
+        other.all_reduce_in_place(&flow, &Data::from([2]), Reduction::Sum)?.await?;
+        good.read().await?;
+
+        let before = runtime.report().gpu_tasks();
+        rank.all_reduce(&flow, &good, &lost, Reduction::Sum)?;
+        let queued = [flow.copy(&lost, &first)?, flow.copy(&first, &second)?, flow.copy(&second, &renewed)?];
+        until(|| runtime.report().gpu_tasks() == before + 4).await;
+        flow.copy(&good, &apart)?.await?;
+        let overwritten = flow.copy(&good, &renewed)?;
+        rank.abort();
+        for task in queued {
+            assert_fails(task.await, ErrorKind::Cancelled, &["queued behind", "`all_reduce`", "was aborted"]);
+        }
+        for data in [&lost, &first, &second] {
+            assert_fails(data.read().await, ErrorKind::Cancelled, &["left unfinished", "was aborted"]);
+        }
+        overwritten.await?;
+        renewed.read().await?;
+        assert_eq!(contents(&good).await?, [3]);
         Ok(())
     });
 }
@@ -172,13 +227,12 @@ async fn interrupt(
     let ([rank, silent], flow) = (ranks(runtime, None).await?, runtime.flow());
     let mut waiting = rank.receive(&flow, &Data::<u8>::unwritten(1)?, 1)?;
     let behind = rank.send(&flow, &Data::from([1]), 1)?;
-    fake::reaches("launched", 1).await;
+    fake::reaches("launched", 2).await;
     assert!(is_pending(&mut waiting).await);
     disturb(&rank);
     assert_fails(waiting.await, kind, &["`receive`", words]);
     assert_fails(behind.await, kind, &["`send`", words]);
     assert_fails(rank.close().await, kind, &[words]);
-    assert_eq!(fake::get("launched"), 1);
     drop(silent);
     fake::reaches("live", 0).await;
     assert_ne!(fake::get("aborted"), 0);

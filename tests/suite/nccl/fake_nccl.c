@@ -12,10 +12,10 @@ enum { RANKS = 4, WORLDS = 64 };
 enum { SUCCESS = 0, IN_PROGRESS = 7 };
 enum { UINT8 = 1, INT32 = 2 };
 enum { SUM, PRODUCT, MAX, MIN, MEAN };
-enum Kind { ALL_REDUCE, BROADCAST, ALL_GATHER, SEND, RECEIVE };
+enum Kind { ALL_REDUCE, REDUCE, REDUCE_SCATTER, BROADCAST, ALL_GATHER, SEND, RECEIVE };
 
-/* Set by tests: what communicators report, and whether `fake_hold` lets its stream go on. */
-_Atomic int fake_state, fake_open;
+/* Set by tests: what communicators report, whether `fake_hold` lets its stream go on, and whether ending one blocks. */
+_Atomic int fake_state, fake_open, fake_stuck;
 /* Read by tests. */
 _Atomic int fake_joined, fake_live, fake_aborted, fake_destroyed, fake_launched, fake_element;
 
@@ -30,7 +30,7 @@ typedef struct Call {
     size_t count;
     int element, argument;
     void *stream;
-    int done;
+    int root, done;
 } Call;
 
 typedef struct {
@@ -41,9 +41,10 @@ typedef struct {
 typedef struct Comm {
     World *world;
     void *context;
+    pthread_t thread;
     int rank, size, finalized, gone;
     /* The calls that are not on their stream yet, and the polls until they are. */
-    Call *calls[2];
+    Call *calls[2 * RANKS];
     int call_count, polls;
 } Comm;
 
@@ -52,7 +53,8 @@ static int world_count;
 static _Thread_local int group_depth;
 
 static void reduce(Call **calls, int size) {
-    for (size_t at = 0; at < calls[0]->count; at++) {
+    size_t count = calls[0]->count, scatters = calls[0]->kind == REDUCE_SCATTER;
+    for (size_t at = 0; at < (scatters ? count * size : count); at++) {
         int total = ((const int *)calls[0]->input)[at], how = calls[0]->argument;
         for (int rank = 1; rank < size; rank++) {
             int x = ((const int *)calls[rank]->input)[at];
@@ -61,7 +63,8 @@ static void reduce(Call **calls, int size) {
             if ((how == MAX && x > total) || (how == MIN && x < total)) total = x;
         }
         for (int rank = 0; rank < size; rank++)
-            ((int *)calls[rank]->output)[at] = how == MEAN ? total / size : total;
+            if (scatters ? at / count == (size_t)rank : calls[0]->kind == ALL_REDUCE || rank == calls[0]->root)
+                ((int *)calls[rank]->output)[at % count] = how == MEAN ? total / size : total;
     }
 }
 
@@ -72,7 +75,7 @@ static void meet(Call *call) {
     for (int rank = 0; rank < size; rank++)
         if (!calls[rank]) return;
 
-    if (call->kind == ALL_REDUCE && call->element == INT32) reduce(calls, size);
+    if (call->kind < BROADCAST && call->element == INT32) reduce(calls, size);
     for (int rank = 0; rank < size; rank++) {
         Call *to = calls[rank];
         REQUIRE(to->kind == call->kind && to->count == call->count && to->argument == call->argument);
@@ -113,8 +116,8 @@ static int add(Call call) {
     LOCKED;
     Comm *comm = call.comm;
     REQUIRE(!comm->gone && !comm->finalized && comm->context == current_context() && call.count);
-    REQUIRE(call.kind == ALL_REDUCE || call.element == UINT8);
-    REQUIRE(comm->call_count < (group_depth ? 2 : 1));
+    REQUIRE(call.kind < BROADCAST || call.element == UINT8);
+    REQUIRE(comm->call_count < (group_depth ? 2 * RANKS : 1) && pthread_equal(comm->thread, pthread_self()));
     comm->calls[comm->call_count++] = memcpy(malloc(sizeof call), &call, sizeof call);
     comm->polls = 3;
     fake_element = call.element;
@@ -125,7 +128,7 @@ int ncclCommGetAsyncError(Comm *comm, int *state) {
     LOCKED;
     REQUIRE(!comm->gone);
     if (!fake_state && comm->polls && !--comm->polls && comm->call_count) {
-        Call **calls = memcpy(calloc(3, sizeof *calls), comm->calls, comm->call_count * sizeof *calls);
+        Call **calls = memcpy(calloc(2 * RANKS + 1, sizeof *calls), comm->calls, comm->call_count * sizeof *calls);
         comm->call_count = 0;
         enqueue(calls[0]->stream, kernel, calls);
         fake_launched++;
@@ -135,23 +138,31 @@ int ncclCommGetAsyncError(Comm *comm, int *state) {
 }
 
 int ncclAllReduce(const void *in, void *out, size_t count, int element, int how, Comm *comm, void *stream) {
-    return add((Call){comm, ALL_REDUCE, in, out, count, element, how, stream, 0});
+    return add((Call){comm, ALL_REDUCE, in, out, count, element, how, stream, 0, 0});
+}
+
+int ncclReduce(const void *in, void *out, size_t count, int element, int how, int root, Comm *comm, void *stream) {
+    return add((Call){comm, REDUCE, in, out, count, element, how, stream, root, 0});
+}
+
+int ncclReduceScatter(const void *in, void *out, size_t count, int element, int how, Comm *comm, void *stream) {
+    return add((Call){comm, REDUCE_SCATTER, in, out, count, element, how, stream, 0, 0});
 }
 
 int ncclBroadcast(const void *in, void *out, size_t count, int element, int root, Comm *comm, void *stream) {
-    return add((Call){comm, BROADCAST, in, out, count, element, root, stream, 0});
+    return add((Call){comm, BROADCAST, in, out, count, element, root, stream, 0, 0});
 }
 
 int ncclAllGather(const void *in, void *out, size_t count, int element, Comm *comm, void *stream) {
-    return add((Call){comm, ALL_GATHER, in, out, count, element, 0, stream, 0});
+    return add((Call){comm, ALL_GATHER, in, out, count, element, 0, stream, 0, 0});
 }
 
 int ncclSend(const void *in, size_t count, int element, int peer, Comm *comm, void *stream) {
-    return add((Call){comm, SEND, in, NULL, count, element, peer, stream, 0});
+    return add((Call){comm, SEND, in, NULL, count, element, peer, stream, 0, 0});
 }
 
 int ncclRecv(void *out, size_t count, int element, int peer, Comm *comm, void *stream) {
-    return add((Call){comm, RECEIVE, NULL, out, count, element, peer, stream, 0});
+    return add((Call){comm, RECEIVE, NULL, out, count, element, peer, stream, 0, 0});
 }
 
 int ncclGroupStart(void) {
@@ -177,6 +188,7 @@ int ncclCommInitRankConfig(Comm **comm, int size, Id id, int rank, Config *confi
     REQUIRE(!config->blocking && size <= RANKS && id.bytes[0] == id.bytes[127] && current_context());
     *comm = malloc(sizeof **comm);
     **comm = (Comm){.world = &worlds[(int)id.bytes[0]], .context = current_context(), .rank = rank, .size = size};
+    (*comm)->thread = pthread_self();
     (*comm)->world->joined++;
     fake_joined++;
     fake_live++;
@@ -192,6 +204,7 @@ int ncclCommFinalize(Comm *comm) {
 
 /* The memory stays, so that a later use is caught. */
 static int end(Comm *comm, _Atomic int *count) {
+    while (fake_stuck) usleep(100);
     LOCKED;
     REQUIRE(!comm->gone++);
     comm->world->collectives[comm->rank] = NULL;

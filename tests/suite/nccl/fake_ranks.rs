@@ -1,11 +1,14 @@
 //! Several ranks against the fake library, which shows what reaches NCCL.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use cutask::nccl::{Communicator, Reducible, Reduction};
-use cutask::{Data, Flow, Result, bf16, f16};
+use cutask::{Data, ErrorKind, Flow, Result, Runtime, bf16, f16};
 
 use super::fake::{self, faked};
-use super::{one_rank, ranks};
-use crate::support::{contents, is_pending, stall};
+use super::{every_operation, one_rank, ranks};
+use crate::support::{assert_fails, contents, is_pending, stall, until};
 
 const VALUES: [[i32; 2]; 3] = [[1, -6], [2, 5], [9, 4]];
 
@@ -40,6 +43,80 @@ fn collectives_reach_every_rank() {
         futures::future::try_join_all(ranks.map(Communicator::close)).await?;
         assert_eq!((fake::get("destroyed"), fake::get("aborted")), (3, 0));
         Ok(())
+    });
+}
+
+#[test]
+fn every_operation_agrees_with_plain_arithmetic() {
+    faked(async |runtime, flow| {
+        let ranks = ranks::<3>(&runtime, None).await?;
+        let checks =
+            ranks.iter().map(|rank| every_operation::submit(rank, &flow, 5)).collect::<Result<Vec<_>>>()?;
+        every_operation::verify(&checks.concat()).await?;
+
+        let (uneven, out) = (Data::<i32>::zeros(4)?, Data::zeros(4)?);
+        let words = ["4 elements for 3 ranks", "a multiple of 3"];
+        assert_fails(ranks[0].all_to_all(&flow, &uneven, &out), ErrorKind::InvalidInput, &words);
+        assert_fails(
+            ranks[0].reduce_scatter(&flow, &uneven, &out, Reduction::Sum),
+            ErrorKind::InvalidInput,
+            &words,
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn only_kernels_and_its_own_operations_go_ahead_of_a_confirmation() {
+    faked(async |runtime, flow| {
+        let ([rank, late], other) = (ranks(&runtime, None).await?, one_rank(&runtime).await?);
+        let [x, y, z] = [1, 2, 3].map(|value| Data::from([value]));
+        flow.copy(&x, &y)?.await?;
+        let before = runtime.report().gpu_tasks();
+        rank.all_reduce_in_place(&flow, &x, Reduction::Sum)?;
+        let mut copied = flow.copy(&x, &y)?;
+        rank.all_reduce(&flow, &x, &z, Reduction::Sum)?;
+        until(|| runtime.report().gpu_tasks() == before + 3).await;
+
+        let called = Arc::new(AtomicBool::new(false));
+        let call = Arc::clone(&called);
+        // SAFETY: it has no work.
+        unsafe {
+            flow.stream_task(y.read(), move |_, _| {
+                call.store(true, SeqCst);
+                Ok(())
+            })
+        }?;
+        other.broadcast(&flow, &y, 0)?;
+        assert!(is_pending(&mut copied).await && is_pending(z.read()).await && !called.load(SeqCst));
+        assert_eq!((runtime.report().gpu_tasks(), fake::get("launched")), (before + 3, 2));
+
+        let theirs = Data::from([10]);
+        late.all_reduce_in_place(&flow, &theirs, Reduction::Sum)?;
+        late.all_reduce_in_place(&flow, &theirs, Reduction::Sum)?;
+        flow.fence().await?;
+        assert_eq!((contents(&z).await?, called.load(SeqCst)), (vec![22], true));
+        Ok(())
+    });
+}
+
+#[test]
+fn what_is_unconfirmed_is_not_evicted() {
+    faked(async |_, _| {
+        const LEN: usize = 1 << 16;
+        let runtime = Runtime::builder().memory_budget(6 * LEN).build().await?;
+        let ([rank, late], flow) = (ranks(&runtime, None).await?, runtime.flow());
+        let [x, crowding, theirs] = [1, 2, 3].map(|value| Data::from(vec![value; LEN]));
+        rank.all_reduce_in_place(&flow, &x, Reduction::Sum)?;
+        fake::reaches("launched", 1).await;
+        let mut fetched = flow.prefetch(&crowding)?;
+        assert!(is_pending(&mut fetched).await);
+        assert_eq!(runtime.counters().in_flight(), 1);
+
+        late.all_reduce_in_place(&flow, &theirs, Reduction::Sum)?;
+        fetched.await?;
+        assert!(contents(&x).await? == [4; LEN]);
+        rank.close().await.and(late.close().await)
     });
 }
 

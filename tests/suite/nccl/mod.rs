@@ -1,12 +1,16 @@
-//! Communicators: one rank with the real library, and several with a fake one.
+//! Communicators: with the real library, and with a fake one.
 
+mod every_operation;
 #[cfg(target_os = "linux")]
 mod fake;
 #[cfg(target_os = "linux")]
 mod fake_failures;
 #[cfg(target_os = "linux")]
 mod fake_ranks;
+#[cfg(target_os = "linux")]
+mod meeting;
 mod one_rank;
+mod real_ranks;
 
 use std::time::Duration;
 

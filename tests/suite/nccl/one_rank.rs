@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use cutask::nccl::{Communicator, Id, Reducible, Reduction};
-use cutask::{Backend, Data, ErrorKind, Flow, Grid, Place, Result, Runtime, bf16, f16};
+use cutask::{
+    Backend, Condition, Data, ErrorKind, Flow, GraphCache, Grid, Place, Result, Runtime, bf16, f16,
+};
 
-use super::{SHORT, connect, one_rank};
+use super::{SHORT, connect, every_operation, one_rank};
 use crate::support::kernels::{increment, sum};
 use crate::support::{assert_fails, contents, in_child, is_pending, stall, test, test_with};
 
@@ -60,6 +62,10 @@ fn every_operation_returns_the_ranks_own_data() {
         reduces(&rank, &flow, f16::from).await?;
         reduces(&rank, &flow, bf16::from).await?;
         moves(&rank, &flow).await?;
+        let mut checks = Vec::new();
+        let graph = flow.record(|flow| every_operation::submit(&rank, flow, 9).map(|it| checks = it)).await?;
+        flow.replay(&graph)?;
+        every_operation::verify(&checks).await?;
         rank.close().await?;
         runtime.shutdown().await.map(drop)
     });
@@ -90,6 +96,61 @@ fn operations_are_ordered_with_kernels_and_with_each_other() {
 }
 
 #[test]
+fn operations_can_be_recorded_also_in_loops_and_cached_scopes() {
+    alone(async |runtime, flow| {
+        let (rank, other) = (one_rank(&runtime).await?, one_rank(&runtime).await?);
+        let (x, y, cache) = (Data::from([0u32]), Data::unwritten(1)?, GraphCache::new(2));
+        let step = |flow: &Flow| {
+            increment(flow, &x)?;
+            rank.all_reduce(flow, &x, &y, Reduction::Sum)?;
+            increment(flow, &y)?;
+            rank.all_to_all(flow, &y, &x)
+        };
+        let graph = flow.record(step).await?;
+        let mixed = flow
+            .record(|flow| {
+                step(flow).and_then(|_| other.broadcast(flow, &x, 0)).and_then(|_| flow.repeat(2, step))
+            })
+            .await?;
+        for _ in 0..3 {
+            flow.replay(&graph)?;
+            step(&flow)?;
+            flow.replay(&mixed)?;
+            flow.cached(&cache, step)?;
+        }
+        assert_eq!(contents(&x).await?, [36]);
+        let status = flow.repeat_while(Condition::below(&x, 41), 100, step)?;
+        assert_eq!((status.read().await?[0].iterations(), contents(&x).await?), (3, vec![42]));
+
+        let rebound = Data::from([7]);
+        graph.bind(&x, &rebound)?;
+        flow.replay(&graph)?;
+        rank.close().await?;
+        assert_eq!(contents(&rebound).await?, [9]);
+        assert_fails(flow.replay(&graph), ErrorKind::Shutdown, &["refused", "has been closed"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_replay_that_is_never_issued_breaks_the_communicator() {
+    alone(async |runtime, flow| {
+        let (rank, x) = (one_rank(&runtime).await?, Data::from([1]));
+        let graph = flow.record(|flow| rank.all_reduce_in_place(flow, &x, Reduction::Sum)).await?;
+        let (_release, doomed) = (stall(&flow, x.write())?, runtime.flow());
+        let cancelled = doomed.replay(&graph)?;
+        doomed.cancel();
+        assert_fails(cancelled.await, ErrorKind::Cancelled, &[]);
+        assert_fails(
+            flow.replay(&graph),
+            ErrorKind::Unavailable,
+            &["connect a new one", "`replay`", "out of step"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
 fn a_refusal_names_the_way_out_and_changes_nothing() {
     alone(async |runtime, flow| {
         let rank = one_rank(&runtime).await?;
@@ -107,8 +168,6 @@ fn a_refusal_names_the_way_out_and_changes_nothing() {
         invalid(rank.exchange(&flow, &x, 0, &out, 1), &["wait for itself"]);
         invalid(rank.broadcast(&Runtime::new().await?.flow(), &x, 0), &["another runtime"]);
         assert_fails(rank.broadcast(&flow, &Data::<u8>::unwritten(1)?, 0), ErrorKind::NoContents, &[]);
-        let recorded = flow.record(|flow| rank.broadcast(flow, &x, 0)).await;
-        assert_fails(recorded, ErrorKind::Unsupported, &["cannot be recorded"]);
 
         rank.all_gather(&flow.on(Place::host()), &x, &out)?;
         assert_eq!((contents(&out).await?, contents(&long).await?), (vec![1, 2], vec![0; 3]));
