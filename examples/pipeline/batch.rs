@@ -34,7 +34,7 @@ impl Batch {
         let Plan { jobs, ignored } =
             Plan::scan(in_dir).map_err(|why| format!("cannot read {}: {why}", in_dir.display()))?;
         if ignored > 0 {
-            eprintln!("Ignoring subfolders, and files not named as PNG or JPEG: {ignored}.");
+            eprintln!("Ignoring subfolders, hidden files, and files not named as PNG or JPEG: {ignored}.");
         }
         if jobs.is_empty() {
             return Err(format!("there are no PNG or JPEG files in {}", in_dir.display()).into());

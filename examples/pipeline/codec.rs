@@ -3,7 +3,8 @@
 use std::io::Cursor;
 
 use image::codecs::png::PngEncoder;
-use image::{DynamicImage, ExtendedColorType, ImageEncoder, ImageFormat, ImageReader};
+use image::metadata::Orientation::{self, Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageEncoder, ImageFormat, ImageReader};
 
 use crate::Result;
 
@@ -11,6 +12,8 @@ use crate::Result;
 pub struct Encoded {
     bytes: Vec<u8>,
     format: ImageFormat,
+    orientation: Orientation,
+    /// Those of the upright image.
     pub width: u32,
     pub height: u32,
 }
@@ -25,15 +28,20 @@ impl Encoded {
             Err(_) if bytes.is_empty() => return Err("the file is empty".into()),
             Err(_) => return Err("it is not a PNG or JPEG image".into()),
         };
-        let (width, height) = ImageReader::with_format(Cursor::new(&bytes), format).into_dimensions()?;
-        Ok(Self { bytes, format, width, height })
+        let mut decoder = ImageReader::with_format(Cursor::new(&bytes), format).into_decoder()?;
+        let ((width, height), orientation) = (decoder.dimensions(), decoder.orientation()?);
+        drop(decoder);
+        let is_sideways = matches!(orientation, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH);
+        let (width, height) = if is_sideways { (height, width) } else { (width, height) };
+        Ok(Self { bytes, format, orientation, width, height })
     }
 
-    /// Rows of 8-bit RGB, as they are stored: alpha, colour profiles and EXIF rotation are ignored.
+    /// Rows of 8-bit RGB, turned upright as EXIF says. Alpha and colour profiles are ignored.
     pub fn into_rgb(self) -> Result<Vec<u8>> {
         // Unlike `decode`, this sets no limit of its own on the image's size. The caller has one.
         let decoder = ImageReader::with_format(Cursor::new(self.bytes), self.format).into_decoder()?;
-        let image = DynamicImage::from_decoder(decoder)?;
+        let mut image = DynamicImage::from_decoder(decoder)?;
+        image.apply_orientation(self.orientation);
         if image.color().bytes_per_pixel() == image.color().channel_count() {
             return Ok(image.into_rgb8().into_raw());
         }

@@ -28,9 +28,9 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 
 const USAGE: &str = "Usage: pipeline [IN_DIR OUT_DIR]";
 const HELP: &str = "\
-Finds the edges in each PNG and JPEG file in IN_DIR, not in its subfolders, and writes them to
-OUT_DIR/NAME.png as 8-bit grey. With no arguments it draws samples in edges/samples and writes
-their edges to edges.
+Finds the edges in each PNG and JPEG file in IN_DIR, apart from hidden files and subfolders, and
+writes them to OUT_DIR/NAME.png, upright and as 8-bit grey. With no arguments it draws samples in
+edges/samples and writes their edges to edges.
 
 Results of earlier runs are replaced; inputs never are. Where a.png and a.jpg share a name, the
 second is written as a.jpg.png. Files over 1 GiB and images over 268 megapixels are skipped.

@@ -24,7 +24,7 @@ impl Job {
 /// What is in the input folder.
 pub struct Plan {
     pub jobs: Vec<Job>,
-    /// How many subfolders and files of other types there are.
+    /// How many subfolders, hidden files and files of other types there are.
     pub ignored: usize,
 }
 
@@ -32,7 +32,10 @@ impl Plan {
     pub fn scan(folder: &Path) -> io::Result<Self> {
         let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
         let (inputs, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|path| {
-            matches!(ImageFormat::from_path(path), Ok(ImageFormat::Png | ImageFormat::Jpeg)) && !path.is_dir()
+            let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+            matches!(ImageFormat::from_path(path), Ok(ImageFormat::Png | ImageFormat::Jpeg))
+                && !is_hidden
+                && !path.is_dir()
         });
         Ok(Self { jobs: name_outputs(inputs), ignored: others.len() })
     }

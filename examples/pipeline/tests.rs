@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use cutask::{Data, Grid, Runtime};
 use futures::FutureExt;
 use image::ImageFormat::{Jpeg, Png};
-use image::{DynamicImage, ImageFormat, Rgb, RgbImage};
+use image::codecs::png::PngEncoder;
+use image::{DynamicImage, ImageEncoder, ImageFormat, Rgb, RgbImage};
 use tempfile::TempDir;
 
 use crate::batch::Batch;
@@ -86,6 +87,39 @@ async fn every_colour_type_gives_the_known_edges() {
 }
 
 #[tokio::test]
+async fn every_exif_orientation_comes_out_upright() {
+    let level = |x, y| image::Luma([(x * 9 + y * y * 5) as u8]);
+    // For each value of the tag, where the upright image of 4 × 3 has the pixel that is stored at (x, y).
+    let places: [fn(u32, u32) -> _; 8] = [
+        |x, y| (x, y),
+        |x, y| (3 - x, y),
+        |x, y| (3 - x, 2 - y),
+        |x, y| (x, 2 - y),
+        |x, y| (y, x),
+        |x, y| (3 - y, x),
+        |x, y| (3 - y, 2 - x),
+        |x, y| (y, 2 - x),
+    ];
+    let folders = Folders::new();
+    for (tag, place) in (1u8..).zip(places) {
+        let (width, height) = if tag < 5 { (4, 3) } else { (3, 4) };
+        let stored = image::GrayImage::from_fn(width, height, |x, y| level(place(x, y).0, place(x, y).1));
+        let mut png = Vec::new();
+        let mut encoder = PngEncoder::new(&mut png);
+        encoder
+            .set_exif_metadata(
+                [&b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0"[..], &[tag], &[0; 7]].concat(),
+            )
+            .unwrap();
+        stored.write_with_encoder(encoder).unwrap();
+        folders.add(format!("{tag}.png"), &png);
+    }
+    assert_eq!(folders.run().await, (8, 0));
+    let edges = |tag| image::open(folders.output(format!("{tag}.png"))).unwrap();
+    assert!((2..=8).all(|tag| edges(tag) == edges(1)));
+}
+
+#[tokio::test]
 async fn each_input_gets_an_output_of_its_own() {
     let cases: [(&[u8], _, &[u8]); 6] = [
         (b"a.png", Png, b"a.png"),
@@ -117,6 +151,8 @@ async fn bad_files_are_skipped_and_leave_nothing_behind() {
     folders.add("half-2.jpg", &jpeg[..jpeg.len() / 2]);
     symlink("gone", folders.input("link.png")).unwrap();
     folders.add("notes.txt", b"ignored");
+    folders.add("._whole.jpg", b"\0\x05\x16\x07 Mac OS X");
+    folders.add(".hidden.png", &png);
     fs::create_dir(folders.input("subfolder.png")).unwrap();
     folders.add("whole.jpg", &[&jpeg[..], b"\xFF\xDA and a trailer"].concat());
 
