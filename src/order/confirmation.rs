@@ -2,7 +2,7 @@
 //! is computed from that.
 
 use std::any::Any;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{OnceLock, Weak};
 
 use crate::error::Result;
 use crate::threads::Mutex;
@@ -20,8 +20,9 @@ pub(crate) struct Confirmation {
 }
 
 impl Confirmation {
-    pub fn new(source: u64, number: u64) -> Arc<Self> {
-        Arc::new(Self { source, number, outcome: OnceLock::new(), waiters: Mutex::default() })
+    #[cfg(feature = "nccl")]
+    pub fn new(source: u64, number: u64) -> Self {
+        Self { source, number, outcome: OnceLock::new(), waiters: Mutex::default() }
     }
 
     pub fn outcome(&self) -> Option<&Result<()>> {

@@ -42,7 +42,7 @@ pub(crate) use task::{
     submit,
 };
 pub(crate) use wait::{Barrier, Outcome};
-#[cfg(feature = "nccl")]
-pub(crate) use work::Discard;
 pub use work::HostAccess;
-pub(crate) use work::{Due, Explain, KernelOp, Op, Peers, StreamBody, StreamOp, StreamRun, Words};
+#[cfg(feature = "nccl")]
+pub(crate) use work::{Discard, Peers};
+pub(crate) use work::{Due, Explain, KernelOp, Op, StreamBody, StreamOp, StreamRun, Words};

@@ -21,8 +21,15 @@
 // The grid axis of what is not divided.
 #define CUTASK_NO_AXIS -1
 
+// The bytes of a communicator's id.
+#define CUTASK_ID_SIZE 128
+
 // A stream task that is open. Releasing it without closing it fails its task.
 typedef struct cutask_block cutask_block;
+
+// One rank of a group that exchanges data through NCCL. Its operations are tasks, which run in the order of their
+// submission. All ranks have to submit matching ones, of the same kind, type and length, which NCCL does not check.
+typedef struct cutask_communicator cutask_communicator;
 
 // A test of up to 32 numbers, made where they lie. Neither a comparison with NaN nor its negation holds.
 typedef struct cutask_condition cutask_condition;
@@ -207,6 +214,8 @@ typedef struct {
     size_t end;
 } cutask_run;
 
+typedef int cutask_rank_reduction;
+
 // The element of `CUTASK_LOOP_STATUS`.
 typedef struct {
     uint64_t iterations;
@@ -342,6 +351,16 @@ typedef struct {
 
 // The indices in `data`, which are integers of 32 or 64 bits.
 #define CUTASK_SELECT_DATA 5
+
+#define CUTASK_RANKS_SUM 1
+
+#define CUTASK_RANKS_PRODUCT 2
+
+#define CUTASK_RANKS_MIN 3
+
+#define CUTASK_RANKS_MAX 4
+
+#define CUTASK_RANKS_MEAN 5
 
 #ifdef __cplusplus
 extern "C" {
@@ -1078,6 +1097,119 @@ cutask_status cutask_placement_bytes_per_position(const cutask_placement *placem
 
 // Lends its runs, in the order of their bytes.
 cutask_status cutask_placement_runs(const cutask_placement *placement, size_t *count, const cutask_run **runs);
+
+// Connects this process as the rank that torchrun, mpirun or srun has made it, and blocks. A null `place` is the rank's
+// own device. `milliseconds` bounds connecting, each operation and closing, and 0 is five minutes.
+cutask_status cutask_communicator_from_env(const cutask_runtime *runtime,
+                                           const cutask_place *place,
+                                           uint32_t milliseconds,
+                                           cutask_communicator **communicator);
+
+// Writes `CUTASK_ID_SIZE` bytes for the ranks of one communicator to share, and blocks.
+cutask_status cutask_communicator_new_id(const cutask_runtime *runtime, void *id);
+
+// Like `cutask_communicator_from_env`, for `rank` of the `size` ranks that share `id`. A null `place` is the first device.
+cutask_status cutask_communicator_connect(const cutask_runtime *runtime,
+                                          const void *id,
+                                          size_t rank,
+                                          size_t size,
+                                          const cutask_place *place,
+                                          uint32_t milliseconds,
+                                          cutask_communicator **communicator);
+
+cutask_status cutask_communicator_rank(const cutask_communicator *communicator, size_t *rank);
+
+cutask_status cutask_communicator_size(const cutask_communicator *communicator, size_t *size);
+
+// Where its operations run.
+cutask_status cutask_communicator_place(const cutask_communicator *communicator, cutask_place **place);
+
+// Overwrites every rank's `out` with the ranks' `x`, combined element by element.
+cutask_status cutask_communicator_all_reduce(const cutask_communicator *communicator,
+                                             const cutask_flow *flow,
+                                             const cutask_data *x,
+                                             const cutask_data *out,
+                                             cutask_rank_reduction reduction,
+                                             cutask_task **task);
+
+// The same, with the result in `x`.
+cutask_status cutask_communicator_all_reduce_in_place(const cutask_communicator *communicator,
+                                                      const cutask_flow *flow,
+                                                      const cutask_data *x,
+                                                      cutask_rank_reduction reduction,
+                                                      cutask_task **task);
+
+// Like `cutask_communicator_all_reduce`, but only the `out` of `root` is overwritten.
+cutask_status cutask_communicator_reduce(const cutask_communicator *communicator,
+                                         const cutask_flow *flow,
+                                         const cutask_data *x,
+                                         const cutask_data *out,
+                                         cutask_rank_reduction reduction,
+                                         size_t root,
+                                         cutask_task **task);
+
+// Like `cutask_communicator_all_reduce`, but each rank's `out` gets only its part of the result.
+cutask_status cutask_communicator_reduce_scatter(const cutask_communicator *communicator,
+                                                 const cutask_flow *flow,
+                                                 const cutask_data *x,
+                                                 const cutask_data *out,
+                                                 cutask_rank_reduction reduction,
+                                                 cutask_task **task);
+
+// Overwrites every other rank's `x` with that of `root`.
+cutask_status cutask_communicator_broadcast(const cutask_communicator *communicator,
+                                            const cutask_flow *flow,
+                                            const cutask_data *x,
+                                            size_t root,
+                                            cutask_task **task);
+
+// Overwrites `out` with all the ranks' `x`, by rank.
+cutask_status cutask_communicator_all_gather(const cutask_communicator *communicator,
+                                             const cutask_flow *flow,
+                                             const cutask_data *x,
+                                             const cutask_data *out,
+                                             cutask_task **task);
+
+// Sends each rank its part of `x`, and overwrites `out` with what arrives, by rank.
+cutask_status cutask_communicator_all_to_all(const cutask_communicator *communicator,
+                                             const cutask_flow *flow,
+                                             const cutask_data *x,
+                                             const cutask_data *out,
+                                             cutask_task **task);
+
+// It can last until that rank receives.
+cutask_status cutask_communicator_send(const cutask_communicator *communicator,
+                                       const cutask_flow *flow,
+                                       const cutask_data *x,
+                                       size_t to,
+                                       cutask_task **task);
+
+// Overwrites `out` with what another rank sends.
+cutask_status cutask_communicator_receive(const cutask_communicator *communicator,
+                                          const cutask_flow *flow,
+                                          const cutask_data *out,
+                                          size_t source,
+                                          cutask_task **task);
+
+// Sends and receives at the same time.
+cutask_status cutask_communicator_exchange(const cutask_communicator *communicator,
+                                           const cutask_flow *flow,
+                                           const cutask_data *x,
+                                           size_t to,
+                                           const cutask_data *out,
+                                           size_t source,
+                                           cutask_task **task);
+
+// Ends when every rank has come this far in the communicator's operations.
+cutask_status cutask_communicator_barrier(const cutask_communicator *communicator,
+                                          const cutask_flow *flow,
+                                          cutask_task **task);
+
+// Breaks the communicator, and fails its unfinished operations.
+cutask_status cutask_communicator_abort(const cutask_communicator *communicator);
+
+// Ends the communicator after its operations. Wait for it before the process exits, and release the handle as ever.
+cutask_status cutask_communicator_close(const cutask_communicator *communicator, cutask_task **task);
 
 // Lends its characters, which last as long as the handle.
 cutask_status cutask_text_chars(const cutask_text *text, const char **chars);

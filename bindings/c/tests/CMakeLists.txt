@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(cutask_tests C CUDA)
 
-find_package(cutask 0.1 REQUIRED)
+find_package(cutask 0.2 REQUIRED)
 set(CMAKE_C_STANDARD 99)
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:-g;-Wall;-Wextra;-pedantic;-Wno-unused-parameter>")
 

@@ -42,7 +42,7 @@ impl Unconfirmed {
             self.restart_clock();
         }
         self.begun += 1;
-        let confirmation = Confirmation::new(source, self.begun);
+        let confirmation = Arc::new(Confirmation::new(source, self.begun));
         self.entries.push_back(Entry {
             confirmation: Arc::clone(&confirmation),
             label,

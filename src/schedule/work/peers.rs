@@ -28,6 +28,7 @@ pub(crate) trait Peers: Send + Sync {
 }
 
 pub(crate) trait Discard: Send + Sync {
+    #[cfg_attr(not(feature = "nccl"), allow(dead_code))]
     fn discard(&self);
 }
 
