@@ -103,13 +103,13 @@ get_or_set_long(const u8* from, u64, u8* to, u64, Plan plan) {
     const u8* source[1];
     u8* target[1];
     Indexed{plan, from, to}.locate(piece, source, target);
-    // Clamped indices are safe to read by, so only the stores wait for the verdict.
+    // Clamped indices are safe to read by, so only the stores wait for the verdict. Both stream past the cache.
     bool is_aligned = (u64(source[0]) | u64(target[0])) % 16 == 0;
     Wide words[LONG_BATCH] = {};
     auto at = [&](int k) { return first + k * line; };
-    EACH(k, LONG_BATCH) if (is_aligned && at(k) < width) words[k] = load_once<Wide>(source[0] + at(k));
+    EACH(k, LONG_BATCH) if (is_aligned && at(k) < width) words[k] = __ldcs(reinterpret_cast<const Wide*>(source[0] + at(k)));
     if (__any_sync(~0u, verdict)) return;
-    EACH(k, LONG_BATCH) if (is_aligned && at(k) < width) store(target[0] + at(k), words[k]);
+    EACH(k, LONG_BATCH) if (is_aligned && at(k) < width) __stcs(reinterpret_cast<Wide*>(target[0] + at(k)), words[k]);
     if (is_aligned) return;
 
     // A replay has been bound to data that lies otherwise.

@@ -12,7 +12,9 @@ const SHARE_BYTES: usize = 64;
 const SINGLES: usize = 8;
 
 /// The axis is cut into segments until there are about so many blocks. It does not depend on the GPU, so that sums do not.
-const BLOCKS: usize = 1024;
+const SUM_BLOCKS: usize = 4096;
+/// A block that looks for an extreme has more to do at its end.
+const EXTREME_BLOCKS: usize = 1024;
 /// A thread is through this many loads of all that it has in flight before a second launch would be.
 const UNCUT_STEPS: usize = 8;
 /// And a segment gives it at least so many.
@@ -48,7 +50,8 @@ impl Plan {
         let (step, blocks) = (at_once << plan.lane_bits, plan.blocks().max(1));
         let steps = len.div_ceil(step);
         if steps > UNCUT_STEPS {
-            let each = steps.div_ceil(BLOCKS.div_ceil(blocks)).max(SEGMENT_STEPS);
+            let wanted = if op == Op::Sum { SUM_BLOCKS } else { EXTREME_BLOCKS };
+            let each = steps.div_ceil(wanted.div_ceil(blocks)).max(SEGMENT_STEPS);
             plan.segment = each.saturating_mul(step).min(SEGMENT_BYTES / element.width());
             plan.segments = u32::try_from(len.div_ceil(plan.segment)).unwrap_or(u32::MAX);
         }

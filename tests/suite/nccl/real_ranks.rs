@@ -53,6 +53,7 @@ fn note(name: &str) -> PathBuf {
 }
 
 fn tell(name: &str, bytes: &[u8]) {
+    eprintln!("rank {} tells: {name}", env::var("RANK").unwrap());
     fs::write(note(&format!("{name}~")), bytes).unwrap();
     fs::rename(note(&format!("{name}~")), note(name)).unwrap();
 }
@@ -108,15 +109,15 @@ fn gpu_ranks_replay_and_loop_over_their_operations() {
 #[ignore = "needs a GPU and NCCL"]
 fn gpu_nothing_waits_on_the_host_for_a_late_rank() {
     as_ranks(2, async |runtime, flow, ranks| {
-        let (x, copy) = (Data::from([0u32]), Data::unwritten(1)?);
-        let graph = flow.record(|flow| flow.copy(&x, &copy)).await?;
+        // Kernels that take turns with other processes seem long, and pacing would hold what follows. Small copies never do.
+        let [x, y, copy] = [1u32; 3].map(|value| Data::from([value]));
+        let graph = flow.record(|flow| flow.copy(&y, &copy)).await?;
         let submit = || {
             ranks.all_reduce_in_place(&flow, &x, Reduction::Sum)?;
-            increment(&flow, &x)?;
-            ranks.all_reduce_in_place(&flow, &x, Reduction::Sum)?;
+            flow.copy(&x, &y)?;
+            ranks.all_reduce_in_place(&flow, &y, Reduction::Sum)?;
             flow.replay(&graph)
         };
-        increment(&flow, &Data::from([0]))?.await?;
         submit()?.await?;
         if ranks.rank() == 1 {
             hear("queued").await;
@@ -127,7 +128,7 @@ fn gpu_nothing_waits_on_the_host_for_a_late_rank() {
             assert!(is_pending(&mut last).await && is_pending(copy.read()).await);
             tell("queued", &[]);
         }
-        assert_eq!(contents(&copy).await?, [10]);
+        assert_eq!(contents(&copy).await?, [8]);
         ranks.close().await
     });
 }
@@ -136,9 +137,9 @@ fn gpu_nothing_waits_on_the_host_for_a_late_rank() {
 #[ignore = "needs a GPU and NCCL"]
 fn gpu_a_lost_rank_fails_what_is_queued_and_the_others_reconnect() {
     as_ranks(3, async |runtime, flow, ranks| {
-        let [x, y, z] = [1u32; 3].map(|value| Data::from([value]));
-        let graph = flow.record(|flow| flow.copy(&y, &z)).await?;
-        let behind = || [flow.copy(&x, &y), increment(&flow, &y), flow.replay(&graph)].map(Result::unwrap);
+        let [x, y, z, last] = [1u32; 4].map(|value| Data::from([value]));
+        let graph = flow.record(|flow| flow.copy(&z, &last)).await?;
+        let behind = || [flow.copy(&x, &y), flow.copy(&y, &z), flow.replay(&graph)].map(Result::unwrap);
         futures::future::try_join_all(behind()).await?;
         ranks.all_reduce_in_place(&flow, &x, Reduction::Sum)?.await?;
         let rank = ranks.rank();
@@ -155,11 +156,13 @@ fn gpu_a_lost_rank_fails_what_is_queued_and_the_others_reconnect() {
         for task in queued.into_iter().chain([lost]) {
             assert_fails(task.await, ErrorKind::Unavailable, &["`all_reduce_in_place`"]);
         }
-        for data in [&x, &y, &z] {
+        for data in [&x, &y, &z, &last] {
             assert_fails(data.read().await, ErrorKind::Unavailable, &["left unfinished"]);
         }
         assert_fails(ranks.close().await, ErrorKind::Unavailable, &[]);
 
+        tell(&format!("{rank} has failed"), &[]);
+        hear(&format!("{} has failed", 1 - rank)).await;
         if rank == 0 {
             tell("id", &Id::new(&runtime).await?.to_bytes());
         }
