@@ -87,10 +87,15 @@ impl StreamFlow {
         let mut barrier = flow.state().barrier();
         async move {
             let captured = captured.transpose()?;
-            let (tickets, failure) = poll_fn(|cx| schedule::poll_barrier(&mut barrier, cx)).await?;
+            let (mut tickets, failure) = poll_fn(|cx| schedule::poll_barrier(&mut barrier, cx)).await?;
+            // A task that has failed leaves no ticket, and its work can still be queued.
+            let timelines = &flow.scheduler().timelines;
+            tickets.extend(
+                failure.iter().flat_map(|_| timelines.tails()).filter(|&it| timelines.known(it).is_ok()),
+            );
             if captured.is_none() {
                 // SAFETY: `on_stream` was promised that the stream lives until now.
-                unsafe { flow.scheduler().timelines.follow(target.engine, stream, &tickets) }?;
+                unsafe { timelines.follow(target.engine, stream, &tickets) }?;
             }
             // A launch that has been made must never be refused as late.
             failure.map_or_else(

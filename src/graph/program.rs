@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::record::Nested;
 use crate::device::{Backend, Feature};
@@ -16,6 +17,8 @@ use crate::schedule::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Streams {
     Captured,
+    /// All but collectives are.
+    Local,
     /// Their closures are new at each replay, so they run as tasks.
     Driven,
 }
@@ -24,6 +27,8 @@ pub(super) enum Streams {
 pub(super) struct Program {
     pub steps: Vec<Step>,
     footprint: Footprint,
+    /// It has collectives to capture, and has not been replayed yet.
+    is_unconnected: AtomicBool,
     pub scheduler: Arc<Scheduler>,
 }
 
@@ -50,7 +55,14 @@ impl Program {
     }
 
     fn of(scheduler: &Arc<Scheduler>, tape: &Tape, steps: Vec<Step>) -> Arc<Self> {
-        Arc::new(Self { steps, footprint: Footprint::of(tape, tape.all()), scheduler: Arc::clone(scheduler) })
+        let is_unconnected =
+            steps.iter().any(|step| matches!(step, Step::Native(it) if it.peers.is_some())).into();
+        Arc::new(Self {
+            steps,
+            footprint: Footprint::of(tape, tape.all()),
+            is_unconnected,
+            scheduler: Arc::clone(scheduler),
+        })
     }
 
     /// This program of `tape` for `other`, with the same executables, if they can be updated to it.
@@ -88,7 +100,8 @@ fn split(
                 false
             }
             // On the CPU the closure is the work, and can fail.
-            Op::Stream(_) => streams == Streams::Captured && device.backend == Backend::Cuda,
+            Op::Stream(_) if streams == Streams::Local && item.op.peers().is_some() => false,
+            Op::Stream(_) => streams != Streams::Driven && device.backend == Backend::Cuda,
             Op::Control(_) => {
                 scheduler.settings.device_control_flow && device.supports(Feature::ConditionalGraphs)
             }
@@ -108,6 +121,8 @@ fn split(
             || !tape.items[at + 1..end].iter().all(|inner| fits(inner) && inner.op.peers().is_none())
         {
             steps.extend(close(std::mem::replace(&mut run, end..end)));
+            // A body may not run in the first replay, so its collectives are never captured.
+            let streams = if streams == Streams::Captured { Streams::Local } else { streams };
             steps.push(match &item.op {
                 Op::Control(control) => Step::Control(
                     at,
@@ -147,7 +162,7 @@ impl Snapshot {
         let mut steps: Vec<_> = self.program.steps.iter().collect();
         while let Some(step) = steps.pop() {
             match step {
-                // Capturing a collective can connect to other ranks, so it waits for its turn among the others.
+                // Collectives are captured once they have run, and in their turn among the others.
                 Step::Native(segment) if segment.peers.is_some() => {}
                 Step::Native(segment) => segment.replay(&self.tape, &self.values).warm(&self.views)?,
                 Step::Control(_, bodies) => steps.extend(bodies.iter().flatten()),
@@ -221,6 +236,13 @@ impl Snapshot {
         let mut origin = self.origin(flow, kind)?;
         if let Some(on_host) = self.fallen_back() {
             return on_host.submit(flow, kind);
+        }
+        // NCCL connects to other ranks in the first operation of each kind, which a capture could not give up on.
+        if self.program.is_unconnected.load(Relaxed) {
+            let program = Program::new(&self.program.scheduler, &self.tape, Streams::Driven);
+            let first = Self { program, ..self.clone() }.submit(flow, kind)?;
+            self.program.is_unconnected.store(false, Relaxed);
+            return Ok(first);
         }
         let uses = self
             .program

@@ -184,6 +184,8 @@ pub(super) struct Lane {
     /// Its last work that is long or waits for something long, and that length.
     pub last_long: atomic::AtomicU64,
     pub longest: atomic::AtomicU64,
+    /// The first and the last of its latest run of collectives, any of which can be the one that waits.
+    pub open_ended: [atomic::AtomicU64; 2],
     /// Its last work whose length is worth a close look.
     pub timed: atomic::AtomicU64,
     /// Until it has come this far, a launch of its own waits in a hardware queue.
@@ -225,6 +227,7 @@ impl Lane {
             stalled: false.into(),
             last_long,
             longest,
+            open_ended: Default::default(),
             timed,
             waits_until,
             progress: Default::default(),

@@ -84,7 +84,9 @@ impl Lane {
         }
         let (wait, last_long) = (self.between(completed, sequence), self.last_long.load(Relaxed));
         if last_long > completed {
-            let long = if last_long <= sequence { self.longest.load(Relaxed) } else { 0 };
+            let [first, last] = &self.open_ended;
+            let is_in_run = || first.load(Relaxed) <= sequence && last.load(Relaxed) > completed;
+            let long = if last_long <= sequence || is_in_run() { self.longest.load(Relaxed) } else { 0 };
             Backlog { wait: wait.max(long), long }
         } else if self.stalled.load(Relaxed) && wait < HORIZON {
             Backlog { wait: wait + UNKNOWN, long: UNKNOWN }
@@ -289,6 +291,9 @@ impl Timeline {
                 }
             }
         };
+        if cost.open_ended && lane.open_ended[1].swap(sequence, Relaxed) <= lane.completed() {
+            lane.open_ended[0].store(sequence, Relaxed);
+        }
         let longest = delay.long.min(delay.wait).max(own);
         if longest > 0 {
             lane.longest.store(longest, Relaxed);

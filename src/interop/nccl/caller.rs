@@ -11,7 +11,7 @@ use futures::channel::oneshot;
 
 use super::Builder;
 use super::api::Api;
-use super::handle::Handle;
+use super::handle::{Handle, poll_until};
 use super::operation::Operation;
 use super::session::{Link, Session, timed_out};
 use super::watchdog::{self, Ended};
@@ -124,7 +124,7 @@ impl Session {
         let (ended, is_idle) = (unconfirmed.take_ended(count, grace), unconfirmed.is_empty());
         drop(unconfirmed);
         schedule::confirm(ended);
-        if is_idle && count > 0 && !self.is_held() {
+        if is_idle && count > 0 && (!self.is_held() || self.in_step().is_err()) {
             self.alarm();
         }
         Ok(())
@@ -146,52 +146,68 @@ impl Session {
         };
         if self.caller.get() == Some(&thread::current().id()) {
             // SAFETY: by the caller's promise.
-            return unsafe { self.call(&operation, stream, || Ok(())) };
+            return unsafe { self.launch(&operation, stream) };
         }
-        // A graph is being captured. Its replay has not begun, so the watchdog does not time this.
         let ((answer, answered), session, stream) =
             (mpsc::channel(), Arc::clone(self), stream.expose_provenance());
         self.chores.add(Box::new(move || {
-            let start = Instant::now();
-            let in_time = || if start.elapsed() < session.timeout { Ok(()) } else { Err(session.overdue()) };
             // SAFETY: by the caller's promise, who waits for the answer.
-            let _ = answer.send(unsafe { session.call(&operation, stream as *mut c_void, in_time) });
+            drop(answer.send(unsafe { session.capture(&operation, stream as *mut c_void) }))
         }));
         exit::unguarded(|| answered.recv()).map_err(|_| watchdog::panicked(oneshot::Canceled))?
     }
 
+    /// The first operation of each kind connects to the peers, so this can wait for them.
+    ///
     /// # Safety
     /// As for [`issue`](Self::issue), on the calling thread.
-    unsafe fn call(
-        &self,
-        operation: &Operation,
-        stream: *mut c_void,
-        in_time: impl Fn() -> Result<()>,
-    ) -> Result<()> {
-        let mut slot = self.handle.lock();
-        self.health()?;
-        let handle = slot
-            .as_mut()
-            .ok_or_else(|| Error::new(ErrorKind::Shutdown, "its communicator has been closed"))?;
-        // The first operation of each kind connects to the peers, so it can wait for them here.
+    unsafe fn launch(&self, operation: &Operation, stream: *mut c_void) -> Result<()> {
         let mut looked = Instant::now();
-        let go_on = || {
+        // It has the handle only to poll, so that the watchdog can abort while this is stuck in the driver.
+        let is_over = || {
             if let Some(scheduler) = self.scheduler.upgrade().filter(|_| looked.elapsed() >= self.tick() / 2)
             {
                 looked = Instant::now();
                 self.confirm_ended(&scheduler, GRACE, || Ok(()))?;
             }
-            self.health().and_then(|()| in_time())
+            self.with_handle(Handle::poll)
         };
         // SAFETY: by the caller's promise, and below the call settles or NCCL is aborted.
-        let Err(error) = unsafe { handle.start(operation, stream) }.and_then(|()| handle.settle(go_on))
-        else {
-            return Ok(());
+        let started = self.with_handle(|handle| unsafe { handle.start(operation, stream) });
+        started.and_then(|()| poll_until(is_over)).map_err(|error| self.await_abort(error))
+    }
+
+    /// The operation has been launched before, so this waits for no peer. It keeps the handle until the call is over, as
+    /// an abort would wait for the graph, which waits for this.
+    ///
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    unsafe fn capture(&self, operation: &Operation, stream: *mut c_void) -> Result<()> {
+        let (start, mut is_stuck) = (Instant::now(), false);
+        let in_time = || {
+            is_stuck = start.elapsed() >= self.timeout;
+            if is_stuck { Err(self.overdue()) } else { Ok(()) }
         };
+        let captured = self.with_handle(|handle| {
+            // SAFETY: by the caller's promise, and the call ends or NCCL is aborted.
+            unsafe { handle.start(operation, stream) }.and_then(|()| handle.settle(in_time))
+        });
+        captured.map_err(|error| if is_stuck { self.await_abort(error) } else { self.break_with(error) })
+    }
+
+    fn with_handle<T>(&self, call: impl FnOnce(&mut Handle) -> Result<T>) -> Result<T> {
+        let mut slot = self.handle.lock();
+        self.health()?;
+        call(
+            slot.as_mut()
+                .ok_or_else(|| Error::new(ErrorKind::Shutdown, "its communicator has been closed"))?,
+        )
+    }
+
+    /// Until the abort returns, NCCL could still launch on the stream.
+    fn await_abort(&self, error: Error) -> Error {
         let failure = self.break_with(error);
-        drop(slot);
-        // Until the abort returns, NCCL could still launch on the stream.
         exit::unguarded(|| self.aborted.wait());
-        Err(failure)
+        failure
     }
 }

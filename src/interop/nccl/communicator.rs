@@ -45,6 +45,8 @@ impl Communicator {
     /// The ranks meet at a port of the first one's machine, which `CUTASK_RENDEZVOUS=host:port` can name. Across machines,
     /// mpirun needs that. It fails as [`Unavailable`](ErrorKind::Unavailable) if no launcher has started the process, and
     /// as invalid input if variables are missing or contradict each other.
+    ///
+    /// To have several communicators, connect them one after another, in the same order on every rank.
     pub fn from_env() -> Result<Builder> {
         launcher::read(&|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
     }
@@ -263,6 +265,6 @@ impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut out = f.debug_struct("Communicator");
         out.field("rank", &self.rank).field("size", &self.size).field("place", &self.place);
-        out.field("failure", &self.session.health().err()).finish()
+        out.field("failure", &self.session.in_step().err()).finish()
     }
 }

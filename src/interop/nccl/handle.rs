@@ -51,16 +51,7 @@ impl Handle {
 
     /// Blocks until the last call is over, or `go_on` fails.
     pub fn settle(&mut self, mut go_on: impl FnMut() -> Result<()>) -> Result<()> {
-        let start = Instant::now();
-        while !self.poll()? {
-            go_on()?;
-            if start.elapsed() < SPIN {
-                thread::yield_now();
-            } else {
-                thread::sleep(SPIN);
-            }
-        }
-        Ok(())
+        poll_until(|| if self.poll()? { Ok(true) } else { go_on().map(|()| false) })
     }
 
     /// # Safety
@@ -78,6 +69,15 @@ impl Handle {
         // SAFETY: the same. What is left is null, which NCCL refuses as an invalid argument.
         self.api.check(unsafe { (self.api.destroy)(mem::take(&mut self.comm)) }).map(drop)
     }
+}
+
+/// Blocks.
+pub(super) fn poll_until(mut is_over: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while !is_over()? {
+        if start.elapsed() < SPIN { thread::yield_now() } else { thread::sleep(SPIN) }
+    }
+    Ok(())
 }
 
 impl Drop for Handle {

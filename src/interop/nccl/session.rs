@@ -28,6 +28,8 @@ pub(super) struct Session {
     pub scheduler: Weak<Scheduler>,
     /// Always set before an abort, so whoever sees the work end early finds it.
     failure: OnceLock<Error>,
+    /// An operation was left out. Those that were issued before can still end, and then this becomes the failure.
+    skipped: OnceLock<Error>,
     /// Absent on the CPU, and at the end.
     pub handle: Mutex<Option<Handle>>,
     /// Set when NCCL launches nothing any more.
@@ -65,6 +67,7 @@ impl Session {
             on_gpu,
             scheduler: Arc::downgrade(scheduler),
             failure: OnceLock::new(),
+            skipped: OnceLock::new(),
             handle: Mutex::default(),
             aborted: OnceLock::new(),
             unconfirmed: Mutex::new(Unconfirmed::new()),
@@ -84,6 +87,11 @@ impl Session {
     /// The first failure, if there is one.
     pub fn health(&self) -> Result<()> {
         self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    /// Fails also if an operation has been left out.
+    pub fn in_step(&self) -> Result<()> {
+        self.health().and_then(|()| self.skipped.get().cloned().map_or(Ok(()), Err))
     }
 
     /// Breaks the communicator, has it aborted, and returns its first failure.
@@ -125,7 +133,7 @@ impl Peers for Session {
 
     fn hold(&self) -> Result<Box<dyn Any + Send + Sync>> {
         let advice = "its communicator has failed; connect a new one on every rank";
-        self.health().map_err(|failure| failure.reclassify(ErrorKind::Unavailable, advice))?;
+        self.in_step().map_err(|failure| failure.reclassify(ErrorKind::Unavailable, advice))?;
         let closed =
             || Error::new(ErrorKind::Shutdown, "its communicator has been closed; record it with a new one");
         Ok(Box::new(self.link.upgrade().ok_or_else(closed)?))
@@ -138,7 +146,7 @@ impl Peers for Session {
     fn begin(&self, label: Label, after: Tickets) -> Result<Arc<Confirmation>> {
         // Under the lock, so that the watchdog finds every entry that has missed the failure.
         let mut unconfirmed = self.unconfirmed.lock();
-        self.health().map(|()| unconfirmed.begin(self.source, label, after))
+        self.in_step().map(|()| unconfirmed.begin(self.source, label, after))
     }
 
     fn issued(&self, ticket: Ticket) {
@@ -154,8 +162,9 @@ impl Peers for Session {
         graphs.push(graph);
     }
 
-    fn fail(&self, error: Error) {
-        self.break_with(error);
+    fn skip(&self, error: Error) {
+        self.skipped.get_or_init(|| error);
+        self.alarm();
     }
 }
 

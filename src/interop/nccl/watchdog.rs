@@ -61,6 +61,9 @@ impl Session {
             if self.on_gpu && unconfirmed.running_for() >= self.timeout.saturating_add(self.tick()) {
                 return Err(self.overdue());
             }
+            if unconfirmed.tickets().next().is_none() {
+                self.in_step()?;
+            }
             if !is_held && unconfirmed.is_empty() {
                 return Ok(());
             }

@@ -12,7 +12,7 @@ use super::staged::Staged;
 use super::{host_memory, lost};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Buffer, Fit};
-use crate::order::{Flags, Mode, Needs, Region, Site};
+use crate::order::{Contents, Flags, Mode, Needs, Region, Site};
 use crate::reactor::{Class, Haste};
 use crate::schedule::array::{ArrayView, State, Use};
 use crate::schedule::engine::{Scheduler, Victim, Worth};
@@ -235,6 +235,7 @@ impl<'a> Evictor<'a> {
         if scheduler.quarantine.any_fault() {
             lost::salvage(scheduler, &mut state, &region);
         }
+        state.contents.update(&region, Flags::is_unconfirmed, Contents::settle);
         if holds > 0
             || state.history.any(&region, |it| it.filling > 0)
             || self.has_pending_writer(&mut state, &region)

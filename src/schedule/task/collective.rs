@@ -56,11 +56,13 @@ impl HeldTask {
     }
 }
 
-/// Gives the confirmations, and lets those who waited go on.
+/// Gives the confirmations, and lets those who waited go on. After a failure they do so on other threads, as this one has yet
+/// to abort, and must stay out of the driver.
 #[cfg_attr(not(feature = "nccl"), allow(dead_code))]
 pub(crate) fn confirm(all: impl IntoIterator<Item = (Arc<Confirmation>, Result<()>)>) {
-    let mut ready = ReadyList::default();
+    let (mut ready, mut has_failed) = (ReadyList::default(), false);
     for (confirmation, outcome) in all {
+        has_failed |= outcome.is_err();
         for waiter in confirmation.give(outcome.clone()).into_iter().filter_map(|it| it.upgrade()) {
             match (waiter.downcast::<HeldTask>(), &outcome) {
                 (Ok(task), _) => ready.push(task as Arc<dyn Waiter>),
@@ -73,5 +75,5 @@ pub(crate) fn confirm(all: impl IntoIterator<Item = (Arc<Confirmation>, Result<(
             }
         }
     }
-    ready.finish();
+    if has_failed { ready.dispatch() } else { ready.finish() }
 }

@@ -10,7 +10,7 @@ use crate::label::Label;
 use crate::order::{Confirmation, Ticket, Tickets};
 use crate::reactor::LaneGuard;
 
-/// A communicator. No method blocks, and all but `run` and `fail` can be called under any lock.
+/// A communicator. No method blocks, and all but `run` can be called under any lock.
 pub(crate) trait Peers: Send + Sync {
     /// That of its confirmations.
     fn source(&self) -> u64;
@@ -24,7 +24,8 @@ pub(crate) trait Peers: Send + Sync {
     fn issued(&self, ticket: Ticket);
     /// Its library cannot end it while a graph has its work.
     fn captured_in(&self, graph: Weak<dyn Discard>);
-    fn fail(&self, error: Error);
+    /// Some work will never be issued.
+    fn skip(&self, error: Error);
 }
 
 pub(crate) trait Discard: Send + Sync {
@@ -61,7 +62,7 @@ impl Drop for Due {
     fn drop(&mut self) {
         if *self.accepted.get_mut() && !*self.paid.get_mut() {
             let message = format!("task {} did not finish, which left the ranks out of step", self.label);
-            self.peers.iter().for_each(|(it, _)| it.fail(Error::new(ErrorKind::Unavailable, &message)));
+            self.peers.iter().for_each(|(it, _)| it.skip(Error::new(ErrorKind::Unavailable, &message)));
         }
     }
 }

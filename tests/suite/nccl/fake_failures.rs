@@ -217,6 +217,40 @@ fn a_failure_reaches_what_was_queued_behind_and_nothing_else() {
     });
 }
 
+#[test]
+fn an_operation_that_is_left_out_spares_those_before_it() {
+    faked(async |runtime, flow| {
+        let ([rank, late], x, spoilt) = (ranks(&runtime, None).await?, Data::from([1]), Data::from([1]));
+        assert!(flow.try_host(spoilt.write(), |_| async { Err::<(), _>("no such file") })?.await.is_err());
+        let mut first = rank.all_reduce_in_place(&flow, &x, Reduction::Sum)?;
+        assert_fails(rank.broadcast(&flow, &spoilt, 0)?.await, ErrorKind::Task, &["no such file"]);
+        assert_fails(rank.barrier(&flow), ErrorKind::Unavailable, &["out of step"]);
+        assert!(is_pending(&mut first).await);
+
+        late.all_reduce_in_place(&flow, &Data::from([2]), Reduction::Sum)?;
+        assert_eq!(contents(&x).await?, [3]);
+        fake::reaches("aborted", 1).await;
+        Ok(())
+    });
+}
+
+#[test]
+fn what_a_failed_operation_wrote_is_not_saved_by_eviction() {
+    faked(async |_, _| {
+        const LEN: usize = 1 << 16;
+        let runtime = Runtime::builder().memory_budget(6 * LEN).build().await?;
+        let ([rank, silent], flow) = (ranks(&runtime, Some(SHORT)).await?, runtime.flow());
+        let lost = Data::<i32>::unwritten(LEN)?;
+        assert_fails(rank.receive(&flow, &lost, 1)?.await, ErrorKind::Unavailable, &[TIMEOUT]);
+        flow.prefetch(&Data::from(vec![2; LEN]))?.await?;
+        assert_eq!(runtime.report().bytes_downloaded(), 0);
+        assert_fails(lost.read().await, ErrorKind::Unavailable, &[TIMEOUT]);
+        drop((rank, silent));
+        fake::reaches("live", 0).await;
+        Ok(())
+    });
+}
+
 /// Calls `disturb` while an operation waits on the GPU and another behind it, and checks how both fail.
 async fn interrupt(
     runtime: &Runtime,

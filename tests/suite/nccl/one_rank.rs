@@ -65,6 +65,7 @@ fn every_operation_returns_the_ranks_own_data() {
         let mut checks = Vec::new();
         let graph = flow.record(|flow| every_operation::submit(&rank, flow, 9).map(|it| checks = it)).await?;
         flow.replay(&graph)?;
+        flow.replay(&graph)?;
         every_operation::verify(&checks).await?;
         rank.close().await?;
         runtime.shutdown().await.map(drop)
