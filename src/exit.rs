@@ -12,6 +12,10 @@ use std::time::{Duration, Instant};
 
 /// How long exit waits. A guarded call can be stuck behind a kernel that never ends.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// The same while there are `SLOW_CALLS`.
+const LONG_PATIENCE: Duration = Duration::from_secs(10);
+
+static SLOW_CALLS: AtomicUsize = AtomicUsize::new(0);
 
 // `guard` writes the first and reads the second, and `on_exit` does the reverse. With `SeqCst` at
 // least one of them sees the other.
@@ -85,6 +89,17 @@ pub(crate) fn stop_if_exiting() {
     }
 }
 
+/// Runs a guarded call that takes seconds on a busy device. If the process exits meanwhile, the thread is parked afterwards, as
+/// its end would run the libraries' destructors beside theirs.
+#[cfg(any(test, feature = "nccl"))]
+pub(crate) fn slow_call(call: impl FnOnce()) {
+    let _alive = guard();
+    SLOW_CALLS.fetch_add(1, Ordering::SeqCst);
+    call();
+    SLOW_CALLS.fetch_sub(1, Ordering::SeqCst);
+    stop_if_exiting();
+}
+
 /// Makes exit wait for guards before it runs any handler that is registered so far.
 ///
 /// Handlers run last in, first out, so call this after a library has added its own.
@@ -123,7 +138,8 @@ extern "C" fn on_exit() {
     RUNS_EXIT.set(true);
     let own = usize::from(DEPTH.get() > 0);
     let start = Instant::now();
-    while GUARDED_THREADS.load(Ordering::SeqCst) > own && start.elapsed() < PATIENCE {
+    let patience = || if SLOW_CALLS.load(Ordering::SeqCst) > 0 { LONG_PATIENCE } else { PATIENCE };
+    while GUARDED_THREADS.load(Ordering::SeqCst) > own && start.elapsed() < patience() {
         thread::sleep(Duration::from_micros(200));
     }
 }
@@ -206,6 +222,24 @@ mod tests {
             });
         });
         assert_eq!(log, "0 inside\n");
+    }
+
+    #[test]
+    fn exit_waits_longer_for_a_slow_call_whose_thread_then_stops() {
+        let log = exit_after(|| {
+            arm();
+            thread::spawn(|| {
+                slow_call(|| {
+                    thread::sleep(PATIENCE + Duration::from_millis(500));
+                    eprintln!("returned");
+                });
+                eprintln!("went on");
+            });
+            while SLOW_CALLS.load(Ordering::SeqCst) == 0 {
+                thread::yield_now();
+            }
+        });
+        assert_eq!(log, "returned\n");
     }
 
     #[test]

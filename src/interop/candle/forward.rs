@@ -36,7 +36,7 @@ struct Pass<I, O> {
 enum Arriving<O> {
     Here(O),
     #[cfg(feature = "candle-cuda")]
-    Staged(Form<O>, super::cuda::Download),
+    Staged(Form<O>, Box<super::cuda::Download>),
 }
 
 impl Runner {
@@ -142,7 +142,7 @@ impl<I: Tensors, O: Tensors> Pass<I, O> {
             let download = graph.reserve_download(_runner)?;
             graph.launch(&inputs)?;
             graph.download_outputs(&download)?;
-            return Ok(Arriving::Staged(self.outputs.clone(), download));
+            return Ok(Arriving::Staged(self.outputs.clone(), Box::new(download)));
         }
         self.replay(device, inputs).map(Arriving::Here)
     }

@@ -11,6 +11,7 @@ use super::Id;
 use super::api::Api;
 use super::operation::Operation;
 use crate::error::Result;
+use crate::exit;
 
 /// Most calls are over within this time, so it is not slept through.
 const SPIN: Duration = Duration::from_micros(500);
@@ -84,7 +85,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         if !self.comm.is_null() {
             // SAFETY: the communicator is live, and this is its last use.
-            unsafe { (self.api.abort)(self.comm) };
+            exit::slow_call(|| _ = unsafe { (self.api.abort)(self.comm) });
         }
     }
 }
