@@ -3,7 +3,7 @@
 use crate::{Data, Element, Tile, bf16, f16};
 
 /// `f32` or `f64`.
-pub trait Real: Float {}
+pub trait Real: Element + Into<f64> + Float {}
 
 /// What general products take: a [`Real`], [`f16`](struct@f16) or [`bf16`].
 pub trait Float: Element + Into<f64> + Sealed {}
