@@ -5,10 +5,10 @@ use std::any::Any;
 use std::sync::{OnceLock, Weak};
 
 use crate::error::Result;
-use crate::threads::Mutex;
+use crate::threads::{Mutex, WeakList};
 
 /// A held task, which this module does not know.
-type Waiter = Weak<dyn Any + Send + Sync>;
+type Waiter = dyn Any + Send + Sync;
 
 pub(crate) struct Confirmation {
     /// Tells its communicator from others. Those of one are given in order, and after a failure all fail.
@@ -16,7 +16,7 @@ pub(crate) struct Confirmation {
     pub number: u64,
     /// An error names the collective, and holds nothing of the user's.
     outcome: OnceLock<Result<()>>,
-    waiters: Mutex<Vec<Waiter>>,
+    waiters: Mutex<WeakList<Waiter>>,
 }
 
 impl Confirmation {
@@ -30,20 +30,15 @@ impl Confirmation {
     }
 
     /// Returns false, and does not list the waiter, if it has been given.
-    pub fn watch(&self, waiter: Waiter) -> bool {
+    pub fn watch(&self, waiter: Weak<Waiter>) -> bool {
         let mut waiters = self.waiters.lock();
-        if waiters.len() == waiters.capacity() {
-            waiters.retain(|it| it.strong_count() > 0);
-            let len = waiters.len();
-            waiters.reserve(len);
-        }
         self.outcome().is_none().then(|| waiters.push(waiter)).is_some()
     }
 
     /// Returns those who waited.
-    pub fn give(&self, outcome: Result<()>) -> Vec<Waiter> {
+    pub fn give(&self, outcome: Result<()>) -> Vec<Weak<Waiter>> {
         let _ = self.outcome.set(outcome);
-        std::mem::take(&mut *self.waiters.lock())
+        self.waiters.lock().take().collect()
     }
 }
 

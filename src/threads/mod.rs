@@ -1,6 +1,7 @@
-//! The threads that do whatever could block an executor, and the locks that all threads share.
+//! The threads that do whatever could block an executor, and the locks and lists that all threads share.
 
 mod cleaner;
+mod list;
 mod lock;
 mod pool;
 mod spin;
@@ -10,6 +11,7 @@ mod user;
 use std::thread::JoinHandle;
 
 pub(crate) use cleaner::Cleaner;
+pub(crate) use list::WeakList;
 pub(crate) use lock::{Mutex, MutexGuard, SpinGuard, SpinLock, rank};
 pub(crate) use pool::Pool;
 pub(crate) use table::Table;

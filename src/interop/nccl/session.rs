@@ -16,6 +16,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
 use crate::order::{Confirmation, Ticket, Tickets};
 use crate::schedule::{Discard, Peers, Scheduler};
+use crate::threads::WeakList;
 
 /// How often its threads look, unless the timeout is short.
 const TICK: Duration = Duration::from_millis(100);
@@ -37,7 +38,7 @@ pub(super) struct Session {
     pub unconfirmed: Mutex<Unconfirmed>,
     pub chores: Chores,
     pub caller: OnceLock<ThreadId>,
-    graphs: Mutex<Vec<Weak<dyn Discard>>>,
+    graphs: Mutex<WeakList<dyn Discard>>,
     link: Weak<Link>,
     /// Makes the watchdog look now.
     alarm: Sender<()>,
@@ -112,8 +113,8 @@ impl Session {
 
     /// Blocks while one of them is being launched.
     pub fn discard_graphs(&self) {
-        let graphs = std::mem::take(&mut *self.graphs.lock());
-        graphs.iter().filter_map(Weak::upgrade).for_each(|graph| graph.discard());
+        let graphs = self.graphs.lock().take();
+        graphs.filter_map(|graph| graph.upgrade()).for_each(|graph| graph.discard());
     }
 
     /// The failure of an operation that has had its time.
@@ -155,11 +156,7 @@ impl Peers for Session {
     }
 
     fn captured_in(&self, graph: Weak<dyn Discard>) {
-        let mut graphs = self.graphs.lock();
-        if graphs.len().is_power_of_two() {
-            graphs.retain(|it| it.strong_count() > 0);
-        }
-        graphs.push(graph);
+        self.graphs.lock().push(graph);
     }
 
     fn skip(&self, error: Error) {

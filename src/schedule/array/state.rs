@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 
 use super::blocks::Blocks;
 use crate::order::{Contents, Event, History, Pieces, Turn, Turns, Users};
-use crate::schedule::wait::{ReadyList, Running, WaitList, Waiter, WeakList};
-use crate::threads::{SpinGuard, rank};
+use crate::schedule::wait::{ReadyList, Running, WaitList, Waiter};
+use crate::threads::{SpinGuard, WeakList, rank};
 
 pub(crate) type StateGuard<'a> = SpinGuard<'a, State, { rank::ARRAY }>;
 

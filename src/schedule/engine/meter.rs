@@ -9,8 +9,7 @@ use std::time::{Duration, Instant};
 use super::target::Origin;
 use crate::backend::Stream;
 use crate::order::{Ticket, Tickets};
-use crate::schedule::wait::WeakList;
-use crate::threads::Mutex;
+use crate::threads::{Mutex, WeakList};
 use crate::trace::Stamp;
 
 #[derive(Default)]

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::sync::Weak;
 use std::sync::atomic::AtomicUsize;
 
-use crate::schedule::wait::{WaitList, WeakList};
-use crate::threads::{Mutex, rank};
+use crate::schedule::wait::WaitList;
+use crate::threads::{Mutex, WeakList, rank};
 
 /// A whole array, whose type is not known here.
 type Tenant = dyn Any + Send + Sync;

@@ -22,8 +22,8 @@ use crate::exit;
 use crate::memory::{Buffer, PinnedPool};
 use crate::order::{Ticket, Tickets};
 use crate::reactor::{Haste, Need, Timelines};
-use crate::schedule::wait::{Admission, Barrier, Running, Waiter, WeakList};
-use crate::threads::{Cleaner, Mutex, Pool, rank};
+use crate::schedule::wait::{Admission, Barrier, Running, Waiter};
+use crate::threads::{Cleaner, Mutex, Pool, WeakList, rank};
 use crate::trace::Tracer;
 
 /// Flows, tasks and bound data all keep it alive.

@@ -4,11 +4,11 @@ use std::any::Any;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::list::WeakList;
 use crate::backend::Priority;
 use crate::error::Error;
 use crate::label::Label;
 use crate::threads;
+use crate::threads::WeakList;
 
 /// How many tasks a thread issues for others before it leaves the rest to the dispatchers.
 const BATCH: usize = 4;
