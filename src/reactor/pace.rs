@@ -283,13 +283,8 @@ impl Timeline {
         }
         let own = match cost {
             Cost { open_ended: true, .. } => lane.backlog(sequence - 1).long.max(UNKNOWN),
-            Cost { length, .. } => {
-                if cost.is_long() {
-                    length
-                } else {
-                    0
-                }
-            }
+            Cost { length, .. } if cost.is_long() => length,
+            _ => 0,
         };
         if cost.open_ended && lane.open_ended[1].swap(sequence, Relaxed) <= lane.completed() {
             lane.open_ended[0].store(sequence, Relaxed);

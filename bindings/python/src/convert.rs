@@ -114,7 +114,6 @@ pub fn range(py: Python<'_>, range: Range<usize>) -> Result<Bound<'_, PyAny>> {
     Ok(py.get_type::<PyRange>().call1((range.start, range.end))?)
 }
 
-/// The value of the choice that `name` is, in any case.
 /// The bytes of one number. A float is never taken for an integer, and an integer has to fit.
 pub fn value(object: &Bound<'_, PyAny>, dtype: DType) -> Result<Bytes> {
     macro_rules! as_bytes {
