@@ -11,13 +11,13 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::mode::Share;
 use super::region::{Region, UNTILED};
 use super::tree::{RegionTree, Summarize};
 use crate::error::Error;
+use crate::threads::NumberMap;
 
 /// This many turns are kept in a plain list.
 const FEW: usize = 6;
@@ -52,7 +52,7 @@ pub(crate) struct Turns<W> {
 struct More<W> {
     /// The turns that are not among the few.
     lines: Vec<(Share, RegionTree<Line>)>,
-    waiting: HashMap<u64, Waiting<W>>,
+    waiting: NumberMap<Waiting<W>>,
     /// The number of each watched turn, with that of each watcher.
     watchers: BTreeSet<(u64, u64)>,
 }
@@ -178,11 +178,11 @@ impl<W: Clone> Turns<W> {
     pub fn behind(&mut self, turn: &Turn) -> Option<&W> {
         let later =
             self.latest(&turn.region, u64::MAX, |share| share != Share::Mark && share.conflicts(turn.share));
-        self.more.as_ref()?.waiting.get(&later.filter(|&later| later > turn.number)?)?.who.task()
+        self.more.as_ref()?.waiting.get(later.filter(|&later| later > turn.number)?)?.who.task()
     }
 
     pub fn waiters(&self) -> impl Iterator<Item = &W> {
-        self.more.iter().flat_map(|more| more.waiting.values()).filter_map(|waiting| waiting.who.task())
+        self.more.iter().flat_map(|more| more.waiting.iter()).filter_map(|(_, waiting)| waiting.who.task())
     }
 
     /// An earlier mark that `mark` can take over, as no task stands between them, and the region of both.
@@ -200,7 +200,7 @@ impl<W: Clone> Turns<W> {
     }
 
     fn mark(&self, number: u64) -> Option<(Turn, &Error)> {
-        match self.more.as_ref()?.waiting.get(&number)? {
+        match self.more.as_ref()?.waiting.get(number)? {
             Waiting { turn, who: Who::Mark(cause), .. } => Some((*turn, cause)),
             _ => None,
         }
@@ -259,7 +259,7 @@ impl<W: Clone> Turns<W> {
             let Some(more) = &mut self.more else { return };
             let watchers = more.watchers.extract_if((number, 0)..(number + 1, 0), |_| true);
             for watcher in watchers.map(|(_, watcher)| watcher).collect::<Numbers>() {
-                let Some(Waiting { turn, who, .. }) = self.more().waiting.remove(&watcher) else { continue };
+                let Some(Waiting { turn, who, .. }) = self.more().waiting.remove(watcher) else { continue };
                 match (self.next_to_watch(&turn, number), who) {
                     (Some(watched), who) => self.watch(Waiting { turn, watched, who }, tell),
                     (None, Who::Task { waiter, .. }) => tell(Event::Granted(waiter)),
@@ -288,7 +288,7 @@ impl<W: Clone> Turns<W> {
 
     fn more(&mut self) -> &mut More<W> {
         let new =
-            || Box::new(More { lines: Vec::new(), waiting: HashMap::default(), watchers: BTreeSet::new() });
+            || Box::new(More { lines: Vec::new(), waiting: NumberMap::default(), watchers: BTreeSet::new() });
         self.more.get_or_insert_with(new)
     }
 
@@ -317,7 +317,7 @@ impl<W: Clone> Turns<W> {
             }
             tree.len() > 0
         });
-        let waiting = more.waiting.remove(&turn.number)?;
+        let waiting = more.waiting.remove(turn.number)?;
         more.watchers.remove(&(waiting.watched, turn.number));
         Some(waiting.who)
     }

@@ -3,6 +3,7 @@
 mod cleaner;
 mod list;
 mod lock;
+mod numbered;
 mod pool;
 mod spin;
 mod table;
@@ -13,13 +14,14 @@ use std::thread::JoinHandle;
 pub(crate) use cleaner::Cleaner;
 pub(crate) use list::WeakList;
 pub(crate) use lock::{Mutex, MutexGuard, SpinGuard, SpinLock, rank};
+pub(crate) use numbered::NumberMap;
 pub(crate) use pool::Pool;
 pub(crate) use table::Table;
 pub(crate) use user::{contain, discard, wake};
 
 use crate::error::{Error, ErrorKind, Result};
 
-type Chore = Box<dyn FnOnce() + Send>;
+pub(crate) type Chore = Box<dyn FnOnce() + Send>;
 
 pub(crate) fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     std::thread::Builder::new().name(name).spawn(body).map_err(|error| {

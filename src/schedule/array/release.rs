@@ -71,9 +71,9 @@ impl<C: Handle> Use<C> {
     #[inline(never)]
     fn disown(&self, state: &mut State) {
         let owners = &mut state.rare().owners;
-        owners.remove(&self.turn);
+        owners.remove(self.turn);
         if owners.is_empty() {
-            // An empty map keeps a node.
+            // An empty map keeps some room.
             *owners = Default::default();
         }
     }

@@ -1,12 +1,11 @@
 //! What an array's lock protects.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use super::blocks::Blocks;
 use crate::order::{Contents, Event, History, Pieces, Turn, Turns, Users};
 use crate::schedule::wait::{ReadyList, Running, WaitList, Waiter};
-use crate::threads::{SpinGuard, WeakList, rank};
+use crate::threads::{NumberMap, SpinGuard, WeakList, rank};
 
 pub(crate) type StateGuard<'a> = SpinGuard<'a, State, { rank::ARRAY }>;
 
@@ -40,7 +39,7 @@ pub(crate) struct Rare {
     /// The guards from before it had a runtime to watch them.
     pub guards: WeakList<dyn Running>,
     /// The turns of held tasks, by number.
-    pub owners: BTreeMap<u64, (Turn, Weak<dyn Waiter>)>,
+    pub owners: NumberMap<(Turn, Weak<dyn Waiter>)>,
     /// The last turn whose task has made demands of earlier ones, and all such demands.
     pub demanded: (u64, u8),
     /// The widest turn that has passed its demands on, with those.

@@ -71,7 +71,7 @@ fn find_earlier(used: &Use, demands: u8, found: &mut Vec<Arc<HeldTask>>) {
     let searched = rare.searched.filter(helps).map(|(theirs, _)| theirs);
     if rare.searched.is_none_or(|(theirs, _)| {
         (theirs.number < ours.number && theirs.region.bytes() <= ours.region.bytes())
-            || !rare.owners.contains_key(&theirs.number)
+            || rare.owners.get(theirs.number).is_none()
     }) {
         rare.searched = Some((ours, demands));
     }
@@ -85,7 +85,7 @@ fn find_earlier(used: &Use, demands: u8, found: &mut Vec<Arc<HeldTask>>) {
 fn search(state: &mut State, mut turn: Turn, first: u64, found: &mut Vec<Arc<HeldTask>>) {
     while let Some(number) = state.turns.blocker(&turn).filter(|&number| number >= first) {
         turn.number = number;
-        let Some((theirs, owner)) = state.rare().owners.get(&number) else { continue };
+        let Some((theirs, owner)) = state.rare().owners.get(number) else { continue };
         found.extend(owner.upgrade().and_then(held));
         let around = theirs.region.is_flat() && covers(&theirs.region.extent(), &turn.region.extent());
         if theirs.share == Share::Nobody && (around || theirs.region == turn.region) {

@@ -1,6 +1,6 @@
 //! Sets of tasks that fences and cancellation apply to.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use super::failure::Outcome;
@@ -8,7 +8,7 @@ use super::latch::Latch;
 use super::ready::{ReadyList, Waiter};
 use crate::error::Error;
 use crate::order::{Ticket, Tickets};
-use crate::threads::{SpinLock, rank};
+use crate::threads::{NumberMap, SpinLock, rank};
 
 #[derive(Default)]
 pub(crate) struct Scope(Arc<SpinLock<State, { rank::SCOPE }>>);
@@ -24,7 +24,8 @@ impl Span {
 
     pub fn held_tasks(&self) -> Vec<Arc<dyn Waiter>> {
         self.0.upgrade().map_or_else(Vec::new, |scope| {
-            scope.lock().held.range(..self.1).map(|(_, task)| Arc::clone(task)).collect()
+            let state = scope.lock();
+            state.held.iter().take_while(|&(at, _)| at < self.1).map(|(_, task)| Arc::clone(task)).collect()
         })
     }
 }
@@ -33,11 +34,11 @@ impl Span {
 struct State {
     /// The position of the next task.
     next: u64,
-    held: BTreeMap<u64, Arc<dyn Waiter>>,
+    held: NumberMap<Arc<dyn Waiter>>,
     /// Of the tasks that have left the host.
     results: Results,
     /// In order of position. A task reports only to the first that covers it, which passes it on.
-    fences: VecDeque<Due>,
+    fences: VecDeque<FencePart>,
 }
 
 /// The completions of some tasks, and their earliest failure with its position.
@@ -48,7 +49,7 @@ struct Results {
 }
 
 /// One scope's share of a fence.
-pub(crate) struct Due {
+pub(crate) struct FencePart {
     position: u64,
     results: Results,
     /// A failure that is not passed on, as the flow may have been cleared since.
@@ -80,7 +81,7 @@ impl Scope {
     }
 
     pub fn tasks(&self) -> Vec<Arc<dyn Waiter>> {
-        self.0.lock().held.values().cloned().collect()
+        self.0.lock().held.iter().map(|(_, task)| Arc::clone(task)).collect()
     }
 
     pub fn len(&self) -> usize {
@@ -108,9 +109,9 @@ impl Scope {
 
     /// Takes a task out, and returns the fences that wait for no other. If the scope `latches`, later fences get
     /// the outcome too.
-    pub fn leave(&self, position: u64, outcome: Option<&Outcome>, latches: bool) -> Vec<Due> {
+    pub fn leave(&self, position: u64, outcome: Option<&Outcome>, latches: bool) -> Vec<FencePart> {
         let state = &mut *self.0.lock();
-        state.held.remove(&position);
+        state.held.remove(position);
         if let Some(outcome) = outcome {
             let first = state.fences.partition_point(|fence| fence.position <= position);
             let fence = state.fences.get_mut(first).map(|fence| &mut fence.results);
@@ -119,7 +120,7 @@ impl Scope {
                 .chain(latches.then_some(&mut state.results))
                 .for_each(|it| it.note(position, outcome));
         }
-        let oldest = state.held.first_key_value().map_or(u64::MAX, |(&oldest, _)| oldest);
+        let oldest = state.held.first().unwrap_or(u64::MAX);
         let mut due = Vec::new();
         while let Some(fence) = state.fences.pop_front_if(|fence| fence.position <= oldest) {
             state.fences.front_mut().into_iter().for_each(|next| next.results.add(&fence.results));
@@ -152,7 +153,7 @@ impl Scope {
         let latch = latch.get_or_insert_default();
         latch.0.lock().scopes.push(Span(Arc::downgrade(&self.0), state.next));
         let (position, results) = (state.next, Results::default());
-        state.fences.push_back(Due { position, results, kept, latch: Arc::downgrade(latch) });
+        state.fences.push_back(FencePart { position, results, kept, latch: Arc::downgrade(latch) });
         // Before the list has to grow, the fences that have been dropped hand what they know to the next.
         if state.fences.len() == state.fences.capacity() {
             let mut passed = Results::default();
@@ -171,7 +172,7 @@ impl Scope {
     }
 }
 
-impl Due {
+impl FencePart {
     pub fn deliver(self, ready: &mut ReadyList) {
         let failure = earliest(self.kept, self.results.failure).map(|(_, error)| error);
         if let Some(latch) = self.latch.upgrade() {
