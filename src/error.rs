@@ -193,6 +193,12 @@ impl Error {
         Self::build(self.kind(), format!("task {label} {what}"), Some(label), None, Cause::Ours(self))
     }
 
+    /// The error of the task that this has ended.
+    pub(crate) fn ending(self, label: Label) -> Self {
+        let what = if self.kind() == ErrorKind::Cancelled { "was cancelled" } else { "failed" };
+        self.in_task(label, what)
+    }
+
     /// The error to pass on to one more task, whose size does not grow with the chain behind it.
     #[cold]
     pub(crate) fn abridged(self) -> Self {

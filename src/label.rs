@@ -14,9 +14,9 @@ thread_local! {
 
 /// A line of a program in another language, for errors and traces to name in place of the Rust caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site(&'static (&'static str, u32));
+pub struct SourceLine(&'static (&'static str, u32));
 
-impl Site {
+impl SourceLine {
     /// Each distinct one is kept for good, as a program has only so many. Line 0 is not shown.
     pub fn new(file: &str, line: u32) -> Self {
         static SITES: Mutex<BTreeSet<&(&str, u32)>> = Mutex::new(BTreeSet::new());
@@ -40,7 +40,7 @@ impl Site {
     }
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for SourceLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         CallSite::Foreign(self.0).fmt(f)
     }

@@ -23,7 +23,14 @@ pub struct Builder<I>(Rules<I>);
 impl<I> Builder<I> {
     pub(super) fn new(max_batch: usize) -> Self {
         let max_queue = max_batch.saturating_mul(QUEUED_BATCHES).max(LEAST_QUEUE);
-        Self(Rules { max_batch, max_wait: Duration::ZERO, max_queue, in_flight: 2, key: None, size: None })
+        Self(Rules {
+            max_batch,
+            max_wait: Duration::ZERO,
+            max_queue,
+            max_in_flight: 2,
+            key: None,
+            size: None,
+        })
     }
 
     /// Lets a batch that is not full wait for company, until its first item is this old. By default none waits.
@@ -37,8 +44,8 @@ impl<I> Builder<I> {
     }
 
     /// How many batches may run at once. The default is two, so that one is prepared while the device runs the other.
-    pub fn in_flight(self, batches: usize) -> Self {
-        Self(Rules { in_flight: batches, ..self.0 })
+    pub fn max_in_flight(self, batches: usize) -> Self {
+        Self(Rules { max_in_flight: batches, ..self.0 })
     }
 
     /// Batches only items with equal keys, such as their padded length. The bucket with the oldest item goes first.
@@ -71,8 +78,11 @@ impl<I> Builder<I> {
         F: Future<Output = Result<Vec<O>, E>> + Send + 'static,
     {
         let mut rules = self.0;
-        let counts =
-            [("max_batch", rules.max_batch), ("max_queue", rules.max_queue), ("in_flight", rules.in_flight)];
+        let counts = [
+            ("max_batch", rules.max_batch),
+            ("max_queue", rules.max_queue),
+            ("max_in_flight", rules.max_in_flight),
+        ];
         if let Some((name, _)) = counts.into_iter().find(|&(_, count)| count == 0) {
             return Err(Error::invalid(format!(
                 "with a `{name}` of 0 no item could run; allow at least one"

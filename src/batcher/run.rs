@@ -27,7 +27,7 @@ pub(super) struct Rules<I> {
     pub max_batch: usize,
     pub max_wait: Duration,
     pub max_queue: usize,
-    pub in_flight: usize,
+    pub max_in_flight: usize,
     pub key: Property<I, Key>,
     pub size: Property<I, usize>,
 }
@@ -158,7 +158,7 @@ impl<I: Send + 'static, O: Send + 'static> Shared<I, O> {
     /// Spawns a runner if a batch is ready, and there is room for it.
     fn add_runner(self: &Arc<Self>, mut state: MutexGuard<'_, State<I, O>>) {
         let is_needed =
-            !state.starting && state.runners < self.rules.in_flight && self.next_batch(&state).is_some();
+            !state.starting && state.runners < self.rules.max_in_flight && self.next_batch(&state).is_some();
         state.runners += usize::from(is_needed);
         state.starting |= is_needed;
         self.unlock(state);
@@ -272,6 +272,8 @@ impl<I> fmt::Debug for Rules<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut out = f.debug_struct("Rules");
         out.field("max_batch", &self.max_batch).field("max_wait", &self.max_wait);
-        out.field("max_queue", &self.max_queue).field("in_flight", &self.in_flight).finish_non_exhaustive()
+        out.field("max_queue", &self.max_queue)
+            .field("max_in_flight", &self.max_in_flight)
+            .finish_non_exhaustive()
     }
 }

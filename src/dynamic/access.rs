@@ -138,7 +138,7 @@ impl Drop for Guard {
 
 impl Access {
     /// Whether its data belongs to `runtime`.
-    pub fn is_of(&self, runtime: &Runtime) -> bool {
+    pub fn belongs_to(&self, runtime: &Runtime) -> bool {
         self.view.owner().is_some_and(|owner| Arc::ptr_eq(owner, runtime.scheduler()))
     }
 

@@ -27,7 +27,7 @@ use crate::schedule::{self, Accepted, Job, OpenRequest, OpenTask, Scheduler, Use
 /// let (flow, x) = (Runtime::new().await?.flow().on(Place::host()), Data::from([1u8]));
 /// // SAFETY: it writes only `x`, before the block is closed.
 /// unsafe {
-///     let (block, span, task) = dynamic::open(&flow, x.write())?.await?;
+///     let (block, span, task) = dynamic::open_block(&flow, x.write())?.await?;
 ///     *span.as_mut_ptr() += 1;
 ///     block.close();
 ///     task.await?;
@@ -39,7 +39,7 @@ use crate::schedule::{self, Accepted, Job, OpenRequest, OpenTask, Scheduler, Use
 /// # Safety
 /// As for [`Flow::stream_task`], with the end of the block for that of the closure.
 #[track_caller]
-pub unsafe fn open<A: Access>(flow: &Flow, access: A) -> Result<Opening<A>> {
+pub unsafe fn open_block<A: Access>(flow: &Flow, access: A) -> Result<Opening<A>> {
     let mut origin = flow.unrecorded("block", "it runs only once; use `stream_task`")?;
     let mut uses = Uses::default();
     access.declare(&mut uses);
@@ -53,7 +53,7 @@ pub unsafe fn open<A: Access>(flow: &Flow, access: A) -> Result<Opening<A>> {
     Ok(Opening { access, request, task, scheduler: Arc::clone(flow.scheduler()) })
 }
 
-/// The wait for a [`Block`], from [`open`]. Dropping it withdraws the task, and leaves its data as it was.
+/// The wait for a [`Block`], from [`open_block`]. Dropping it withdraws the task, and leaves its data as it was.
 #[must_use = "dropping it withdraws the task"]
 pub struct Opening<A> {
     access: A,

@@ -4,7 +4,7 @@
 //! and [`Data`] wherever [`Inputs`](crate::Inputs) do. Values are passed as their bytes, in the machine's order.
 //!
 //! ```
-//! use cutask::dynamic::{Argument, Code, DType, Data, Kernel, Site};
+//! use cutask::dynamic::{Argument, Code, DType, Data, Kernel, SourceLine};
 //! use cutask::{Grid, Runtime};
 //!
 //! # #[tokio::main] async fn main() -> cutask::Result<()> {
@@ -21,7 +21,7 @@
 //! let (flow, x) = (Runtime::new().await?.flow(), Data::from_bytes(DType::U8, 2, &[7, 7])?);
 //! let call = clear.call(&[Argument::Data(&x)])?;
 //! // SAFETY: it takes no raw pointer.
-//! Site::new("model.py", 12).enter(|| unsafe { flow.launch_unchecked(call, Grid::over(1)) })?;
+//! SourceLine::new("model.py", 12).enter(|| unsafe { flow.launch_unchecked(call, Grid::over(1)) })?;
 //! assert_eq!(x.read().await?.bytes(), Some(&[0, 7][..]));
 //! # Ok(()) }
 //! ```
@@ -43,7 +43,7 @@ use std::collections::BTreeSet;
 
 pub use access::{Access, Guard, Span};
 pub use adopt::{adopt_device, adopt_host, device_of_address};
-pub use block::{Block, Opening, open};
+pub use block::{Block, Opening, open_block};
 pub use data::Data;
 pub use dtype::DType;
 pub use kernel::{Argument, Code, Kernel};
@@ -58,8 +58,8 @@ pub use tile::Tile;
 
 use crate::error::{Error, Result};
 pub use crate::exit::is_exiting;
-pub use crate::label::Site;
-pub use crate::memory::Hold;
+pub use crate::label::SourceLine;
+pub use crate::memory::MemoryHold;
 pub use crate::nvidia::add_wheel_folder;
 pub use crate::schedule::Holder;
 
@@ -68,7 +68,7 @@ const MAX_NAME_BYTES: usize = 1 << 10;
 
 /// A lasting copy of a name, for [`Flow::named`](crate::Flow::named). A process can have 65,536 different ones, of up
 /// to 1,024 bytes.
-pub fn name(text: &str) -> Result<&'static str> {
+pub fn intern_name(text: &str) -> Result<&'static str> {
     static NAMES: parking_lot::Mutex<BTreeSet<&str>> = parking_lot::Mutex::new(BTreeSet::new());
     let mut names = NAMES.lock();
     if let Some(name) = names.get(text) {

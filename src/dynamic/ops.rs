@@ -117,7 +117,8 @@ pub fn reduce(flow: &Flow, reduction: Reduction<'_>, x: &Data, out: &Data) -> Re
         Reduction::Min => ("min", ops::Reduction::Min, x, ordered),
         Reduction::Max => ("max", ops::Reduction::Max, x, ordered),
     };
-    let checked = operands(kind, x, result, out).and_then(|number| y.expect(dtype, "`y`").map(|()| number));
+    let checked =
+        operands(kind, x, result, (out, "`out`")).and_then(|number| y.expect(dtype, "`y`").map(|()| number));
     flow.reduce(kind, op, accept(flow, kind, checked)?, [x.untyped(), y.untyped()], out.untyped())
 }
 
@@ -138,7 +139,7 @@ pub fn reduce_along(
         AxisReduction::Argmin => ("argmin", ops::Reduction::Min, position),
         AxisReduction::Argmax => ("argmax", ops::Reduction::Max, position),
     };
-    let element = accept(flow, kind, operands(kind, x, result, out))?;
+    let element = accept(flow, kind, operands(kind, x, result, (out, "`out`")))?;
     let index =
         matches!(reduction, AxisReduction::Argmin | AxisReduction::Argmax).then(|| positions("out", out));
     flow.reduce_along(
@@ -153,7 +154,7 @@ pub fn reduce_along(
 /// As [`Flow::top_k`].
 #[track_caller]
 pub fn top_k(flow: &Flow, x: &Data, k: usize, values: &Data, indices: &Data) -> Result<Task> {
-    let element = accept(flow, "top_k", operands("top_k", x, ordered(x.dtype()), values))?;
+    let element = accept(flow, "top_k", operands("top_k", x, ordered(x.dtype()), (values, "`values`")))?;
     let index = accept(flow, "top_k", positions("indices", indices))?;
     flow.top_k_of(x.untyped(), k, [values.untyped(), indices.untyped()], [element, index])
 }
@@ -196,14 +197,14 @@ fn scan(flow: &Flow, kind: &'static str, exclusive: bool, x: &Data, out: &Data) 
     flow.scan(
         kind,
         exclusive,
-        accept(flow, kind, operands(kind, x, result, out))?,
+        accept(flow, kind, operands(kind, x, result, (out, "`out`")))?,
         x.untyped(),
         out.untyped(),
     )
 }
 
 /// The type of `x`, if the operation has a `result` for that, and `out` is of it.
-fn operands(kind: &str, x: &Data, result: Option<DType>, out: &Data) -> Result<Type> {
+fn operands(kind: &str, x: &Data, result: Option<DType>, (out, name): (&Data, &str)) -> Result<Type> {
     let (number, result) = x.dtype().number().zip(result).ok_or_else(|| {
         Error::invalid(format!(
             "`{kind}` does not take `{}`, as {} has; convert it first",
@@ -211,7 +212,7 @@ fn operands(kind: &str, x: &Data, result: Option<DType>, out: &Data) -> Result<T
             x.view.describe()
         ))
     })?;
-    out.expect(result, if kind == "top_k" { "`values`" } else { "`out`" }).map(|()| number)
+    out.expect(result, name).map(|()| number)
 }
 
 #[track_caller]

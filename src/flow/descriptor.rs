@@ -24,7 +24,7 @@ impl Flow {
     /// `make` does not touch the memory. As long as its owner lives, the value is valid, and reaches only the data. It is
     /// launched only at this place, and no graph that has it [binds](crate::Graph::bind) other data for this.
     #[track_caller]
-    pub unsafe fn describe<T: Element, H: NoUninit + Send, O: Any + Send + Sync, F>(
+    pub unsafe fn make_descriptor<T: Element, H: NoUninit + Send, O: Any + Send + Sync, F>(
         &self,
         data: &Data<T>,
         make: F,
@@ -33,10 +33,10 @@ impl Flow {
         F: FnOnce(u64) -> Result<(H, O), BoxError> + Send + 'static,
     {
         let (view, (sender, made)) = (Arc::clone(data.view()), oneshot::channel());
-        let place = self.unrecorded("describe", "call it before the recording").and_then(|origin| {
+        let place = self.unrecorded("make_descriptor", "call it before the recording").and_then(|origin| {
             // A part can be moved when more of its array comes to the device.
             if view.bytes != view.size || view.size == 0 || view.at.is_some() || origin.target.on_host {
-                let why = "describe a whole array that is not empty, with no place of its own, on a flow with a device";
+                let why = "give it a whole array that is not empty, with no place of its own, on a flow with a device";
                 return Err(Error::invalid(why).in_task(origin.label, "was refused"));
             }
             Ok((Arc::clone(&self.state.scheduler), origin.target.device))

@@ -1,7 +1,7 @@
 //! Flows to submit tasks to, and the futures that they return.
 
 mod cancel;
-mod describe;
+mod descriptor;
 mod fence;
 mod host;
 mod origin;

@@ -99,8 +99,8 @@ fn split(
             {
                 false
             }
-            // On the CPU the closure is the work, and can fail.
             Op::Stream(_) if streams == Streams::Local && item.op.peers().is_some() => false,
+            // On the CPU the closure is the work, and can fail.
             Op::Stream(_) => streams != Streams::Driven && device.backend == Backend::Cuda,
             Op::Control(_) => {
                 scheduler.settings.device_control_flow && device.supports(Feature::ConditionalGraphs)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::schedule::ArrayView;
 
 /// A value that has the address of some data in it, such as a texture object or a tensor map, from
-/// [`Flow::describe`](crate::Flow::describe). A clone is the same descriptor.
+/// [`Flow::make_descriptor`](crate::Flow::make_descriptor). A clone is the same descriptor.
 ///
 /// A kernel declares it as `&Descriptor<H>` if it reads the data through it, or as `&mut Descriptor<H>` if it also
 /// writes. It is given the `H`, and is ordered by the data.

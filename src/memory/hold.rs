@@ -24,9 +24,9 @@ static NEXT: AtomicU64 = AtomicU64::new(0);
 /// its guard or task has ended races with that. The block counts towards the budget until the last hold is dropped.
 #[derive(Debug)]
 #[must_use = "dropping it lets the memory go"]
-pub struct Hold(Key);
+pub struct MemoryHold(Key);
 
-impl Hold {
+impl MemoryHold {
     /// `address` is that of a guard or a span, while it is valid. Any other holds nothing.
     pub fn new(address: u64) -> Self {
         let key = (address, NEXT.fetch_add(1, Ordering::Relaxed));
@@ -38,7 +38,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for MemoryHold {
     fn drop(&mut self) {
         if !crate::exit::forked() {
             COUNT.fetch_sub(1, Ordering::Release);

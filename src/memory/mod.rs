@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 pub(crate) use device::{DevicePool, Fit};
-pub use hold::Hold;
+pub use hold::MemoryHold;
 use memmap2::MmapMut;
 pub(crate) use pinned::{CHUNK, PinnedPool};
 

@@ -165,7 +165,8 @@ impl Builder {
     }
 
     /// How many tasks may wait on the host before more are refused as overloaded. The default is
-    /// 1,048,576. See also [`Flow::reserve`](crate::Flow::reserve).
+    /// 1,048,576. Up to 1,984 more that only wait for room on a device do not count. See also
+    /// [`Flow::reserve`](crate::Flow::reserve).
     pub fn max_held(mut self, tasks: usize) -> Self {
         self.settings.max_held = tasks;
         self
@@ -178,7 +179,8 @@ impl Builder {
         self
     }
 
-    /// The most host memory to pin for data. The default is 2 GiB. Staging buffers take up to 32 MiB more.
+    /// The most host memory to pin for data. The default is 2 GiB. Staging buffers take up to 32 MiB more, and
+    /// copies of ordinary memory up to a quarter of the limit or 512 MiB, whichever is less.
     pub fn pinned_limit(mut self, bytes: usize) -> Self {
         self.settings.pinned_limit = bytes;
         self

@@ -102,7 +102,7 @@ pub unsafe extern "C" fn cutask_flow_stream(
         }
         stream.require()?;
         // SAFETY: what the work does on the stream is the caller's promise.
-        let (block, found, task) = block_on(patiently(unsafe { dynamic::open(flow, access) }?))?;
+        let (block, found, task) = block_on(patiently(unsafe { dynamic::open_block(flow, access) }?))?;
         for (at, span) in found.iter().enumerate() {
             out!(spans.wrapping_add(at)).put(|| span.as_ref().into());
         }

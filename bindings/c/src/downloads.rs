@@ -33,7 +33,7 @@ impl Drop for Download {
 pub async fn after(runtime: &Runtime, shutdown: Result<Report>) -> Result<()> {
     if !shutdown.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout && error.task().is_none()) {
         let own =
-            |(access, end): &(Access, watch::Sender<()>)| access.is_of(runtime).then(|| end.subscribe());
+            |(access, end): &(Access, watch::Sender<()>)| access.belongs_to(runtime).then(|| end.subscribe());
         let ends = Vec::from_iter(UNDER_WAY.lock().values().filter_map(own));
         for mut end in ends {
             let _ = end.changed().await;

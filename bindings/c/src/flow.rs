@@ -48,7 +48,7 @@ pub unsafe extern "C" fn cutask_flow_named(
     name: *const c_char,
     result: *mut *mut cutask_flow,
 ) -> cutask_status {
-    out!(result).make(|| Ok(handle!(flow).flow.named(dynamic::name(text!(name))?).into()))
+    out!(result).make(|| Ok(handle!(flow).flow.named(dynamic::intern_name(text!(name))?).into()))
 }
 
 /// One whose tasks have this priority.

@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
-use cutask::dynamic::Site;
+use cutask::dynamic::SourceLine;
 use cutask::{Error, ErrorKind, Result};
 use cutask_bindings::process::is_forked;
 
@@ -54,7 +54,7 @@ pub const CUTASK_ERROR_PANIC: cutask_status = 18;
 thread_local! {
     static LAST: RefCell<Option<(Error, CString)>> = const { RefCell::new(None) };
     static FAILURES: Cell<u64> = const { Cell::new(0) };
-    static SITE: Cell<Option<Site>> = const { Cell::new(None) };
+    static SITE: Cell<Option<SourceLine>> = const { Cell::new(None) };
 }
 
 fn status_of(error: &Error) -> cutask_status {
@@ -81,7 +81,7 @@ fn status_of(error: &Error) -> cutask_status {
 /// Runs the work of an exported function.
 #[inline]
 pub fn call(work: impl FnOnce() -> Result<()>) -> cutask_status {
-    static UNKNOWN: LazyLock<Site> = LazyLock::new(|| Site::new("a call from C", 0));
+    static UNKNOWN: LazyLock<SourceLine> = LazyLock::new(|| SourceLine::new("a call from C", 0));
     if is_forked() {
         return fail(Error::of_kind(
             ErrorKind::Unavailable,
@@ -142,7 +142,7 @@ pub extern "C" fn cutask_last_error() -> *const c_char {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cutask_set_call_site(file: *const c_char, line: u32) -> cutask_status {
     call(|| {
-        SITE.set(optional!(text, file).map(|file| Site::new(file, line)));
+        SITE.set(optional!(text, file).map(|file| SourceLine::new(file, line)));
         Ok(())
     })
 }

@@ -30,7 +30,7 @@ struct Item {
 /// Many callers each await their own result, and `function(flow, items)` runs their items in batches. It returns a result
 /// for each item, in order. Like a host task, it can be a function or a coroutine.
 ///
-/// A batch has at most `max_batch` items, and starts as soon as fewer than `in_flight` run, unless it may wait `max_wait`
+/// A batch has at most `max_batch` items, and starts as soon as fewer than `max_in_flight` run, unless it may wait `max_wait`
 /// seconds for company. `bucket_by(item)` gives an int, a str or a tuple of those, and only equal ones share a batch. With
 /// `size_by`, an item counts as `size_by(item)` items.
 #[pyclass(frozen, module = "cutask")]
@@ -43,7 +43,7 @@ pub struct Batcher {
 #[pymethods]
 impl Batcher {
     #[new]
-    #[pyo3(signature = (flow, function, max_batch, *, max_wait=None, max_queue=None, in_flight=None, bucket_by=None, size_by=None))]
+    #[pyo3(signature = (flow, function, max_batch, *, max_wait=None, max_queue=None, max_in_flight=None, bucket_by=None, size_by=None))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
         flow: &Flow,
@@ -51,7 +51,7 @@ impl Batcher {
         max_batch: Count,
         max_wait: Option<Seconds>,
         max_queue: Option<Count>,
-        in_flight: Option<Count>,
+        max_in_flight: Option<Count>,
         bucket_by: Option<Bound<'_, PyAny>>,
         size_by: Option<Bound<'_, PyAny>>,
     ) -> Result<Self> {
@@ -60,7 +60,7 @@ impl Batcher {
             cutask::Batcher::builder(max_batch.0).max_wait(max_wait.map_or(Duration::ZERO, |it| it.0));
         let builder = builder.bucket_by(|item: &Item| item.key.clone()).size_by(|item| item.size);
         let builder = max_queue.into_iter().fold(builder, |builder, it| builder.max_queue(it.0));
-        let builder = in_flight.into_iter().fold(builder, |builder, it| builder.in_flight(it.0));
+        let builder = max_in_flight.into_iter().fold(builder, |builder, it| builder.max_in_flight(it.0));
         let (caller, runtime, executor) =
             (Caller::new(function)?, Arc::clone(flow.runtime.get()?), process::executor()?);
         let run = move |flow, items: Vec<Item>| {

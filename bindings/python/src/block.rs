@@ -131,7 +131,7 @@ impl Block {
             return Err(invalid("a block is entered only once; call `flow.stream` again"));
         };
         // SAFETY: the views cover only the spans. What a library does with them on the stream is its user's promise.
-        let opening = submitting(py, || Ok(unsafe { dynamic::open(&flow, access) }?))?;
+        let opening = submitting(py, || Ok(unsafe { dynamic::open_block(&flow, access) }?))?;
         Ok(Waitable::entry(async move {
             let (block, spans, task) = patiently(opening).await?;
             Ok::<Output, _>(Box::new(move |py| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cutask::dynamic::Site;
+use cutask::dynamic::SourceLine;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::{ffi, intern};
@@ -14,7 +14,7 @@ use crate::{helper, process};
 const MAX_KNOWN: usize = 1 << 12;
 
 /// By code object and line. The object is kept so that its address is not reused, and the package's own has no site.
-type Known = BTreeMap<(usize, i32), (Option<Site>, Py<PyAny>)>;
+type Known = BTreeMap<(usize, i32), (Option<SourceLine>, Py<PyAny>)>;
 
 static KNOWN: Mutex<Known> = Mutex::new(BTreeMap::new());
 
@@ -24,12 +24,12 @@ pub fn submitting<T>(py: Python<'_>, work: impl FnOnce() -> Result<T>) -> Result
     process::check()?;
     match site(py)? {
         Some(site) => site.enter(work),
-        None => Site::new("<no Python frame>", 0).enter(work),
+        None => SourceLine::new("<no Python frame>", 0).enter(work),
     }
 }
 
 /// The innermost frame that is not the package's own.
-pub fn site(py: Python<'_>) -> PyResult<Option<Site>> {
+pub fn site(py: Python<'_>) -> PyResult<Option<SourceLine>> {
     // SAFETY: this thread has the GIL, and the frame is a borrowed reference or null.
     let mut frame = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) };
     while let Some(current) = frame {
@@ -48,10 +48,10 @@ pub fn site(py: Python<'_>) -> PyResult<Option<Site>> {
 }
 
 #[cold]
-fn learn(code: Bound<'_, PyAny>, line: i32) -> PyResult<Option<Site>> {
+fn learn(code: Bound<'_, PyAny>, line: i32) -> PyResult<Option<SourceLine>> {
     let file: Option<String> =
         helper!(code.py(), "cutask._errors", "users_file")?.call1((&code,))?.extract()?;
-    let site = file.map(|file| Site::new(&file, line.try_into().unwrap_or(0)));
+    let site = file.map(|file| SourceLine::new(&file, line.try_into().unwrap_or(0)));
     let mut known = KNOWN.lock();
     let forgotten = (known.len() == MAX_KNOWN).then(|| std::mem::take(&mut *known));
     let replaced = known.insert((code.as_ptr().addr(), line), (site, code.unbind()));

@@ -108,7 +108,7 @@ impl Flow {
 
     /// A handle whose tasks have this name in errors and traces.
     fn named(&self, name: &str) -> Result<Self> {
-        self.with(self.flow.get()?.named(dynamic::name(name)?))
+        self.with(self.flow.get()?.named(dynamic::intern_name(name)?))
     }
 
     /// A handle whose tasks have the priority "low", "normal" or "high".

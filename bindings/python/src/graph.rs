@@ -122,7 +122,7 @@ impl Scalar {
 
     /// The same scalar with a name, which errors use.
     fn named(&self, name: &str) -> Result<Self> {
-        Ok(Self(self.0.named(dynamic::name(name)?)))
+        Ok(Self(self.0.named(dynamic::intern_name(name)?)))
     }
 
     #[getter]

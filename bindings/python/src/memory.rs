@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ffi::c_int;
 
-use cutask::dynamic::{Access, DType, Hold, Span};
+use cutask::dynamic::{Access, DType, MemoryHold, Span};
 use cutask::{Error, ErrorKind};
 use cutask_bindings::copies;
 use pyo3::ffi;
@@ -63,7 +63,7 @@ impl Elements {
 
     /// An array over host memory that is valid now. It keeps that alive.
     pub fn array<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        self.array_with(py, Hold::new(self.address))
+        self.array_with(py, MemoryHold::new(self.address))
     }
 
     fn array_with<'py>(&self, py: Python<'py>, owner: impl Any + Send + Sync) -> Result<Bound<'py, PyAny>> {

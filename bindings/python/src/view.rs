@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use cutask::dynamic::{self, Hold};
+use cutask::dynamic::{self, MemoryHold};
 use cutask::{Error, ErrorKind};
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyAttributeError, PyBufferError};
@@ -102,7 +102,7 @@ pub struct View {
     elements: Elements,
     scope: Arc<Scope>,
     /// From its first export.
-    hold: OnceLock<Arc<Hold>>,
+    hold: OnceLock<Arc<MemoryHold>>,
 }
 
 impl View {
@@ -110,8 +110,10 @@ impl View {
         Self { elements, scope: Arc::clone(scope), hold: OnceLock::new() }
     }
 
-    fn hold(&self) -> Result<&Arc<Hold>> {
-        self.scope.check_open().map(|()| self.hold.get_or_init(|| Arc::new(Hold::new(self.elements.address))))
+    fn hold(&self) -> Result<&Arc<MemoryHold>> {
+        self.scope
+            .check_open()
+            .map(|()| self.hold.get_or_init(|| Arc::new(MemoryHold::new(self.elements.address))))
     }
 
     pub fn capsule<'py>(&self, py: Python<'py>, versioned: bool) -> Result<Bound<'py, PyAny>> {

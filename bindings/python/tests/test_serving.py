@@ -58,7 +58,7 @@ def test_a_plain_function_serves_threads(flow):
 
 async def test_a_cancelled_caller_is_left_out_and_a_failure_stays_in_its_batch(flow):
     gated = Gated()
-    batcher = Batcher(flow, gated, 8, in_flight=1, max_queue=3)
+    batcher = Batcher(flow, gated, 8, max_in_flight=1, max_queue=3)
     first = batcher.submit("first")
     gate = await gated.next(["first"])
     staying, leaving = (asyncio.ensure_future(batcher.submit(it)) for it in ("staying", "leaving"))
@@ -80,7 +80,7 @@ async def test_a_cancelled_caller_is_left_out_and_a_failure_stays_in_its_batch(f
 
 async def test_buckets_and_sizes(flow):
     gated = Gated()
-    batcher = Batcher(flow, gated, 4, in_flight=1, bucket_by=lambda it: (it[0], np.int64(1)), size_by=len)
+    batcher = Batcher(flow, gated, 4, max_in_flight=1, bucket_by=lambda it: (it[0], np.int64(1)), size_by=len)
     replies = [batcher.submit("z")]
     gate = await gated.next(["z"])
     replies += [batcher.submit(it) for it in ("a1", "b", "a2", "a3", "bcd")]

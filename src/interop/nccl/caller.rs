@@ -20,8 +20,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::schedule::{self, Scheduler};
 use crate::{exit, threads};
 
-/// While it has operations to issue, it confirms earlier ones this often.
-const BUSY_LOOK: Duration = Duration::from_micros(100);
+/// While it has operations to issue, it confirms earlier ones this often. Each time wakes the dispatcher, which costs as much
+/// as an operation.
+const BUSY_LOOK: Duration = Duration::from_micros(400);
 /// A call that fails ends earlier kernels before NCCL reports it. So during a call, work that has ended counts only this much later.
 const GRACE: Duration = Duration::from_millis(200);
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-pub(super) type Chore = Box<dyn FnOnce() + Send>;
+use crate::threads::Chore;
 
 #[derive(Default)]
 pub(super) struct Chores {

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::chores::{Chore, Chores};
+use super::chores::Chores;
 use super::handle::Handle;
 use super::unconfirmed::Unconfirmed;
 use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
 use crate::order::{Confirmation, Ticket, Tickets};
 use crate::schedule::{Discard, Peers, Scheduler};
-use crate::threads::WeakList;
+use crate::threads::{Chore, WeakList};
 
 /// How often its threads look, unless the timeout is short.
 const TICK: Duration = Duration::from_millis(100);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::label::Label;
 use crate::order::{Confirmation, Ticket, Tickets};
 
@@ -84,10 +84,7 @@ impl Unconfirmed {
     }
 
     pub fn take_failed(&mut self, cause: &Error) -> Outcomes {
-        let what = if cause.kind() == ErrorKind::Cancelled { "was cancelled" } else { "failed" };
-        self.entries
-            .drain(..)
-            .map(|entry| (entry.confirmation, Err(cause.clone().in_task(entry.label, what))))
-            .collect()
+        let fail = |entry: Entry| (entry.confirmation, Err(cause.clone().ending(entry.label)));
+        self.entries.drain(..).map(fail).collect()
     }
 }

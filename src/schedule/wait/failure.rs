@@ -29,8 +29,7 @@ pub(crate) enum Blame {
 impl Failure {
     #[cold]
     pub fn new(label: Label, cause: Error) -> Self {
-        let what = if cause.kind() == ErrorKind::Cancelled { "was cancelled" } else { "failed" };
-        Self::labelled(cause.in_task(label, what))
+        Self::labelled(cause.ending(label))
     }
 
     /// `error` names the task already.

@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::label::Label;
 use crate::order::{Confirmation, Ticket, Tickets};
 use crate::reactor::LaneGuard;
+use crate::threads::Chore;
 
 /// A communicator. No method blocks, and all but `run` can be called under any lock.
 pub(crate) trait Peers: Send + Sync {
@@ -17,7 +18,7 @@ pub(crate) trait Peers: Send + Sync {
     /// Keeps it from closing, or says why it takes no more work.
     fn hold(&self) -> Result<Box<dyn Any + Send + Sync>>;
     /// Runs `chore` on the one thread that calls its library.
-    fn run(&self, chore: Box<dyn FnOnce() + Send>);
+    fn run(&self, chore: Chore);
     /// Announces the next work, which can begin `after` these tickets.
     fn begin(&self, label: Label, after: Tickets) -> Result<Arc<Confirmation>>;
     /// That work is on its stream.

@@ -23,7 +23,6 @@ type Report = [u64; 4];
 pub(crate) type Explain = fn(Report) -> String;
 
 /// What decides a task that has been issued.
-#[derive(Default)]
 pub(crate) struct Verdict {
     pub reports: Option<Reports>,
     pub awaited: Option<Awaited>,

@@ -17,7 +17,7 @@ fn a_block_runs_in_the_order_of_its_submission() {
             bump(&flow, &x)?;
             let accesses = vec![x.read(), token.write().into(), y.overwrite()];
             // SAFETY: it copies `x` to `y`, on the block's stream.
-            let mut opening = unsafe { dynamic::open(&flow.on(place.clone()), accesses) }?;
+            let mut opening = unsafe { dynamic::open_block(&flow.on(place.clone()), accesses) }?;
             let mut later = bump(&flow, &y)?;
             bump(&flow, &x)?;
             assert!(is_pending(&mut opening).await);
@@ -68,12 +68,13 @@ fn what_a_failed_block_writes_has_failed_until_it_is_overwritten() {
         for place in [Place::device(0), Place::host()] {
             let (x, y) = (array(&[1u32]), array(&[2u32]));
             // SAFETY: it issues nothing.
-            let (block, _, _) = unsafe { dynamic::open(&flow.on(place), (x.read(), y.write())) }?.await?;
+            let (block, _, _) =
+                unsafe { dynamic::open_block(&flow.on(place), (x.read(), y.write())) }?.await?;
             block.fail(Error::of_kind(ErrorKind::OutOfMemory, std::fmt::Error));
             let error = assert_fails(y.read().await, ErrorKind::OutOfMemory, &["block"]);
             assert!(error.downcast_ref::<std::fmt::Error>().is_some());
             // SAFETY: it never opens.
-            assert_fails(unsafe { dynamic::open(&flow, y.read()) }?.await, ErrorKind::OutOfMemory, &[]);
+            assert_fails(unsafe { dynamic::open_block(&flow, y.read()) }?.await, ErrorKind::OutOfMemory, &[]);
             dynamic::fill(&flow, &y, &7u32.to_ne_bytes())?;
             assert_eq!([values::<u32>(&x).await?, values(&y).await?], [[1], [7]]);
         }
@@ -102,7 +103,7 @@ fn dropping_the_wait_leaves_the_data_as_it_was() {
                 }
                 let stalled = is_held.then(|| stall(&flow, x.write())).transpose()?;
                 // SAFETY: it is never opened.
-                let opening = unsafe { dynamic::open(&flow.on(place.clone()), x.overwrite()) }?;
+                let opening = unsafe { dynamic::open_block(&flow.on(place.clone()), x.overwrite()) }?;
                 bump(&flow, &x)?;
                 drop((opening, stalled));
                 assert_eq!(values::<u32>(&x).await?, [2]);
@@ -118,7 +119,7 @@ fn cancelling_stops_a_block_only_until_it_is_open() {
         let x = array(&[1u32]);
         let (block, _, task) = open(&flow, x.read()).await?;
         // SAFETY: it never opens.
-        let behind = unsafe { dynamic::open(&flow, x.write()) }?;
+        let behind = unsafe { dynamic::open_block(&flow, x.write()) }?;
         flow.cancel();
         assert_fails(behind.await, ErrorKind::Cancelled, &[]);
         block.close();
@@ -151,8 +152,9 @@ fn a_block_is_refused_like_any_task_and_in_a_recording() {
         let (x, frozen) = (array(&[1u32]).named("x"), array(&[1u32]).named("weights"));
         frozen.freeze();
         // SAFETY: none of them opens.
-        let submit =
-            |flow: &cutask::Flow, accesses: Vec<dynamic::Access>| unsafe { dynamic::open(flow, accesses) };
+        let submit = |flow: &cutask::Flow, accesses: Vec<dynamic::Access>| unsafe {
+            dynamic::open_block(flow, accesses)
+        };
         assert_refused(submit(&flow, vec![x.write(), x.read()]), &["`x`"]);
         assert_refused(submit(&flow, vec![frozen.write()]), &["weights", "frozen"]);
         assert_fails(open(&flow, Data::unwritten(DType::U8, 1)?.read()).await, ErrorKind::NoContents, &[]);

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 
-use cutask::dynamic::{self, Holder, Site};
+use cutask::dynamic::{self, Holder, SourceLine};
 use cutask::{ErrorKind, Place, Priority};
 
 use super::{array, bump, open, values};
@@ -19,7 +19,8 @@ async fn inside<F: IntoFuture>(holder: &Holder, future: F) -> F::Output {
 fn a_guard_cannot_wait_for_what_needs_its_data() {
     test(async |_, flow| {
         let x = array(&[1u32, 2]);
-        let guard = Site::new("model.py", 3).enter(|| x.rows(..1).unwrap().read().into_future()).await?;
+        let guard =
+            SourceLine::new("model.py", 3).enter(|| x.rows(..1).unwrap().read().into_future()).await?;
         let (holder, parts) = (guard.holder(), &["guard `read` at model.py:3"]);
 
         drop(inside(&holder, x.read()).await?);
@@ -54,7 +55,7 @@ fn a_block_cannot_wait_for_itself_its_data_or_its_runtime() {
             assert_fails(inside(&holder, flow.fence()).await, ErrorKind::Deadlock, &["fence"]);
             assert_fails(inside(&holder, runtime.shutdown()).await, ErrorKind::Deadlock, &["shutdown"]);
             // SAFETY: it issues nothing.
-            let mut next = unsafe { dynamic::open(&flow, x.read()) }?;
+            let mut next = unsafe { dynamic::open_block(&flow, x.read()) }?;
             assert_fails(inside(&holder, &mut next).await, ErrorKind::Deadlock, &["data it holds"]);
             inside(&holder, bump(&flow, &other)?).await?;
 
@@ -92,7 +93,7 @@ fn blocks_that_have_every_lane_cannot_wait_for_one_more() {
 
             // SAFETY: they issue nothing.
             let (mut opening, mut task) =
-                unsafe { (dynamic::open(&other, ())?, other.stream_task((), |_, ()| Ok(()))?) };
+                unsafe { (dynamic::open_block(&other, ())?, other.stream_task((), |_, ()| Ok(()))?) };
             let parts = &["needs a stream", &format!("{lanes} blocks")];
             assert_fails(inside_all(&holders, &mut opening).await, ErrorKind::Deadlock, parts);
             assert_fails(inside_all(&holders, &mut task).await, ErrorKind::Deadlock, parts);

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use cutask::dynamic::{self, DType, Data, Hold};
+use cutask::dynamic::{self, DType, Data, MemoryHold};
 use cutask::{ErrorKind, Flow, Place, Result, Runtime};
 
 use super::{Memory, array, bump, open, owners_dropped, values};
 use crate::support::*;
 
-async fn on_host(x: &Data) -> Result<(Hold, u64)> {
+async fn on_host(x: &Data) -> Result<(MemoryHold, u64)> {
     let guard = x.read().await?;
     let address = guard.span().unwrap().address();
-    Ok((Hold::new(address), address))
+    Ok((MemoryHold::new(address), address))
 }
 
-async fn on_device(flow: &Flow, x: &Data) -> Result<(Hold, u64)> {
+async fn on_device(flow: &Flow, x: &Data) -> Result<(MemoryHold, u64)> {
     let (block, span, task) = open(flow, x.read()).await?;
-    let hold = Hold::new(span.address());
+    let hold = MemoryHold::new(span.address());
     block.close();
     task.await.map(|()| (hold, span.address()))
 }
@@ -104,7 +104,7 @@ fn a_hold_keeps_the_owner_of_adopted_memory_and_no_neighbour() {
         for gives_back in [false, true] {
             let memory = Memory::new(&[1, 2]);
             let x = memory.adopt(&runtime)?;
-            let (hold, _beyond) = (on_host(&x.rows(1..)?).await?, Hold::new(memory.address() + 8));
+            let (hold, _beyond) = (on_host(&x.rows(1..)?).await?, MemoryHold::new(memory.address() + 8));
 
             let (allocation, witness) = (runtime.allocate(&Place::default(), 8).await?, Arc::new(()));
             let (address, owner) = (allocation.address(), (allocation, Arc::clone(&witness)));

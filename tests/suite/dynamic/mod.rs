@@ -71,7 +71,7 @@ unsafe fn copied<T: Pod>(span: &Span) -> Vec<T> {
 /// Opens a block with one access.
 async fn open(flow: &Flow, access: dynamic::Access) -> Result<(Block, Span, Task)> {
     // SAFETY: the tests use a span only as declared, and on its block's stream.
-    let (block, span, task) = unsafe { dynamic::open(flow, access) }?.await?;
+    let (block, span, task) = unsafe { dynamic::open_block(flow, access) }?.await?;
     Ok((block, span.unwrap(), task))
 }
 

@@ -1,6 +1,6 @@
 //! Names and call sites that are made at run time.
 
-use cutask::dynamic::{self, DType, Data, Site};
+use cutask::dynamic::{self, DType, Data, SourceLine};
 use cutask::{Condition, Error, ErrorKind, Flow, Result};
 
 use super::{array, assert_refused, bump};
@@ -13,9 +13,10 @@ fn refusal(flow: &Flow) -> Error {
 #[test]
 fn refusals_and_failures_name_a_foreign_site() {
     test(async |_, flow| {
-        let (site, step) = (Site::new(&String::from("model.py"), 12), flow.named(dynamic::name("step")?));
-        assert_eq!((site, site.to_string()), (Site::new("model.py", 12), "model.py:12".into()));
-        assert!(site != Site::new("model.py", 13) && site != Site::new("other.py", 12));
+        let (site, step) =
+            (SourceLine::new(&String::from("model.py"), 12), flow.named(dynamic::intern_name("step")?));
+        assert_eq!((site, site.to_string()), (SourceLine::new("model.py", 12), "model.py:12".into()));
+        assert!(site != SourceLine::new("model.py", 13) && site != SourceLine::new("other.py", 12));
 
         let (nothing, x) = (Data::unwritten(DType::U32, 1)?, array(&[0u32]));
         let error = assert_fails(
@@ -29,7 +30,7 @@ fn refusals_and_failures_name_a_foreign_site() {
         // The site is that of the submission, also if the task runs later and elsewhere.
         let (release, _) = stall(&flow, x.write())?;
         let task = site.enter(|| step.try_host_blocking(x.write(), |_| Err::<(), _>("oops")))?;
-        let behind = Site::new("train.c", 7).enter(|| bump(&flow, &x))?;
+        let behind = SourceLine::new("train.c", 7).enter(|| bump(&flow, &x))?;
         drop(release);
         assert_eq!(task.await.unwrap_err().file_and_line(), Some(("model.py", 12)));
         assert_fails(behind.await, ErrorKind::Task, &["train.c:7", "model.py:12", "oops"]);
@@ -48,8 +49,8 @@ fn a_graph_names_the_sites_of_its_tasks() {
         let (x, y) = (array(&[0u32]), cutask::Data::from([1u32]));
         let program = |flow: &Flow| {
             let both = Condition::nonzero(&y) & Condition::below(&y, 5);
-            let body = |flow: &Flow| Site::new("body.py", 2).enter(|| bump(flow, &x));
-            Site::new("head.py", 1).enter(|| flow.when(both, body))
+            let body = |flow: &Flow| SourceLine::new("body.py", 2).enter(|| bump(flow, &x));
+            SourceLine::new("head.py", 1).enter(|| flow.when(both, body))
         };
         let dot = flow.record(program).await?.to_dot();
         assert!(dot.contains("head.py:1") && dot.contains("body.py:2") && !dot.contains(".rs"), "{dot}");
@@ -61,9 +62,11 @@ fn a_graph_names_the_sites_of_its_tasks() {
 fn a_site_lasts_for_its_call_on_its_thread() {
     test(async |_, flow| {
         let file = || refusal(&flow).file_and_line().unwrap().0;
-        Site::new("outer.py", 1).enter(|| {
-            assert_eq!(Site::new("inner.py", 2).enter(file), "inner.py");
-            assert!(std::panic::catch_unwind(|| Site::new("inner.py", 2).enter(|| panic!("oops"))).is_err());
+        SourceLine::new("outer.py", 1).enter(|| {
+            assert_eq!(SourceLine::new("inner.py", 2).enter(file), "inner.py");
+            assert!(
+                std::panic::catch_unwind(|| SourceLine::new("inner.py", 2).enter(|| panic!("oops"))).is_err()
+            );
             assert_eq!(file(), "outer.py");
             assert_eq!(std::thread::scope(|scope| scope.spawn(file).join().unwrap()), file!());
         });
@@ -77,12 +80,12 @@ fn a_site_lasts_for_its_call_on_its_thread() {
 #[test]
 fn names_are_kept_once_and_are_limited() {
     with_env(&[], || {
-        let first = dynamic::name(&String::from("0")).unwrap();
-        assert_refused(dynamic::name(&"x".repeat(1025)), &["1025 bytes"]);
-        assert_eq!(dynamic::name(&"x".repeat(1024)).unwrap().len(), 1024);
-        (1..65_535).for_each(|number| assert!(dynamic::name(&number.to_string()).is_ok()));
-        assert_refused(dynamic::name("one more"), &["65536"]);
-        assert!(std::ptr::eq(dynamic::name("0").unwrap(), first));
+        let first = dynamic::intern_name(&String::from("0")).unwrap();
+        assert_refused(dynamic::intern_name(&"x".repeat(1025)), &["1025 bytes"]);
+        assert_eq!(dynamic::intern_name(&"x".repeat(1024)).unwrap().len(), 1024);
+        (1..65_535).for_each(|number| assert!(dynamic::intern_name(&number.to_string()).is_ok()));
+        assert_refused(dynamic::intern_name("one more"), &["65536"]);
+        assert!(std::ptr::eq(dynamic::intern_name("0").unwrap(), first));
     });
 }
 

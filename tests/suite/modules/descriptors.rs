@@ -47,7 +47,7 @@ fn a_descriptor_orders_by_its_data_and_outlives_gated_launches() {
         let (x, owner, one) = (Data::from([1u32, 5]), Arc::new(()), Grid::over(1));
         let held = Arc::clone(&owner);
         // SAFETY: the value is the data's address.
-        let descriptor = unsafe { flow.describe(&x, |address| Ok((address, held))) }.await?;
+        let descriptor = unsafe { flow.make_descriptor(&x, |address| Ok((address, held))) }.await?;
         flow.launch(double(&descriptor), one)?;
         x.write().await?[0] += 1;
         let graph = flow.record(|flow| flow.launch(double(&descriptor), one)).await?;
@@ -66,7 +66,7 @@ fn a_descriptor_orders_by_its_data_and_outlives_gated_launches() {
         // SAFETY: neither makes a value.
         let (part, failed) = unsafe {
             let fail = |_| Err::<(u64, ()), _>("no room".into());
-            (flow.describe(&x.rows(..1)?, fail).await, flow.describe(&x, fail).await)
+            (flow.make_descriptor(&x.rows(..1)?, fail).await, flow.make_descriptor(&x, fail).await)
         };
         assert_fails(part, ErrorKind::InvalidInput, &["whole array"]);
         assert!(failed.unwrap_err().to_string().contains("no room"));
@@ -121,7 +121,7 @@ fn gpu_a_texture_sees_what_is_written_to_its_data() {
         let (image, out, context) =
             (Data::<f32>::zeros([2, COLUMNS])?, Data::unwritten(2)?, CudaContext::new(0).unwrap());
         // SAFETY: the texture covers the image.
-        let descriptor = unsafe { flow.describe(&image, |address| texture(address, context)) }.await?;
+        let descriptor = unsafe { flow.make_descriptor(&image, |address| texture(address, context)) }.await?;
         image.write().await?[COLUMNS..][..3].copy_from_slice(&[2.0, 4.0, 10.0]);
         flow.launch(between(&descriptor, &out), Grid::new(1, 2))?;
         flow.fill(&image, 0.0)?;
@@ -161,7 +161,7 @@ fn gpu_what_goes_through_a_tensor_map_is_in_its_data() {
     on_gpu(async |_, flow| {
         let matrix = Data::<f32>::zeros([3, COLUMNS])?;
         // SAFETY: the map covers the matrix.
-        let map = unsafe { flow.describe(&matrix, tensor_map) }.await?;
+        let map = unsafe { flow.make_descriptor(&matrix, tensor_map) }.await?;
         flow.fill(&matrix, 1.0)?;
         flow.launch(store_box(&map), Grid::new(1, 1))?;
         let mut expected = vec![1.0; 3 * COLUMNS];

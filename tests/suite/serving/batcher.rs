@@ -50,7 +50,7 @@ fn submit(
 #[test]
 fn a_lone_item_goes_at_once_and_those_behind_it_share_batches() {
     test(async |_, flow| {
-        let (batcher, mut gates) = gated(&flow, Batcher::builder(3).in_flight(1))?;
+        let (batcher, mut gates) = gated(&flow, Batcher::builder(3).max_in_flight(1))?;
         let first = batcher.submit(9)?;
         let gate = gates.next(&[9]).await;
         let rest = submit(&batcher, 0..5)?;
@@ -66,7 +66,7 @@ fn a_lone_item_goes_at_once_and_those_behind_it_share_batches() {
 #[test]
 fn several_batches_run_and_a_failure_reaches_only_its_own_callers() {
     test(async |_, flow| {
-        let (batcher, mut gates) = gated(&flow, Batcher::builder(2).in_flight(3).max_wait(HOUR))?;
+        let (batcher, mut gates) = gated(&flow, Batcher::builder(2).max_in_flight(3).max_wait(HOUR))?;
         let (mut replies, mut running) = (Vec::new(), Vec::new());
         for first in [0, 2, 4] {
             replies.extend(submit(&batcher, [first, first + 1])?);
@@ -116,7 +116,7 @@ fn a_panic_a_wrong_count_or_a_failed_task_fails_one_batch() {
 #[test]
 fn a_caller_that_has_gone_frees_its_room_and_is_left_out() {
     test(async |_, flow| {
-        let (batcher, mut gates) = gated(&flow, Batcher::builder(8).in_flight(1).max_queue(3))?;
+        let (batcher, mut gates) = gated(&flow, Batcher::builder(8).max_in_flight(1).max_queue(3))?;
         let gone_while_running = batcher.submit(9)?;
         let gate = gates.next(&[9]).await;
         let mut replies = submit(&batcher, 0..3)?;
@@ -136,7 +136,7 @@ fn a_caller_that_has_gone_frees_its_room_and_is_left_out() {
 fn buckets_go_oldest_first_and_items_are_not_split() {
     test(async |_, flow| {
         let builder =
-            Batcher::builder(5).in_flight(1).bucket_by(|it| it / 10).size_by(|it| (it % 10) as usize);
+            Batcher::builder(5).max_in_flight(1).bucket_by(|it| it / 10).size_by(|it| (it % 10) as usize);
         let (batcher, mut gates) = gated(&flow, builder)?;
         let _first = batcher.submit(0)?;
         let gate = gates.next(&[0]).await;
@@ -168,7 +168,7 @@ fn a_batch_waits_until_it_is_full_or_old_or_the_batcher_closes() {
 
         let wait = Duration::from_millis(20);
         let (batcher, mut gates) =
-            gated(&flow, Batcher::builder(9).max_wait(wait).in_flight(1).bucket_by(|it| *it))?;
+            gated(&flow, Batcher::builder(9).max_wait(wait).max_in_flight(1).bucket_by(|it| *it))?;
         let (gone, first) = (batcher.submit(0)?, batcher.submit(1)?);
         tokio::time::sleep(wait / 2).await;
         let (start, second) = (Instant::now(), batcher.submit(2)?);
@@ -192,7 +192,7 @@ fn many_callers_that_come_and_go_each_get_their_own_result() {
     test(async |_, flow| {
         for wait in [0, 200].map(Duration::from_micros) {
             let (running, token) = (Arc::new(AtomicUsize::new(0)), Arc::new(()));
-            let builder = Batcher::builder(7).max_queue(20).in_flight(3).max_wait(wait);
+            let builder = Batcher::builder(7).max_queue(20).max_in_flight(3).max_wait(wait);
             let batcher =
                 builder.bucket_by(|(it, _): &(u32, Arc<()>)| it % 3).start(&flow, move |flow, items| {
                     let running = Arc::clone(&running);
@@ -229,7 +229,7 @@ fn replies_fail_when_the_executor_ends() {
     let executor = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
     block_on(async {
         let runtime = Runtime::builder().executor(executor.handle().clone()).build().await?;
-        let (batcher, mut gates) = gated(&runtime.flow(), Batcher::builder(1).in_flight(1))?;
+        let (batcher, mut gates) = gated(&runtime.flow(), Batcher::builder(1).max_in_flight(1))?;
         let replies = submit(&batcher, 0..2)?;
         let _gate = gates.next(&[0]).await;
         executor.shutdown_background();
@@ -247,8 +247,8 @@ fn counts_of_zero_are_refused_and_huge_ones_are_not() {
     test(async |_, flow| {
         assert_fails(gated(&flow, Batcher::builder(0)), InvalidInput, &["`max_batch` of 0"]);
         assert_fails(gated(&flow, Batcher::builder(1).max_queue(0)), InvalidInput, &["`max_queue`"]);
-        assert_fails(gated(&flow, Batcher::builder(1).in_flight(0)), InvalidInput, &["`in_flight`"]);
-        let (batcher, mut gates) = gated(&flow, Batcher::builder(usize::MAX).in_flight(usize::MAX))?;
+        assert_fails(gated(&flow, Batcher::builder(1).max_in_flight(0)), InvalidInput, &["`max_in_flight`"]);
+        let (batcher, mut gates) = gated(&flow, Batcher::builder(usize::MAX).max_in_flight(usize::MAX))?;
         let reply = batcher.submit(1)?;
         gates.pass(&[1]).await;
         assert_eq!(reply.await?, 2);
@@ -264,7 +264,7 @@ fn a_service_is_ready_only_with_room_which_it_keeps() {
     use tower_service::Service;
 
     test(async |_, flow| {
-        let (mut one, mut gates) = gated(&flow, Batcher::builder(1).in_flight(1).max_queue(1))?;
+        let (mut one, mut gates) = gated(&flow, Batcher::builder(1).max_in_flight(1).max_queue(1))?;
         let mut other = one.clone();
         poll_fn(|cx| one.poll_ready(cx)).await?;
         assert!(is_pending(poll_fn(|cx| other.poll_ready(cx))).await);

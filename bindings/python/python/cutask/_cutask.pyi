@@ -660,7 +660,7 @@ class Batcher:
         *,
         max_wait: float | None = None,
         max_queue: int | None = None,
-        in_flight: int | None = None,
+        max_in_flight: int | None = None,
         bucket_by: Callable[[Any], int | str | tuple[int | str, ...]] | None = None,
         size_by: Callable[[Any], int] | None = None,
     ) -> Self: ...

@@ -87,7 +87,7 @@ impl Server {
         let batcher = Batcher::builder(MAX_TEXTS)
             .size_by(Vec::len)
             .max_queue(limits.queue)
-            .in_flight(1)
+            .max_in_flight(1)
             .start(&runtime.flow(), move |_, requests| run_batch(Arc::clone(&engine), requests))?;
         let service = Service {
             tokenizer,
