@@ -114,7 +114,7 @@ impl Error {
         self.0.task.and_then(|label| label.site.location())
     }
 
-    /// The file and line of that, also if it is a [`Site`](crate::dynamic::Site) in another language.
+    /// The file and line of that, also if it is a [line](crate::dynamic::SourceLine) in another language.
     pub fn file_and_line(&self) -> Option<(&'static str, u32)> {
         self.0.task.map(|label| label.site.file_and_line())
     }
