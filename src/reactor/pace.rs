@@ -68,6 +68,16 @@ impl Backlog {
     fn is_near(self) -> bool {
         self.wait <= HORIZON + self.long
     }
+
+    /// How much longer work waits for this than for its `own` lane.
+    ///
+    /// A lane that is only seen to move later looks like a delay. Busy lanes that wait for each other would pass that
+    /// back and forth for ever, and be given too little, so it shrinks each time.
+    #[inline(always)]
+    fn beyond(self, own: Self) -> Self {
+        let doubt = if self.long == 0 { own.wait.min(HORIZON) / 4 } else { 0 };
+        Self { wait: self.wait.saturating_sub(own.wait + doubt), ..self }
+    }
 }
 
 impl Lane {
@@ -110,11 +120,11 @@ impl Lane {
         self.waits_until.load(Relaxed) > self.completed()
     }
 
-    /// The work after which well under the horizon is left up to `sequence`.
+    /// The work after which there is room again up to `sequence`. Enough is left then to last while two threads wake.
     fn nearing(&self, sequence: u64) -> Ticket {
         let is_clear = |&at: &u64| {
             let Backlog { wait, long } = self.backlog_from(at, sequence);
-            wait <= long + HORIZON / 2
+            wait <= long + HORIZON * 3 / 4
         };
         Ticket::new(self.number, (self.completed() + 1..sequence).find(is_clear).unwrap_or(sequence))
     }
@@ -162,11 +172,10 @@ impl Timeline {
             let other = request.timelines.locate(ticket).1.backlog(ticket.sequence());
             others = if other.wait > others.wait { other } else { others };
         }
-        let delay = Backlog { wait: others.wait.saturating_sub(own.wait), long: others.long };
         if own.wait.max(others.wait) >= HORIZON && !request.urgent {
             self.pace_behind_much(lane, request)?;
         }
-        Ok(Paced { cost: request.cost, delay })
+        Ok(Paced { cost: request.cost, delay: others.beyond(own) })
     }
 
     /// A launch that waits takes one of the GPU's few hardware queues, and delays all that comes to share it.
@@ -307,5 +316,35 @@ impl Timeline {
             heavy.push(Heavy { ticket, priority: lane.class.priority(), share, weight, overdue });
             self.crowd.store(shares(heavy.iter()), Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    fn short(wait: Micros) -> Backlog {
+        Backlog { wait, long: 0 }
+    }
+
+    #[test]
+    fn a_delay_that_was_never_real_dies_out_between_two_lanes() {
+        let mut lanes = [[100, 100, 100, 100, 100, 400], [100; 6]].map(VecDeque::from);
+        for _ in 0..30 {
+            let [a, b] = lanes.each_mut().map(|lane| short(lane.iter().skip(1).sum()));
+            for (lane, delay) in lanes.iter_mut().zip([b.beyond(a), a.beyond(b)]) {
+                lane.pop_front();
+                lane.push_back(delay.wait + 100);
+            }
+        }
+        assert_eq!(lanes, [[100; 6]; 2]);
+    }
+
+    #[test]
+    fn a_delay_counts_whole_on_an_idle_lane_and_behind_long_work() {
+        assert_eq!(short(700).beyond(short(0)).wait, 700);
+        assert_eq!(Backlog { wait: 5000, long: 5000 }.beyond(short(800)).wait, 4200);
     }
 }
